@@ -1,0 +1,1 @@
+"""Train neural networks on CPUs from an INI file."""

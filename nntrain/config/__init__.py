@@ -1,0 +1,54 @@
+"""From text to frozen dataclasses: property strings, INI files, binding and registries."""
+
+from nntrain.config.binding import Property, PropertyError, bind, properties_of, unbind
+from nntrain.config.ini import parse_ini, read_ini, render_ini
+from nntrain.config.properties import Entry, Section, entries_of, parse_properties
+from nntrain.config.registry import Registry
+from nntrain.config.values import (
+    Above,
+    AtLeast,
+    AtMost,
+    Below,
+    ByteSize,
+    Count,
+    Dimensions,
+    Fraction,
+    InputPath,
+    Name,
+    NonNegative,
+    OutputPath,
+    Pair,
+    Positive,
+    to_text,
+)
+
+__all__ = [
+    "Above",
+    "AtLeast",
+    "AtMost",
+    "Below",
+    "ByteSize",
+    "Count",
+    "Dimensions",
+    "Entry",
+    "Fraction",
+    "InputPath",
+    "Name",
+    "NonNegative",
+    "OutputPath",
+    "Pair",
+    "Positive",
+    "Property",
+    "PropertyError",
+    "Registry",
+    "Section",
+    "bind",
+    "entries_of",
+    "parse_ini",
+    "parse_properties",
+    "properties_of",
+    "read_ini",
+    "render_ini",
+    "to_text",
+    "unbind",
+]

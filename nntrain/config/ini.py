@@ -1,0 +1,196 @@
+"""INI files in NNTrainer's dialect, with section inheritance and profiles.
+
+The standard `configparser` misreads this dialect (indented keys, `x=1#c`, `[]`, continuation) and
+drops line numbers, so the line reader is ours.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from nntrain.config.properties import Entry, Section, make_entry, parse_properties
+from nntrain.errors import ConfigError, Origin, Problems, suggest, warn
+
+MAX_BYTES = 16 << 20
+MAX_INHERITANCE = 64
+
+_HEADER = re.compile(r"\[(?P<names>[^\[\]]*)\]\s*(?:[#;].*)?")
+_KEY = re.compile(r"(?P<key>[^\[\]]+?)\s*(?:\[\s*(?P<profile>[^\[\]]+?)\s*\])?")
+_QUOTED = re.compile(r"""(?P<quote>["'])(?P<value>.*?)(?:(?P=quote)(?P<rest>.*)|\Z)""")
+_COMMENT = re.compile(r"[#;].*")
+_NEW_STATEMENT = re.compile(r"\s*(?:\[[^\]]*\]\s*$|\w+\s*=)")
+
+
+@dataclass
+class _Block:
+    """A section as the file has it, before profiles and inheritance."""
+
+    origin: Origin
+    parents: list[str] = field(default_factory=list)
+    entries: dict[tuple[str, str], Entry] = field(default_factory=dict)
+    """By key and profile."""
+
+
+def read_ini(path: Path, profile: str | None = None, folder: Path | None = None) -> list[Section]:
+    """The sections of a file. Its paths start from `folder`, by default the file's own."""
+    origin = Origin(
+        str(path), folder=folder or (path.resolve() if path.is_symlink() else path).parent
+    )
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read it: {error.strerror}; check the path", origin) from None
+    return parse_ini(content, origin, profile)
+
+
+def parse_ini(content: bytes, origin: Origin, profile: str | None = None) -> list[Section]:
+    """The sections of a file's bytes, in order, without templates."""
+    if len(content) > MAX_BYTES:
+        raise ConfigError(f"an INI file may have {MAX_BYTES >> 20} MB at most; is it one?", origin)
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        where = replace(origin, line=content.count(b"\n", 0, error.start) + 1)
+        raise ConfigError("this is not UTF-8 text; save the file as UTF-8", where) from None
+    if "\0" in text:
+        raise ConfigError("this is not UTF-8 text; save the file as UTF-8", origin)
+    blocks = _blocks(text, origin)
+    profiles = _profiles(profile, blocks, origin)
+    with Problems() as problems:
+        inheritance, sections = _Inheritance(blocks, profiles), []
+        for name, block in blocks.items():
+            with problems.gather():
+                sections.append(Section(name, inheritance.entries(name), block.origin))
+    return [section for section in sections if not section.name.startswith("_")]
+
+
+def _lines(text: str, origin: Origin, problems: Problems) -> Iterator[tuple[int, str]]:
+    """Numbered statements: a line that ends in a backslash is joined to the next."""
+    first, pieces = 0, list[str]()
+    for number, line in enumerate([*re.split(r"\r\n?|\n", text), ""], 1):
+        if pieces and _NEW_STATEMENT.match(line):
+            where = replace(origin, line=number - 1)
+            if _COMMENT.search(pieces[-1]):
+                warn(
+                    f"this comment ends in '\\', which hides line {number}; remove the '\\'", where
+                )
+            elif not pieces[-1].rstrip().endswith("|"):
+                message = f"the last '\\' joins line {number} to this one; remove it"
+                problems.add(ConfigError(message, where))
+        first, line = first if pieces else number, line.rstrip()
+        pieces.append(line.removesuffix("\\"))
+        if not line.endswith("\\"):
+            yield first, "".join(pieces).strip()
+            pieces.clear()
+
+
+def _blocks(text: str, file: Origin) -> dict[str, _Block]:
+    blocks: dict[str, _Block] = {}
+    block = None
+    with Problems() as problems:
+        for number, line in _lines(text, file, problems):
+            if not line or line[0] in "#;":
+                continue
+            origin = replace(block.origin if block else file, line=number)
+            if header := _HEADER.fullmatch(line):
+                name, *parents = (part.strip() for part in header["names"].split(":"))
+                if name or block is None:
+                    block = blocks.setdefault(name.lower(), _Block(replace(origin, section=name)))
+                    block.parents += [parent.lower() for parent in parents]
+            elif line.startswith("["):
+                message = f"expected [section] alone on its line, got {line[:60]!r}"
+                problems.add(ConfigError(message, replace(origin, section=None)))
+            else:
+                with problems.gather():
+                    profile, entries = _assignment(line, origin)
+                    if block is None:
+                        warn(f"{entries[0].key} is ignored; move it under a [section]", origin)
+                    else:
+                        block.entries.update({(e.key, profile): e for e in entries})
+            if len(problems.errors) >= 20:
+                break
+    return blocks
+
+
+def _assignment(line: str, origin: Origin) -> tuple[str, list[Entry]]:
+    """The profile that a line is for, and its entries."""
+    left, equals, right = (part.strip() for part in line.partition("="))
+    key = _KEY.fullmatch(left)
+    if not (equals and key):
+        hint = "write '=' in place of ':'" if ":" in line else "a comment starts with '#'"
+        raise ConfigError(f"expected key = value, got {line[:60]!r}; {hint}", origin)
+    profile = (key["profile"] or "").lower()
+    quoted = _QUOTED.fullmatch(right)
+    if quoted and not (quoted["rest"] or "").lstrip().startswith(","):
+        if rest := _COMMENT.sub("", quoted["rest"] or "").strip():
+            warn(f"{rest!r} after the closing quote is ignored; move it inside", origin)
+        return profile, [make_entry(key["key"], quoted["value"], origin)]
+    return profile, parse_properties(f"{key['key']}={_COMMENT.sub('', right)}", origin)
+
+
+def _profiles(profile: str | None, blocks: dict[str, _Block], origin: Origin) -> list[str]:
+    """The profiles that apply, weakest first: for `a_b`, none, then `a`, then `a_b`."""
+    words = profile.lower().split("_") if profile else []
+    chain = ["_".join(words[:n]) for n in range(len(words) + 1)]
+    known = {name for block in blocks.values() for _, name in block.entries if name}
+    if profile and not known.intersection(chain):
+        hint = suggest(profile, known) if known else f"write key[{profile}] = value"
+        raise ConfigError(f"no key belongs to the profile {profile!r}; {hint}", origin)
+    return chain
+
+
+class _Inheritance:
+    def __init__(self, blocks: dict[str, _Block], profiles: list[str]) -> None:
+        self._blocks, self._profiles = blocks, profiles
+        self._done: dict[str, dict[str, Entry]] = {}
+        self._depth: dict[str, int] = {}
+
+    def entries(self, name: str, heirs: tuple[str, ...] = ()) -> dict[str, Entry]:
+        """A section's own entries, then those that it lacks from its parents, left to right."""
+        block = self._blocks[name]
+        if name in heirs:
+            cycle = " -> ".join([*heirs[heirs.index(name) :], name])
+            raise ConfigError(
+                f"sections inherit in a cycle: {cycle}; remove a parent", block.origin
+            )
+        if len(heirs) + self._depth.get(name, 0) > MAX_INHERITANCE:
+            message = f"inheritance may be {MAX_INHERITANCE} sections deep at most; flatten it"
+            raise ConfigError(message, self._blocks[heirs[0]].origin)
+        if name in self._done:
+            return self._done[name]
+        entries = {
+            key: entry
+            for profile in self._profiles
+            for (key, wanted), entry in block.entries.items()
+            if wanted == profile
+        }
+        for parent in block.parents:
+            if parent not in self._blocks:
+                hint = suggest(parent, self._blocks)
+                raise ConfigError(f"there is no [{parent}] to inherit from; {hint}", block.origin)
+            for key, entry in self.entries(parent, (*heirs, name)).items():
+                origin = replace(entry.origin, section=block.origin.section)
+                entries.setdefault(key, replace(entry, origin=origin))
+        self._depth[name] = max((self._depth[parent] + 1 for parent in block.parents), default=0)
+        self._done[name] = entries
+        return entries
+
+
+def render_ini(sections: Iterable[Section]) -> str:
+    """Text that `parse_ini` reads back to the same names, keys and values."""
+    return "\n".join(
+        f"[{section.name}]\n" + "".join(map(_render_entry, section.entries.values()))
+        for section in sections
+    )
+
+
+def _render_entry(entry: Entry) -> str:
+    value = entry.value
+    if re.search(r"""[#;|]|^["'\s]|[\\\s]$""", value):
+        quote = "'" if '"' in value else '"'
+        value = "" if quote in value else quote + value + quote
+    if not value or re.search(r"[\r\n\0]", value):
+        raise ConfigError(f"an INI file cannot hold {entry.key} = {entry.value!r}", entry.origin)
+    return f"{entry.key} = {value}\n"

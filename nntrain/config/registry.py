@@ -1,0 +1,70 @@
+"""Classes by the name that a `type` key gives them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Generic, TypeVar, cast
+
+from nntrain.config.binding import bind, read_values
+from nntrain.config.properties import Section
+from nntrain.errors import ConfigError, suggest
+
+T = TypeVar("T")
+C = TypeVar("C", bound=type)
+
+
+class Registry(Mapping[str, type[T]], Generic[T]):
+    """The layers, optimizers, schedulers or data sources that a section can name."""
+
+    def __init__(self, noun: str, base: type[T], default: str = "") -> None:
+        self.noun, self.base, self.default = noun, base, default
+        self.retired: dict[str, str] = {}
+        """Type names that other tools took, and what to write instead."""
+        self._classes: dict[str, type[T]] = {}
+
+    def register(self, name: str) -> Callable[[C], C]:
+        """A decorator that makes a frozen dataclass available as `type = name`."""
+
+        def decorate(cls: C) -> C:
+            if not (issubclass(cls, self.base) and "__dataclass_fields__" in vars(cls)):
+                raise ConfigError(
+                    f"the {self.noun} {name!r} must be a subclass of {self.base.__name__}, with "
+                    "@dataclass(frozen=True, kw_only=True) under its @register line"
+                )
+            if name.lower() in self:
+                raise ConfigError(f"a {self.noun} named {name!r} exists; choose another name")
+            self._classes[name.lower()] = cls
+            return cast(C, cls)
+
+        return decorate
+
+    def __getitem__(self, name: str) -> type[T]:
+        return self._classes[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._classes)
+
+    def __len__(self) -> int:
+        return len(self._classes)
+
+    def kind_of(self, section: Section) -> str:
+        """The registered name that a section's `type` gives."""
+        typed = section.get("type", self.default)
+        if not typed:
+            message = f"a {self.noun} needs 'type = ...'; {suggest(section.name, self)}"
+            raise ConfigError(message, section.origin)
+        if typed.lower() not in self:
+            hint = self.retired.get(typed.lower()) or suggest(typed, self)
+            message = f"type = {typed} is no {self.noun} that nntrain knows; {hint}"
+            raise ConfigError(message, section.origin_of("type"))
+        return typed.lower()
+
+    def name_of(self, instance: T) -> str:
+        return next(name for name, cls in self.items() if cls is type(instance))
+
+    def check(self, section: Section) -> None:
+        """Refuse what is wrong in a section that may still lack required keys."""
+        kind = self.kind_of(section)
+        read_values(self[kind], section.without("type"), kind)
+
+    def create(self, section: Section) -> T:
+        kind = self.kind_of(section)
+        return bind(self[kind], section.without("type"), kind)
