@@ -1,0 +1,20 @@
+"""From files, arrays and generators to batches, and what was learned from them on the way."""
+
+from nntrain.data import digits, idx, numpy_files, records  # noqa: F401, they register themselves
+from nntrain.data.dataset import Dataset, prepare
+from nntrain.data.feed import Batch, Feed
+from nntrain.data.ports import Port, Signature
+from nntrain.data.preprocessing import Preprocessing
+from nntrain.data.source import Source, sources
+
+__all__ = [
+    "Batch",
+    "Dataset",
+    "Feed",
+    "Port",
+    "Preprocessing",
+    "Signature",
+    "Source",
+    "prepare",
+    "sources",
+]

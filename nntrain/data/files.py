@@ -1,0 +1,68 @@
+"""Rows of binary files, read straight into arrays.
+
+Nothing is mapped: mapped pages count as resident, so memory would grow with the file.
+"""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from io import FileIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nntrain.data.ports import Array, Shape
+from nntrain.errors import DataError
+
+HELD_BYTES = 4 << 20
+"""A file up to this size is simply held in memory."""
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn the system's complaints about `path` into ours."""
+    try:
+        yield
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error.strerror or error}; check the file") from None
+
+
+def read_at(file: FileIO, targets: Sequence[Sequence[Any]], offsets: Sequence[int]) -> int:
+    """Fill each list of buffers from its offset, and count the bytes."""
+    if hasattr(os, "preadv"):
+        return sum(map(partial(os.preadv, file.fileno()), targets, offsets))
+    total = 0
+    for buffers, offset in zip(targets, offsets):
+        file.seek(offset)
+        total += sum(file.readinto(buffer) or 0 for buffer in buffers)
+    return total
+
+
+def cut_short(path: Path) -> DataError:
+    return DataError(f"{path} became shorter while it was read; leave it alone during a run")
+
+
+@dataclass(frozen=True)
+class FileArray:
+    """An array in a file, whose rows start at `offset` and lie `stride` bytes apart."""
+
+    path: Path
+    shape: Shape
+    dtype: np.dtype[Any]
+    offset: int
+    stride: int
+
+    def __getitem__(self, rows: Array) -> Array:
+        size = math.prod(self.shape[1:]) * self.dtype.itemsize
+        out = np.empty((len(rows), size), np.uint8)
+        offsets = (rows.astype(np.int64) * self.stride + self.offset).tolist()
+        unbroken = size == self.stride and (np.diff(rows) == 1).all()
+        with reading(self.path), FileIO(self.path) as file:
+            targets = [[out.reshape(-1)]] if unbroken else [[row] for row in out]
+            if read_at(file, targets, offsets) != out.size:
+                raise cut_short(self.path)
+        return out.view(self.dtype).reshape(len(rows), *self.shape[1:])

@@ -1,0 +1,62 @@
+"""The IDX files of MNIST and its kin."""
+
+import math
+import re
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from nntrain.config import InputPath
+from nntrain.data.files import reading
+from nntrain.data.ports import Array, Signature
+from nntrain.data.samples import ArraySamples, Samples
+from nntrain.data.source import Source, sources
+from nntrain.errors import DataError
+
+_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_PIECE = 1 << 20
+
+
+@sources.register("idx")
+@dataclass(frozen=True, kw_only=True)
+class Idx(Source):
+    """Pictures and class numbers in two IDX files, gzipped (`.gz`) or not. Bytes stay 0 to 255."""
+
+    path: InputPath
+    """The pictures, such as `train-images-idx3-ubyte.gz`."""
+    labels: InputPath | None = None
+    """The labels; by default the file beside it with `labels-idx1` for `images-idx3`."""
+
+    def open(self, signature: Signature | None) -> Samples:
+        x = read_idx(self.path)
+        if signature and not signature.labels:
+            return ArraySamples(x, None, pictures=True)
+        name = re.sub(r"images(.)idx3", r"labels\1idx1", self.path.name)
+        labels = self.labels or self.path.with_name(name)
+        if labels == self.path or not labels.exists():
+            raise DataError(f"found no labels beside {self.path}; add 'labels = FILE'")
+        return ArraySamples(x, read_idx(labels), self.classes, pictures=True, numbered=True)
+
+
+def read_idx(path: Path) -> Array:
+    import gzip
+    import zlib
+
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with reading(path), opener(path, "rb") as file:
+            zero, code, rank = struct.unpack(">HBB", file.read(4))
+            if zero or code not in _TYPES or not 0 < rank <= 4:
+                raise ValueError("it lacks the header; a gzipped one needs the suffix .gz")
+            shape = struct.unpack(f">{rank}I", file.read(4 * rank))
+            # Grown in pieces: a wrong header must not reserve memory, nor a right one double it.
+            content = bytearray()
+            while piece := file.read(_PIECE):
+                content += piece
+        if len(content) != (size := math.prod(shape) * np.dtype(_TYPES[code]).itemsize):
+            raise ValueError(f"its header promises {size} bytes, and {len(content)} follow")
+        return np.frombuffer(content, _TYPES[code]).reshape(shape)
+    except (ValueError, EOFError, struct.error, zlib.error) as error:
+        raise DataError(f"{path} is no sound IDX file ({error}); get it again") from None

@@ -1,0 +1,83 @@
+"""Which samples come when: the validation split, and each epoch's order."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from nntrain.data.ports import Array
+from nntrain.errors import DataError
+
+_LISTED = 1 << 16
+"""The most samples whose order is held as a list. That of more is computed piece by piece."""
+_PIECE = 1 << 12
+
+
+def mix(values: Array) -> Array:
+    """A bijection of uint64 that scatters its bits: the finalizer of SplitMix64."""
+    values = (values ^ (values >> 30)) * 0xBF58476D1CE4E5B9
+    values = (values ^ (values >> 27)) * 0x94D049BB133111EB
+    return values ^ (values >> 31)
+
+
+def positions(
+    count: int, batch_size: int, skip: int, key: tuple[int, int] | None
+) -> Iterator[Array]:
+    """The numbers below `count` in batches, shuffled by `key`, in memory that does not grow."""
+    piece = max(1, _PIECE // batch_size) * batch_size
+    listed = np.random.default_rng(key).permutation(count) if key and count <= _LISTED else None
+    for start in range(skip * batch_size, count, piece):
+        order = np.arange(start, min(start + piece, count))
+        if key:
+            order = _permute(order, count, key) if listed is None else listed[order]
+        for first in range(0, len(order), batch_size):
+            yield order[first : first + batch_size]
+
+
+def _permute(numbers: Array, count: int, key: tuple[int, int]) -> Array:
+    """A Feistel network permutes 4^k numbers; results past `count` go through it again."""
+    half = ((count - 1).bit_length() + 1) // 2
+    mask, keys = (1 << half) - 1, np.random.SeedSequence(key).generate_state(6, np.uint64)
+    result, pending = numbers.astype(np.uint64), np.arange(len(numbers))
+    while len(pending):
+        left, right = result[pending] >> half, result[pending] & mask
+        for round_key in keys:
+            left, right = right, left ^ (mix(right + round_key) & mask)
+        result[pending] = (left << half) | right
+        pending = pending[result[pending] >= count]
+    return result.astype(np.int64)
+
+
+def held_count(count: int, share: float, noun: str = "sample") -> int:
+    if count < 2:
+        raise DataError(f"validation_split needs two {noun}s or more; remove it, or add data")
+    return min(max(round(count * share), 1), count - 1)
+
+
+def split_stratified(strata: Array, share: float, seed: int) -> Array:
+    """A mask of held-out samples: the same share of each class, but never a whole class."""
+    random, sizes = np.random.default_rng(seed), np.bincount(strata)
+    wanted, room = held_count(len(strata), share), np.maximum(sizes - 1, 0)
+    if not room.any():
+        raise DataError(
+            "validation_split needs a class with two samples or more; remove it, or add data"
+        )
+    ideal = sizes * (wanted / len(strata))
+    quotas = np.minimum(ideal.astype(int), room)
+    neediest = np.lexsort((random.random(len(sizes)), quotas - ideal))
+    quotas[neediest[(quotas < room)[neediest]][: wanted - quotas.sum()]] += 1
+    order = random.permutation(len(strata))
+    order = order[np.argsort(strata[order], kind="stable")]
+    held = np.zeros(len(strata), bool)
+    for start, quota in zip(np.cumsum(sizes) - sizes, quotas):
+        held[order[start : start + quota]] = True
+    return held
+
+
+def split_groups(groups: Array, strata: Array | None, share: float, seed: int) -> Array:
+    """A mask of the samples of a share of the groups."""
+    _, first, members = np.unique(groups, return_index=True, return_inverse=True)
+    held_count(len(first), share, "group")
+    # Where each group has one class, as a recording of one gesture has, classes can be balanced.
+    if strata is not None and (strata[first][members] == strata).all():
+        return split_stratified(strata[first], share, seed)[members]
+    return split_stratified(np.zeros(len(first), int), share, seed)[members]

@@ -1,0 +1,147 @@
+"""What a model asks of its data, and how a user's arrays are matched to that."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nntrain.errors import DataError
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+CHUNK_VALUES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Port:
+    """One input or label of a model."""
+
+    name: str
+    shape: Shape
+    """Of one sample."""
+    categorical: bool = False
+    """A label whose loss is a cross-entropy, or an input that holds an embedding's indices."""
+    bounded: bool = False
+    """A label whose output has a limited range, as after a sigmoid, so scaling would not suit."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.name!r} ({spell(self.shape)})"
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A model's inputs and labels, in the order of a record."""
+
+    inputs: tuple[Port, ...]
+    labels: tuple[Port, ...]
+
+
+class Rows(Protocol):
+    """An array of samples, which may lie in a file or be computed when it is read."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    def __getitem__(self, rows: Array, /) -> Array: ...
+
+
+def spell(shape: Shape) -> str:
+    return ":".join(map(str, shape))
+
+
+def as_sample_shape(shape: Shape) -> Shape:
+    """`channel:height:width`, aligned to the right."""
+    return (1,) * (3 - len(shape)) + shape
+
+
+def fits(shape: Shape, wanted: Shape) -> bool:
+    """Whether a reshape keeps the meaning: the axes are the same, or one of the two is flat."""
+    given, needed = ([size for size in each if size != 1] for each in (shape, wanted))
+    flat = min(len(given), len(needed)) <= 1
+    return given == needed or (flat and math.prod(shape) == math.prod(wanted))
+
+
+def misfit(shape: Shape, port: Port) -> DataError:
+    hint = f"set its input_shape = {spell(as_sample_shape(shape))}, or reshape the data"
+    if len(shape) == 3 and (shape[2], *shape[:2]) == port.shape:
+        hint = "put the channels first, as x.transpose(0, 3, 1, 2) does"
+    return DataError(f"the input {port} cannot take samples of shape {shape}; {hint}")
+
+
+def chunks(rows: Array | range, size: int) -> Iterator[Array]:
+    """Pieces of `rows`, so that a pass over samples of `size` values needs little memory."""
+    step = max(1, CHUNK_VALUES // max(size, 1))
+    for start in range(0, len(rows), step):
+        yield as_array(rows[start : start + step])
+
+
+def as_array(rows: Array | range) -> Array:
+    return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+
+
+def is_several(given: object) -> bool:
+    """Whether this is a tuple of arrays. A tuple of numbers is one array."""
+    return isinstance(given, tuple) and not all(map(np.isscalar, given))
+
+
+def by_port(given: object, ports: Sequence[Port], noun: str) -> list[Any]:
+    """One item for each port, from a lone item, a tuple, or a dict by name."""
+    names = [port.name for port in ports]
+    wanted = f"the model has {len(ports)} {noun}{'s' * (len(ports) != 1)} ({', '.join(names)})"
+    if isinstance(given, Mapping):
+        named = {str(name).lower(): item for name, item in given.items()}
+        if sorted(named) != sorted(name.lower() for name in names):
+            raise DataError(f"{wanted}, but the data names {', '.join(named)}; use its names")
+        return [named[name.lower()] for name in names]
+    if len(ports) == 1 and not is_several(given):
+        return [given]
+    if isinstance(given, tuple | list) and len(given) == len(ports):
+        return list(given)
+    count = len(given) if isinstance(given, tuple) else 1
+    raise DataError(f"{wanted}, but the data has {count}; give an array for each, in a tuple")
+
+
+def to_array(given: object, what: str, *, text: bool = False) -> Array:
+    """A user's numbers as an array, without a copy where that is possible."""
+    try:
+        array = np.asarray(given)
+        if array.dtype == object and given is not None:
+            array = np.array(array.tolist())
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise DataError(f"{what} is no array ({error}); give samples of one shape") from None
+    if array.dtype.kind in "SU" and text:
+        return array.astype(str, copy=False)
+    if array.dtype.kind not in "biuf":
+        raise DataError(f"{what} must hold numbers, got {str(given)[:60]!r}")
+    return array
+
+
+def check_finite(values: Rows, what: str) -> None:
+    """Refuse NaN, infinity, and what would become infinity in float32."""
+    if isinstance(values, np.ndarray) and values.dtype.kind != "f":
+        return
+    for rows in chunks(range(values.shape[0]), math.prod(values.shape[1:])):
+        block = values[rows].reshape(len(rows), -1)
+        if not (sound := np.abs(block) <= np.finfo(np.float32).max).all():
+            row, column = np.argwhere(~sound)[0]
+            raise DataError(
+                f"{what} holds {block[row, column]} in sample {rows[row]} (counted from 0); "
+                "replace the value, or leave the sample out"
+            )
+
+
+def as_samples(given: object, port: Port) -> Array:
+    """Any number of samples, or a single one, as an array of shape (n, *port.shape)."""
+    what = f"the input {port.name!r}"
+    array = to_array(given, what)
+    if not ((array.ndim and fits(array.shape[1:], port.shape)) or fits(array.shape, port.shape)):
+        raise misfit(array.shape[1:] if array.ndim > 1 else array.shape, port)
+    return array.reshape(-1, *port.shape)

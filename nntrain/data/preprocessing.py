@@ -1,0 +1,184 @@
+"""What was learned from the training data. It is saved with the model, and applied ever after."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from nntrain.data.labels import dense_labels
+from nntrain.data.ports import (
+    Array,
+    Port,
+    Signature,
+    as_samples,
+    by_port,
+    check_finite,
+    fits,
+    to_array,
+)
+from nntrain.data.scaling import Scaling, put
+from nntrain.errors import DataError, FormatError
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Coding:
+    """How the values of one input or label are brought into the model's terms."""
+
+    scaling: Scaling | None = None
+    classes: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """The way from raw samples to a model's inputs, and back from its outputs."""
+
+    input_codings: tuple[Coding, ...] = ()
+    label_codings: tuple[Coding, ...] = ()
+
+    def input_coding(self, index: int) -> Coding:
+        return self.input_codings[index] if index < len(self.input_codings) else Coding()
+
+    def label_coding(self, index: int) -> Coding:
+        return self.label_codings[index] if index < len(self.label_codings) else Coding()
+
+    def classes(self, label_index: int = 0) -> tuple[str, ...] | None:
+        """The names of an output's classes. One unit has two: it gives the second one's odds."""
+        return self.label_coding(label_index).classes
+
+    def check(self, signature: Signature) -> None:
+        """Refuse a model that this was not learned for."""
+        for ports, codings in (
+            (signature.inputs, self.input_codings),
+            (signature.labels, self.label_codings),
+        ):
+            for port, coding in zip(ports, codings):
+                shape = coding.scaling.mean.shape if coding.scaling else ()
+                if len(shape) > len(port.shape) or any(
+                    size not in (1, wanted) for size, wanted in zip(shape[::-1], port.shape[::-1])
+                ):
+                    raise DataError(
+                        f"the saved means have the shape {shape}, which does not fit {port}; "
+                        "keep the shape that the model was trained with"
+                    )
+
+    def inputs(self, x: object, signature: Signature) -> list[Array]:
+        """Raw samples from Python, as an array (n, *shape) for each input."""
+        self.check(signature)
+        arrays = raw_inputs(x, signature)
+        return [_scaled(array, self.input_coding(i)) for i, array in enumerate(arrays)]
+
+    def labels(self, y: object, signature: Signature, count: int) -> list[Array]:
+        """The raw labels of `count` samples, as a dense array (count, *shape) for each output."""
+        self.check(signature)
+        arrays = self.raw_labels(y, signature, count)
+        return [_scaled(array, self.label_coding(i)) for i, array in enumerate(arrays)]
+
+    def raw_labels(self, y: object, signature: Signature, count: int) -> list[Array]:
+        """As `labels`, but in the original units."""
+        arrays = []
+        for i, (given, port) in enumerate(zip(label_items(y, signature), signature.labels)):
+            dense = dense_labels(label_rows(given, port, count), port, self.classes(i))
+            arrays.append(dense[np.arange(count)].reshape(count, *port.shape))
+        return arrays
+
+    def outputs(self, arrays: Sequence[Array]) -> list[Array]:
+        """A model's outputs, or its labels, in the original units."""
+        scalings = (self.label_coding(i).scaling for i in range(len(arrays)))
+        return [each.undo(array) if each else array for array, each in zip(arrays, scalings)]
+
+    def input_affine(self, index: int) -> tuple[Array, Array] | None:
+        """The scale and shift that make `raw * scale + shift` the model's input."""
+        scaling = self.input_coding(index).scaling
+        return (1 / scaling.deviation, -scaling.mean / scaling.deviation) if scaling else None
+
+    def output_affine(self, index: int) -> tuple[Array, Array] | None:
+        """The scale and shift that bring `output * scale + shift` to the original units."""
+        scaling = self.label_coding(index).scaling
+        return (scaling.deviation, scaling.mean) if scaling else None
+
+    def to_json(self) -> str:
+        stored = {
+            "version": VERSION,
+            "inputs": [_store(coding) for coding in self.input_codings],
+            "labels": [_store(coding) for coding in self.label_codings],
+        }
+        return json.dumps(stored, allow_nan=False, separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        try:
+            stored = json.loads(text)
+            if stored["version"] != VERSION:
+                raise FormatError(
+                    f"its preprocessing has version {stored['version']!r}, and this nntrain reads "
+                    f"version {VERSION}; upgrade nntrain"
+                )
+            return cls(*(tuple(map(_restore, stored[side])) for side in ("inputs", "labels")))
+        except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
+            message = f"its preprocessing is corrupt ({error!r}); use another copy of the file"
+            raise FormatError(message) from None
+
+
+def raw_inputs(x: object, signature: Signature) -> list[Array]:
+    arrays = list(map(as_samples, by_port(x, signature.inputs, "input"), signature.inputs))
+    if len(counts := {len(array) for array in arrays}) > 1:
+        raise DataError(f"the inputs have {sorted(counts)} samples; give as many of each")
+    for array, port in zip(arrays, signature.inputs):
+        check_finite(array, f"the input {port.name!r}")
+    return arrays
+
+
+def label_items(y: object, signature: Signature) -> list[Any]:
+    if not signature.labels:
+        return []
+    if y is None:
+        raise DataError("the samples have no labels; give both, as (x, y)")
+    return by_port(y, signature.labels, "label")
+
+
+def label_rows(given: object, port: Port, count: int) -> Array:
+    """Labels with an axis of samples, which those of a single sample may lack."""
+    array = to_array(given, f"the label of {port.name!r}", text=True)
+    if array.shape[:1] == (count,):
+        return array
+    if count == 1 and (fits(array.shape, port.shape) or fits(array.shape, port.shape[:-1])):
+        return array[np.newaxis]
+    raise DataError(
+        f"there {'is 1 sample' if count == 1 else f'are {count} samples'}, but the labels of "
+        f"{port} have the shape {array.shape}; give one label for each sample"
+    )
+
+
+def _scaled(array: Array, coding: Coding) -> Array:
+    out = np.empty(array.shape, np.result_type(array.dtype, np.float32))
+    put(array, coding.scaling, out)
+    return out
+
+
+def _store(coding: Coding) -> dict[str, Any]:
+    stored: dict[str, Any] = {} if coding.classes is None else {"classes": coding.classes}
+    if scaling := coding.scaling:
+        stored |= {"mean": scaling.mean.tolist(), "deviation": scaling.deviation.tolist()}
+    return stored
+
+
+def _restore(stored: dict[str, Any]) -> Coding:
+    scaling = classes = None
+    if not isinstance(stored, dict):
+        raise TypeError("an input or label must be an object")
+    if "mean" in stored or "deviation" in stored:
+        mean, deviation = (np.array(stored[key], np.float64) for key in ("mean", "deviation"))
+        if mean.shape != deviation.shape or not np.isfinite([mean, deviation]).all():
+            raise ValueError("means and deviations must be finite, and of one shape")
+        if not (deviation > 0).all():
+            raise ValueError("deviations must be positive")
+        scaling = Scaling(mean, deviation)
+    if "classes" in stored:
+        classes = stored["classes"]
+        if not (isinstance(classes, list) and all(isinstance(name, str) for name in classes)):
+            raise TypeError("classes must be a list of names")
+    return Coding(scaling, tuple(classes) if classes else None)

@@ -1,0 +1,108 @@
+"""NNTrainer's raw records."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from io import FileIO
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+
+from nntrain.config import InputPath
+from nntrain.data import files
+from nntrain.data.labels import strata_of
+from nntrain.data.ports import Array, Rows, Signature, spell
+from nntrain.data.preprocessing import Coding, Preprocessing
+from nntrain.data.samples import Fill, Samples, Selection
+from nntrain.data.source import Source, sources
+from nntrain.errors import DataError, warn
+
+_FLOAT = np.dtype("<f4")
+
+
+@sources.register("file")
+@dataclass(frozen=True, kw_only=True)
+class Records(Source):
+    """A run of records with no header: each input, then each label, as little-endian float32."""
+
+    path: InputPath
+    """The file."""
+
+    def open(self, signature: Signature | None) -> Samples:
+        if signature is None:
+            raise DataError("raw records do not tell their shapes; write them in place of auto")
+        return RecordSamples(self.path, signature, self.classes)
+
+
+class RecordSamples(Samples):
+    def __init__(self, path: Path, signature: Signature, classes: tuple[str, ...]) -> None:
+        ports = (*signature.inputs, *signature.labels)
+        *starts, self._size = accumulate((4 * port.size for port in ports), initial=0)
+        self._path, self._input_count, self._classes = path, len(signature.inputs), classes
+        with files.reading(path), FileIO(path) as file:
+            length = file.seek(0, 2)
+        self.count, spare = divmod(length, self._size)
+        layout = f"{self._size} bytes ({' + '.join(spell(port.shape) for port in ports)} float32)"
+        if not self.count:
+            raise DataError(
+                f"{path} has {length} bytes, less than one record of {layout}; "
+                "check the file, input_shape and the last layer's unit"
+            )
+        if spare:
+            warn(
+                f"{path} ends with {spare} spare bytes after {self.count} records of {layout}; "
+                "they are ignored, so check input_shape and the last layer's unit"
+            )
+        self._arrays: list[Rows] = [
+            files.FileArray(path, (self.count, *port.shape), _FLOAT, start, self._size)
+            for port, start in zip(ports, starts)
+        ]
+        self._held: list[Array] = []
+        if length <= files.HELD_BYTES:
+            self._held = [array[np.arange(self.count)] for array in self._arrays]
+            self._arrays = [*self._held]
+
+    def learn(self, rows: Selection, signature: Signature) -> Preprocessing:
+        return Preprocessing((), (Coding(classes=self._classes or None),))
+
+    def inputs(self, signature: Signature, learned: Preprocessing) -> list[Rows]:
+        return self._arrays[: self._input_count]
+
+    def labels(self, signature: Signature, learned: Preprocessing) -> list[Rows]:
+        return self._arrays[self._input_count :]
+
+    def strata(self) -> Array | None:
+        labels = self._arrays[self._input_count :]
+        return strata_of(labels[0]) if labels else None
+
+    @contextmanager
+    def direct(self, buffers: Sequence[Array]) -> Iterator[Fill | None]:
+        if any(buffer.dtype != _FLOAT for buffer in buffers):
+            yield None
+        elif self._held:
+            yield self._copier(buffers)
+        else:
+            with files.reading(self._path), FileIO(self._path) as file:
+                yield self._reader(file, buffers)
+
+    def _copier(self, buffers: Sequence[Array]) -> Fill:
+        pairs = list(zip(self._held, buffers))
+
+        def fill(rows: Array) -> None:
+            for array, buffer in pairs:
+                # The default mode checks the rows, and to do so works on a copy.
+                array.take(rows, 0, buffer[: len(rows)], "clip")
+
+        return fill
+
+    def _reader(self, file: FileIO, buffers: Sequence[Array]) -> Fill:
+        """One call for each record scatters it over the buffers."""
+        targets = [[row.data.cast("B") for row in rows] for rows in zip(*buffers)]
+        size, stride = sum(map(len, targets[0])), self._size
+
+        def fill(rows: Array) -> None:
+            if files.read_at(file, targets, (rows * stride).tolist()) != size * len(rows):
+                raise files.cut_short(self._path)
+
+        return fill

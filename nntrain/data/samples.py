@@ -1,0 +1,175 @@
+"""An opened source: samples that can be read in any order."""
+
+import math
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from nntrain.data.files import FileArray
+from nntrain.data.labels import dense_labels, strata_of
+from nntrain.data.ports import (
+    Array,
+    Rows,
+    Shape,
+    Signature,
+    as_sample_shape,
+    by_port,
+    check_finite,
+    fits,
+    is_several,
+    misfit,
+    to_array,
+)
+from nntrain.data.preprocessing import Coding, Preprocessing, label_items
+from nntrain.data.scaling import Extent, natural_extent
+from nntrain.errors import DataError
+
+Fill = Callable[[Array], None]
+Shapes = tuple[tuple[Shape, ...], tuple[int, ...]]
+Selection = Array | range
+
+
+class Samples:
+    """The raw samples of one set."""
+
+    count: int
+
+    def natural_shapes(self, rows: Selection, categorical: bool | None) -> Shapes:
+        """The shapes of the inputs and the widths of the labels, when training on `rows`."""
+        raise NotImplementedError
+
+    def learn(self, rows: Selection, signature: Signature) -> Preprocessing:
+        """All that reading needs to know of the training rows, except for standardization."""
+        return Preprocessing()
+
+    def inputs(self, signature: Signature, learned: Preprocessing) -> list[Rows]:
+        """The unscaled values of each input."""
+        raise NotImplementedError
+
+    def labels(self, signature: Signature, learned: Preprocessing) -> list[Rows]:
+        """The unscaled, dense values of each label."""
+        raise NotImplementedError
+
+    def strata(self) -> Array | None:
+        """A number for each sample's class, if there are classes."""
+        return None
+
+    def groups(self) -> Array | None:
+        """A number for each sample, where a split must keep samples with equal ones together."""
+        return None
+
+    def extent(self, shape: Shape) -> Extent:
+        """What `standardize = true` means here."""
+        return natural_extent(shape)
+
+    def direct(self, buffers: Sequence[Array]) -> AbstractContextManager[Fill | None]:
+        """A faster way to put raw rows into the inputs' and labels' buffers, if there is one."""
+        return nullcontext()
+
+    def describe(self, row: int) -> str:
+        return str(row)
+
+
+class ArraySamples(Samples):
+    """Samples in arrays. Each side is an array, or a tuple or dict of arrays."""
+
+    def __init__(
+        self,
+        x: Any,
+        y: Any,
+        classes: tuple[str, ...] = (),
+        *,
+        pictures: bool = False,
+        numbered: bool = False,
+    ) -> None:
+        """`numbered` says that the labels are class numbers, whatever the loss."""
+        self._x = _arrays(x, "the input")
+        self._y = None if y is None else _arrays(y, "the label", text=True)
+        self._classes, self._pictures, self._numbered = classes, pictures, numbered
+        counts = [array.shape[0] for array in (*_each(self._x), *_each(self._y))]
+        if len(set(counts)) != 1:
+            raise DataError(
+                f"the inputs and labels have {', '.join(map(str, counts))} samples; give as many "
+                "of each, along the first axis"
+            )
+        self.count = counts[0]
+
+    def natural_shapes(self, rows: Selection, categorical: bool | None) -> Shapes:
+        shapes = tuple(as_sample_shape(array.shape[1:]) for array in _each(self._x))
+        return shapes, tuple(self._width(array, rows, categorical) for array in _each(self._y))
+
+    def _width(self, labels: Rows, rows: Selection, categorical: bool | None) -> int:
+        if math.prod(labels.shape[1:]) > 1:
+            return labels.shape[-1]
+        values = labels[np.arange(self.count)]
+        if classes := self._classes_of(values, rows):
+            return len(classes)
+        check_finite(values, "the label")
+        whole = values.min() >= 0 and (values == np.floor(values)).all()
+        numbered = values.dtype.kind != "f" if categorical is None else categorical
+        return max(2, int(values.max()) + 1) if whole and (numbered or self._numbered) else 1
+
+    def _classes_of(self, labels: Rows, rows: Selection) -> tuple[str, ...] | None:
+        if self._classes and labels.shape[1:] == _each(self._y)[0].shape[1:]:
+            return self._classes
+        if isinstance(labels, np.ndarray) and labels.dtype.kind == "U":
+            return tuple(np.unique(labels[rows]).tolist())
+        return None
+
+    def learn(self, rows: Selection, signature: Signature) -> Preprocessing:
+        labels = label_items(self._y, signature)
+        return Preprocessing((), tuple(Coding(classes=self._classes_of(y, rows)) for y in labels))
+
+    def inputs(self, signature: Signature, learned: Preprocessing) -> list[Rows]:
+        arrays = by_port(self._x, signature.inputs, "input")
+        for array, port in zip(arrays, signature.inputs):
+            if not fits(array.shape[1:], port.shape):
+                raise misfit(array.shape[1:], port)
+            check_finite(array, f"the input {port.name!r}")
+        return arrays
+
+    def labels(self, signature: Signature, learned: Preprocessing) -> list[Rows]:
+        return [
+            dense_labels(array, port, learned.classes(i), numbered=self._numbered)
+            for i, (array, port) in enumerate(
+                zip(label_items(self._y, signature), signature.labels)
+            )
+        ]
+
+    def strata(self) -> Array | None:
+        return None if self._y is None else strata_of(_each(self._y)[0])
+
+    def extent(self, shape: Shape) -> Extent:
+        return "channel" if self._pictures and shape[0] < 5 else natural_extent(shape)
+
+
+def checksum(arrays: Sequence[Rows], rows: Selection) -> str:
+    """A digest of a few samples from all over a set."""
+    spread = np.unique([rows[i * (len(rows) - 1) // 15] for i in range(16)])
+    digest = 0
+    for array in arrays:
+        digest = zlib.crc32(array[spread].astype("<f4").tobytes(), digest)
+    return f"{digest:08x}"
+
+
+def _arrays(given: Any, what: str, *, text: bool = False) -> Any:
+    def convert(item: object) -> Rows:
+        array = item if isinstance(item, FileArray) else to_array(item, what, text=text)
+        if not array.shape:
+            raise DataError(f"{what} is a single value; give an array with a row for each sample")
+        return array
+
+    if isinstance(given, Mapping):
+        return {name: convert(item) for name, item in given.items()}
+    if is_several(given):
+        return tuple(map(convert, given))
+    return convert(given)
+
+
+def _each(side: Any) -> list[Rows]:
+    if isinstance(side, dict):
+        return list(side.values())
+    return [] if side is None else list(side) if isinstance(side, tuple) else [side]

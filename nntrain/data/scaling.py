@@ -1,0 +1,66 @@
+"""Means and deviations: measuring them in one pass, and applying them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from nntrain.data.ports import Array, Shape
+
+Extent = Literal["value", "column", "channel", "all"]
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """The map `(x - mean) / deviation`. Both are float64, and broadcast against one sample."""
+
+    mean: Array
+    deviation: Array
+
+    def apply(self, values: Array, out: Array) -> None:
+        # Values that float32 holds exactly take the faster way; the others could lose their
+        # differences before the mean is gone.
+        exact = np.result_type(values.dtype, out.dtype)
+        np.subtract(values, self.mean.astype(exact), out=out)
+        np.divide(out, self.deviation.astype(out.dtype), out=out)
+
+    def undo(self, values: Array) -> Array:
+        return (values * self.deviation + self.mean).astype(values.dtype)
+
+
+def put(values: Array, scaling: Scaling | None, out: Array) -> None:
+    """Write raw samples into `out`, which has room for just these."""
+    if scaling:
+        scaling.apply(values.reshape(out.shape), out)
+    else:
+        out[...] = values.reshape(out.shape)
+
+
+def natural_extent(shape: Shape) -> Extent:
+    """What most likely has a unit of its own: a feature, a channel, or a sequence's column."""
+    if sum(size > 1 for size in shape) <= 1:
+        return "value"
+    return "channel" if shape[0] > 1 and len(shape) > 2 else "column"
+
+
+def measure(blocks: Iterable[Array], shape: Shape, extent: Extent) -> tuple[Scaling, Array]:
+    """The scaling that standardizes samples, and a mask of where they never vary."""
+    every = range(1, len(shape) + 1)
+    kept = {"value": every, "column": every[-1:], "channel": every[:1], "all": every[:0]}[extent]
+    axes = tuple(axis for axis in range(len(shape) + 1) if axis not in kept)
+    count, mean, squares = 0, np.zeros(()), np.zeros(())
+    for raw in blocks:
+        block = raw.reshape(-1, *shape).astype(np.float64)
+        centre = block.mean(axes, keepdims=True)
+        added, step = block.size // centre.size, centre[0] - mean
+        block -= centre
+        # Chan's merge of two groups, which keeps its digits when the mean dwarfs the deviation.
+        within = np.square(block, out=block).sum(axes, keepdims=True)[0]
+        squares = squares + within + step**2 * (count * added / (count + added))
+        count += added
+        mean = mean + step * (added / count)
+    deviation = np.sqrt(squares / count)
+    # Rounding leaves the deviation of a constant a hair above zero.
+    constant = deviation <= 1e-13 * np.abs(mean) + np.finfo(np.float32).tiny
+    return Scaling(mean, np.where(constant, 1.0, deviation)), constant

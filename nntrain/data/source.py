@@ -1,0 +1,66 @@
+"""The base of data sources, with the keys that all of them take."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from nntrain.config import AtLeast, Count, Fraction, PropertyError, Registry
+from nntrain.data.ports import Signature
+from nntrain.data.samples import ArraySamples, Samples
+from nntrain.data.stream import Stream
+from nntrain.errors import DataError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """Where samples come from. A source of one's own needs its fields and `load`."""
+
+    shuffle: bool = True
+    """Take the training samples in a new order each epoch."""
+    standardize: bool | Literal["value", "column", "channel", "all"] = False
+    """Give the inputs mean 0 and deviation 1; a word says what gets a mean of its own."""
+    scale_labels: bool | None = None
+    """Standardize regression labels for training; by default, only those of a table."""
+    validation_split: Fraction = 0.0
+    """The share of the training set that is held out for validation."""
+    split_by: Literal["random", "latest"] | None = None
+    """Hold out random samples (the default, with each class in proportion), or the last ones."""
+    split_seed: Annotated[int, AtLeast(0)] = 0
+    """Picks the held-out samples, so that runs with any `[Model] seed` are judged on the same."""
+    classes: tuple[str, ...] = ()
+    """The names of the classes, in the order of the output's units."""
+    buffer_size: Count = 1
+    """How many batches are read ahead, when reading is slow."""
+
+    def __post_init__(self) -> None:
+        if twice := [name for name in set(self.classes) if self.classes.count(name) > 1]:
+            raise PropertyError("classes", f"classes has {min(twice)!r} twice; remove one")
+
+    def load(self) -> Any:
+        """`(x, y)` as arrays, or a function that yields such pairs anew each time it is called."""
+        raise DataError(f"{type(self).__name__} gives no samples; define its load()")
+
+    def open(self, signature: Signature | None) -> Samples | Stream:
+        """Find the samples. There is no signature while the model waits for the data's shapes."""
+        return open_content(self.load(), self.classes)
+
+    def files(self) -> dict[str, list[Path]]:
+        """The files and folders that must exist, by the key that names them."""
+        values = ((field.name, getattr(self, field.name)) for field in dataclasses.fields(self))
+        return {key: [value] for key, value in values if isinstance(value, Path)}
+
+
+def open_content(content: Any, classes: tuple[str, ...]) -> Samples | Stream:
+    if callable(content):
+        return Stream(content, classes)
+    if isinstance(content, tuple | list) and len(content) == 2:
+        return ArraySamples(content[0], content[1], classes)
+    hint = "pass the function itself, as each epoch needs it anew" * hasattr(content, "__next__")
+    raise DataError(
+        f"data is (x, y), or a function that yields (x, y), got {type(content).__name__}"
+        + (hint and f"; {hint}")
+    )
+
+
+sources: Registry[Source] = Registry("data source", Source)
