@@ -3,21 +3,19 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
-import numpy as np
-
 from nntrain.config import Section, bind
-from nntrain.data.feed import Feed, SampleFeed
+from nntrain.data.augment import Augmentation
+from nntrain.data.feed import Feed, SampleFeed, Variation
 from nntrain.data.labels import check_units
-from nntrain.data.order import held_count, split_groups, split_stratified
-from nntrain.data.ports import Array, Signature, chunks
+from nntrain.data.ports import Array, Port, Signature, chunks
 from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import Samples, Selection, Shapes
 from nntrain.data.scaling import measure, natural_extent
-from nntrain.data.source import Source, open_content, sources
+from nntrain.data.source import Augmented, Source, open_content, sources
 from nntrain.data.stream import Stream, StreamFeed
 from nntrain.errors import ConfigError, DataError, Problems, located, suggest, warn
 
-_TRAINING_KEYS = ("standardize", "scale_labels", "validation_split")
+_TRAINING_KEYS = ("standardize", "scale_labels", "validation_split", "flip", "shift", "crop")
 
 
 class Dataset:
@@ -29,7 +27,9 @@ class Dataset:
         if content is None:
             self.source = sources.create(section)
         else:
-            self.source = bind(Source, section, "data from Python")
+            self.source = bind(
+                Source if callable(content) else Augmented, section, "data from Python"
+            )
             with located(self.origin):
                 open_content(content, self.source.classes)
 
@@ -48,22 +48,29 @@ class Dataset:
                         message = f"cannot read {path}: {error.strerror}; {hint}"
                         problems.add(DataError(message, self.section.origin_of(key)))
 
-    def natural_shapes(self, categorical: bool | None = None) -> Shapes:
-        """The inputs' shapes and the labels' widths. Only the loss tells classes from amounts."""
-        samples = self._opened = self._open(None)
+    def natural_shapes(
+        self, categorical: bool | None = None, outline: Signature | None = None
+    ) -> Shapes:
+        """The inputs' shapes and the labels' widths.
+
+        Only the loss tells classes from amounts. A model with several inputs or labels gives its
+        ports as `outline`, with empty shapes where they are unknown, and gets their order back.
+        """
+        labels = () if categorical is None else (Port("", (), categorical),)
+        samples = self._opened = self._open(None, None)
         with located(self.origin):
             if isinstance(samples, Stream):
                 raise DataError("a generator does not tell its shapes; write them in place of auto")
-            return samples.natural_shapes(self._split(samples)[0], categorical)
+            return samples.natural_shapes(self._split(samples)[0], outline or Signature((), labels))
 
-    def _open(self, signature: Signature | None) -> Samples | Stream:
+    def _open(self, signature: Signature | None, learned: Preprocessing | None) -> Samples | Stream:
         opened, self._opened = self._opened, None
-        if opened:
+        if opened and not (learned and learned.decoder):
             return opened
         self.check()
         with located(self.origin):
             if self.content is None:
-                opened = self.source.open(signature)
+                opened = self.source.open(signature, learned)
             else:
                 opened = open_content(self.content, self.source.classes)
             if isinstance(opened, Samples) and not opened.count:
@@ -71,30 +78,22 @@ class Dataset:
         return opened
 
     def _split(self, samples: Samples) -> tuple[Selection, Selection]:
-        """The training rows, and the held-out ones."""
-        count, share, seed = samples.count, self.source.validation_split, self.source.split_seed
-        if not share:
-            return range(count), range(0)
+        source = self.source
+        if not source.validation_split:
+            return range(samples.count), range(0)
         with located(self.section.origin_of("validation_split")):
-            if self.source.split_by == "latest":
-                first = count - held_count(count, share)
-                return range(first), range(first, count)
-            strata, groups = samples.strata(), samples.groups()
-            if groups is not None:
-                held = split_groups(groups, strata, share, seed)
-            else:
-                strata = np.zeros(count, int) if strata is None else strata
-                held = split_stratified(strata, share, seed)
-        return np.flatnonzero(~held), np.flatnonzero(held)
+            return samples.split(source.validation_split, source.split_by, source.split_seed)
 
     def _feeds(
         self, name: str, signature: Signature, seed: int, learned: Preprocessing | None
     ) -> dict[str, Feed]:
-        samples, source, origin = self._open(signature), self.source, self.origin
+        samples = self._open(signature, learned)
         if isinstance(samples, Stream):
             return {name: self._stream_feed(samples, signature, learned)}
         rows, held = self._split(samples) if name == "train" else (range(samples.count), range(0))
         known = learned or samples.learn(rows, signature)
+        if samples.decoder_type and not isinstance(known.decoder, samples.decoder_type):
+            known = samples.adopt(known, samples.learn(rows, signature))
         _check_classes(known, signature)
         arrays = [*samples.inputs(signature, known), *samples.labels(signature, known)]
         if learned is None:
@@ -102,13 +101,35 @@ class Dataset:
             known = self._with_scalings(
                 known, signature, samples, lambda i: (arrays[i][r] for r in chunks(rows, sizes[i]))
             )
-        order = seed if name == "train" and source.shuffle else None
-        feeds: dict[str, Feed] = {
-            name: SampleFeed(samples, rows, arrays, signature, known, origin, order)
-        }
-        if len(held):
-            feeds["valid"] = SampleFeed(samples, held, arrays, signature, known, origin, None)
-        return feeds
+
+        def feed(rows: Selection, variation: Variation) -> Feed:
+            depth = self.source.buffer_size
+            return SampleFeed(
+                samples, rows, arrays, signature, known, self.origin, variation, depth
+            )
+
+        if name != "train":
+            return {name: feed(rows, Variation())}
+        variation = Variation(seed % 2**64, self.source.shuffle, self._augmentation(signature))
+        return {name: feed(rows, variation)} | (
+            {"valid": feed(held, Variation())} if len(held) else {}
+        )
+
+    def _augmentation(self, signature: Signature) -> Augmentation | None:
+        source = self.source
+        if not isinstance(source, Augmented):
+            return None
+        augmentation, port = (
+            Augmentation(source.flip, source.shift, source.crop),
+            signature.inputs[0],
+        )
+        if augmentation and (len(port.shape) != 3 or port.shape[:2] == (1, 1)):
+            raise ConfigError(
+                f"flip, shift and crop need pictures, but the input {port} is flat; give it a "
+                "height and a width, and flatten = true",
+                self.section.origin,
+            )
+        return augmentation
 
     def _stream_feed(
         self, stream: Stream, signature: Signature, learned: Preprocessing | None
@@ -137,14 +158,16 @@ class Dataset:
         inputs, labels, asked = [], [], self.source.standardize
         for i, port in enumerate(signature.inputs):
             coding = known.input_coding(i)
-            if asked and not port.categorical:
+            if asked and not (port.categorical or coding.scaling):
                 usual = samples.extent(port.shape) if samples else natural_extent(port.shape)
                 scaling, _ = measure(blocks(i), port.shape, usual if asked is True else asked)
                 coding = replace(coding, scaling=scaling)
             inputs.append(coding)
         for i, port in enumerate(signature.labels):
             coding = known.label_coding(i)
-            if self.source.scale_labels and not (port.categorical or coding.classes):
+            if self.source.scale_labels and not (
+                port.categorical or coding.classes or coding.scaling
+            ):
                 scaling, _ = measure(blocks(len(inputs) + i), port.shape, "column")
                 coding = replace(coding, scaling=scaling)
             labels.append(coding)
@@ -181,12 +204,15 @@ def prepare(
             if preprocessing:
                 preprocessing.check(signature)
             feeds |= dataset._feeds(name, signature, seed, preprocessing)
-        preprocessing = feeds[name].learned
+        # The first set decides. A later one of another kind completes this only for itself.
+        preprocessing = next(iter(feeds.values())).learned
     return feeds, preprocessing or Preprocessing()
 
 
 def _warn_of_training_keys(dataset: Dataset, train: Dataset) -> None:
     for key in _TRAINING_KEYS:
-        if key in dataset.section and getattr(dataset.source, key) != getattr(train.source, key):
-            message = f"{key} is ignored here; set it in [train_set], which decides for all sets"
+        if key in dataset.section and getattr(dataset.source, key) != getattr(
+            train.source, key, None
+        ):
+            message = f"{key} is ignored here; set it in [train_set]"
             warn(message, dataset.section.origin_of(key))

@@ -1,9 +1,12 @@
 """A set that is ready for a model: it fills the model's buffers, one batch after another."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import NamedTuple
 
+from nntrain.data.ahead import read_ahead, while_quick
+from nntrain.data.augment import Augmentation
 from nntrain.data.order import positions
 from nntrain.data.ports import Array, Rows, Signature
 from nntrain.data.preprocessing import Preprocessing
@@ -58,6 +61,10 @@ class Feed:
         """A sample's file name, or its number."""
         return str(row)
 
+    def captions(self, rows: Array) -> tuple[list[str], list[list[str]]]:
+        """What to write beside predictions: a header, and cells for each row."""
+        return ["sample"], [[self.describe(row)] for row in rows]
+
     def _scalings(self, labels: Sequence[Array]) -> list[Scaling | None]:
         codings = [self.learned.input_coding(i) for i in range(len(self.signature.inputs))]
         codings += map(self.learned.label_coding, range(len(labels)))
@@ -77,8 +84,17 @@ def no_full_batch(count: int, size: int) -> DataError:
     )
 
 
+@dataclass(frozen=True)
+class Variation:
+    """How the epochs of a training set differ."""
+
+    seed: int = 0
+    shuffle: bool = False
+    augmentation: Augmentation | None = None
+
+
 class SampleFeed(Feed):
-    """Some rows of samples that can be read in any order. With a seed, they are shuffled."""
+    """Some rows of samples that can be read in any order."""
 
     def __init__(
         self,
@@ -88,11 +104,13 @@ class SampleFeed(Feed):
         signature: Signature,
         learned: Preprocessing,
         origin: Origin,
-        seed: int | None,
+        variation: Variation,
+        depth: int,
     ) -> None:
         super().__init__(signature, learned, origin)
-        self.samples, self.rows, self.arrays, self.seed = samples, rows, arrays, seed
-        self.count = len(rows)
+        self._samples, self._rows, self._arrays = samples, rows, arrays
+        self._variation, self._depth = variation, depth
+        self.count, self.varies = len(rows), bool(variation.augmentation)
 
     def batches(
         self,
@@ -106,21 +124,35 @@ class SampleFeed(Feed):
         ranks: int = 1,
     ) -> Iterator[Batch]:
         buffers, scalings = [*inputs, *labels], self._scalings(labels)
-        scaled = [(each, buffer) for each, buffer in zip(scalings, buffers) if each]
-        with located(self.origin), self.samples.direct(buffers) as fill:
-            for rows in self._order(len(buffers[0]), epoch, skip, drop_last):
-                batch = share_of(rows, rank, ranks)
-                if fill:
-                    fill(batch.rows)
-                    for scaling, buffer in scaled:
-                        scaling.apply(buffer[: batch.count], buffer[: batch.count])
-                elif batch.count:
-                    for array, each, buffer in zip(self.arrays, scalings, buffers):
-                        put(array[batch.rows], each, buffer[: batch.count])
+        order = self._order(len(buffers[0]), epoch, skip, drop_last)
+        batches = (share_of(rows, rank, ranks) for rows in order)
+        read = partial(self._read, len(buffers), epoch)
+
+        def deliver(batch: Batch, arrays: Sequence[Array]) -> None:
+            for array, scaling, buffer in zip(arrays, scalings, buffers):
+                put(array, scaling, buffer[: batch.count])
+
+        with located(self.origin), self._samples.direct(buffers) as fill:
+            if fill and not (self.varies or any(scalings)):
+                yield from while_quick(batches, lambda batch: fill(batch.rows))
+            else:
+                yield from while_quick(batches, lambda batch: deliver(batch, read(batch)))
+            for batch, arrays in read_ahead(batches, read, self._depth):
+                deliver(batch, arrays)
                 yield batch
 
+    def _read(self, count: int, epoch: int, batch: Batch) -> list[Array]:
+        """The unscaled values of the first `count` inputs and labels."""
+        if not batch.count:
+            return []
+        arrays = [array[batch.rows] for array in self._arrays[:count]]
+        if augmentation := self._variation.augmentation:
+            pictures = arrays[0].reshape(-1, *self.signature.inputs[0].shape)
+            arrays[0] = augmentation.apply(pictures, batch.rows, self._variation.seed, epoch)
+        return arrays
+
     def _order(self, size: int, epoch: int, skip: int, drop_last: bool) -> Iterator[Array]:
-        rows, key = self.rows, None if self.seed is None else (self.seed % 2**64, epoch)
+        rows, key = self._rows, (self._variation.seed, epoch) if self._variation.shuffle else None
         if drop_last and len(rows) < size:
             raise no_full_batch(len(rows), size)
         for places in positions(len(rows), size, skip, key):
@@ -133,7 +165,10 @@ class SampleFeed(Feed):
     @cached_property
     def _checksum(self) -> str:
         with located(self.origin):
-            return checksum(self.arrays, self.rows)
+            return checksum(self._arrays, self._rows)
 
     def describe(self, row: int) -> str:
-        return self.samples.describe(row)
+        return self._samples.describe(row)
+
+    def captions(self, rows: Array) -> tuple[list[str], list[list[str]]]:
+        return self._samples.captions(rows)

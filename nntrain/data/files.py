@@ -5,8 +5,9 @@ Nothing is mapped: mapped pages count as resident, so memory would grow with the
 
 import math
 import os
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from io import FileIO
@@ -20,6 +21,7 @@ from nntrain.errors import DataError
 
 HELD_BYTES = 4 << 20
 """A file up to this size is simply held in memory."""
+_SEEKING = threading.Lock()
 
 
 @contextmanager
@@ -36,9 +38,10 @@ def read_at(file: FileIO, targets: Sequence[Sequence[Any]], offsets: Sequence[in
     if hasattr(os, "preadv"):
         return sum(map(partial(os.preadv, file.fileno()), targets, offsets))
     total = 0
-    for buffers, offset in zip(targets, offsets):
-        file.seek(offset)
-        total += sum(file.readinto(buffer) or 0 for buffer in buffers)
+    with _SEEKING:
+        for buffers, offset in zip(targets, offsets):
+            file.seek(offset)
+            total += sum(file.readinto(buffer) or 0 for buffer in buffers)
     return total
 
 
@@ -55,13 +58,15 @@ class FileArray:
     dtype: np.dtype[Any]
     offset: int
     stride: int
+    file: FileIO | None = None
+    """The file, if it stays open."""
 
     def __getitem__(self, rows: Array) -> Array:
         size = math.prod(self.shape[1:]) * self.dtype.itemsize
         out = np.empty((len(rows), size), np.uint8)
         offsets = (rows.astype(np.int64) * self.stride + self.offset).tolist()
         unbroken = size == self.stride and (np.diff(rows) == 1).all()
-        with reading(self.path), FileIO(self.path) as file:
+        with reading(self.path), nullcontext(self.file) if self.file else FileIO(self.path) as file:
             targets = [[out.reshape(-1)]] if unbroken else [[row] for row in out]
             if read_at(file, targets, offsets) != out.size:
                 raise cut_short(self.path)

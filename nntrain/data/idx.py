@@ -11,8 +11,9 @@ import numpy as np
 from nntrain.config import InputPath
 from nntrain.data.files import reading
 from nntrain.data.ports import Array, Signature
+from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import ArraySamples, Samples
-from nntrain.data.source import Source, sources
+from nntrain.data.source import Augmented, sources
 from nntrain.errors import DataError
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -21,7 +22,7 @@ _PIECE = 1 << 20
 
 @sources.register("idx")
 @dataclass(frozen=True, kw_only=True)
-class Idx(Source):
+class Idx(Augmented):
     """Pictures and class numbers in two IDX files, gzipped (`.gz`) or not. Bytes stay 0 to 255."""
 
     path: InputPath
@@ -29,7 +30,7 @@ class Idx(Source):
     labels: InputPath | None = None
     """The labels; by default the file beside it with `labels-idx1` for `images-idx3`."""
 
-    def open(self, signature: Signature | None) -> Samples:
+    def open(self, signature: Signature | None, learned: Preprocessing | None) -> Samples:
         x = read_idx(self.path)
         if signature and not signature.labels:
             return ArraySamples(x, None, pictures=True)

@@ -13,8 +13,9 @@ import numpy as np
 from nntrain.config import InputPath
 from nntrain.data import files
 from nntrain.data.ports import Port, Rows, Signature
+from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import ArraySamples, Samples
-from nntrain.data.source import Source, sources
+from nntrain.data.source import Augmented, sources
 from nntrain.errors import DataError, suggest
 
 _USUAL_INPUTS = ("x", "inputs", "input", "data", "images", "features", "arr_0")
@@ -23,7 +24,7 @@ _USUAL_LABELS = ("y", "labels", "label", "target", "targets", "arr_1")
 
 @sources.register("npy")
 @dataclass(frozen=True, kw_only=True)
-class Npy(Source):
+class Npy(Augmented):
     """One array of inputs and one of labels, each in a `.npy` file, with a row for each sample."""
 
     path: InputPath
@@ -31,7 +32,7 @@ class Npy(Source):
     labels: InputPath | None = None
     """The labels: class numbers, names, or rows in the output's shape."""
 
-    def open(self, signature: Signature | None) -> Samples:
+    def open(self, signature: Signature | None, learned: Preprocessing | None) -> Samples:
         if self.labels is None and signature and signature.labels:
             raise DataError("a .npy file holds only the inputs; add 'labels = FILE.npy'")
         y = read_npy(self.labels) if self.labels else None
@@ -40,7 +41,7 @@ class Npy(Source):
 
 @sources.register("npz")
 @dataclass(frozen=True, kw_only=True)
-class Npz(Source):
+class Npz(Augmented):
     """Arrays in a `.npz` file, with a row for each sample."""
 
     path: InputPath
@@ -50,7 +51,7 @@ class Npz(Source):
     label: tuple[str, ...] = ()
     """The arrays for its labels; by default `y`, or those named after the outputs."""
 
-    def open(self, signature: Signature | None) -> Samples:
+    def open(self, signature: Signature | None, learned: Preprocessing | None) -> Samples:
         import zipfile
 
         inputs, labels = (signature.inputs, signature.labels) if signature else ((), ())

@@ -28,6 +28,9 @@ class Port:
     bounded: bool = False
     """A label whose output has a limited range, as after a sigmoid, so scaling would not suit."""
 
+    index_count: int = 0
+    """For an input of indices, how many its embedding has, if that is known."""
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)

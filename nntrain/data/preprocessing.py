@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from nntrain.data.decoder import Decoder, restore_decoder
 from nntrain.data.labels import dense_labels
 from nntrain.data.ports import (
     Array,
@@ -38,6 +39,8 @@ class Preprocessing:
 
     input_codings: tuple[Coding, ...] = ()
     label_codings: tuple[Coding, ...] = ()
+    decoder: Decoder | None = None
+    """How rows of a table, pictures or sounds become numbers, before those are scaled."""
 
     def input_coding(self, index: int) -> Coding:
         return self.input_codings[index] if index < len(self.input_codings) else Coding()
@@ -68,7 +71,8 @@ class Preprocessing:
     def inputs(self, x: object, signature: Signature) -> list[Array]:
         """Raw samples from Python, as an array (n, *shape) for each input."""
         self.check(signature)
-        arrays = raw_inputs(x, signature)
+        decoded = self.decoder.decode(x, signature) if self.decoder else None
+        arrays = decoded or raw_inputs(x, signature)
         return [_scaled(array, self.input_coding(i)) for i, array in enumerate(arrays)]
 
     def labels(self, y: object, signature: Signature, count: int) -> list[Array]:
@@ -105,6 +109,7 @@ class Preprocessing:
             "version": VERSION,
             "inputs": [_store(coding) for coding in self.input_codings],
             "labels": [_store(coding) for coding in self.label_codings],
+            "decoder": self.decoder.store() if self.decoder else None,
         }
         return json.dumps(stored, allow_nan=False, separators=(",", ":"))
 
@@ -117,7 +122,9 @@ class Preprocessing:
                     f"its preprocessing has version {stored['version']!r}, and this nntrain reads "
                     f"version {VERSION}; upgrade nntrain"
                 )
-            return cls(*(tuple(map(_restore, stored[side])) for side in ("inputs", "labels")))
+            inputs, labels = (tuple(map(_restore, stored[side])) for side in ("inputs", "labels"))
+            decoder = stored.get("decoder")
+            return cls(inputs, labels, None if decoder is None else restore_decoder(decoder))
         except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
             message = f"its preprocessing is corrupt ({error!r}); use another copy of the file"
             raise FormatError(message) from None

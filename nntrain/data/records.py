@@ -15,7 +15,7 @@ from nntrain.data.labels import strata_of
 from nntrain.data.ports import Array, Rows, Signature, spell
 from nntrain.data.preprocessing import Coding, Preprocessing
 from nntrain.data.samples import Fill, Samples, Selection
-from nntrain.data.source import Source, sources
+from nntrain.data.source import Augmented, sources
 from nntrain.errors import DataError, warn
 
 _FLOAT = np.dtype("<f4")
@@ -23,13 +23,13 @@ _FLOAT = np.dtype("<f4")
 
 @sources.register("file")
 @dataclass(frozen=True, kw_only=True)
-class Records(Source):
+class Records(Augmented):
     """A run of records with no header: each input, then each label, as little-endian float32."""
 
     path: InputPath
     """The file."""
 
-    def open(self, signature: Signature | None) -> Samples:
+    def open(self, signature: Signature | None, learned: Preprocessing | None) -> Samples:
         if signature is None:
             raise DataError("raw records do not tell their shapes; write them in place of auto")
         return RecordSamples(self.path, signature, self.classes)

@@ -4,12 +4,16 @@ import math
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from dataclasses import replace
+from itertools import cycle
+from typing import Any, ClassVar
 
 import numpy as np
 
+from nntrain.data.decoder import Decoder
 from nntrain.data.files import FileArray
 from nntrain.data.labels import dense_labels, strata_of
+from nntrain.data.order import held_count, split_stratified
 from nntrain.data.ports import (
     Array,
     Rows,
@@ -36,14 +40,24 @@ class Samples:
     """The raw samples of one set."""
 
     count: int
+    decoder_type: ClassVar[type[Decoder] | None] = None
+    """What a preprocessing must hold for these samples to be read."""
 
-    def natural_shapes(self, rows: Selection, categorical: bool | None) -> Shapes:
+    def natural_shapes(self, rows: Selection, outline: Signature) -> Shapes:
         """The shapes of the inputs and the widths of the labels, when training on `rows`."""
         raise NotImplementedError
 
     def learn(self, rows: Selection, signature: Signature) -> Preprocessing:
         """All that reading needs to know of the training rows, except for standardization."""
         return Preprocessing()
+
+    def adopt(self, given: Preprocessing, own: Preprocessing) -> Preprocessing:
+        """Complete what was learned from another kind of data by what these samples need."""
+        labels = tuple(
+            replace(given.label_coding(i), classes=given.classes(i) or own.classes(i))
+            for i in range(max(len(given.label_codings), len(own.label_codings)))
+        )
+        return replace(given, label_codings=labels, decoder=own.decoder)
 
     def inputs(self, signature: Signature, learned: Preprocessing) -> list[Rows]:
         """The unscaled values of each input."""
@@ -57,9 +71,16 @@ class Samples:
         """A number for each sample's class, if there are classes."""
         return None
 
-    def groups(self) -> Array | None:
-        """A number for each sample, where a split must keep samples with equal ones together."""
-        return None
+    def split(self, share: float, by: str | None, seed: int) -> tuple[Selection, Selection]:
+        """The training rows, and the held-out ones."""
+        if by == "latest":
+            first = self.count - held_count(self.count, share)
+            return range(first), range(first, self.count)
+        strata = self.strata()
+        held = split_stratified(
+            np.zeros(self.count, int) if strata is None else strata, share, seed
+        )
+        return np.flatnonzero(~held), np.flatnonzero(held)
 
     def extent(self, shape: Shape) -> Extent:
         """What `standardize = true` means here."""
@@ -71,6 +92,10 @@ class Samples:
 
     def describe(self, row: int) -> str:
         return str(row)
+
+    def captions(self, rows: Array) -> tuple[list[str], list[list[str]]]:
+        """What to write beside predictions: a header, and cells for each row."""
+        return ["sample"], [[self.describe(row)] for row in rows]
 
 
 class ArraySamples(Samples):
@@ -97,9 +122,11 @@ class ArraySamples(Samples):
             )
         self.count = counts[0]
 
-    def natural_shapes(self, rows: Selection, categorical: bool | None) -> Shapes:
+    def natural_shapes(self, rows: Selection, outline: Signature) -> Shapes:
         shapes = tuple(as_sample_shape(array.shape[1:]) for array in _each(self._x))
-        return shapes, tuple(self._width(array, rows, categorical) for array in _each(self._y))
+        flags: list[bool | None] = [port.categorical for port in outline.labels] or [None]
+        labels = zip(_each(self._y), cycle(flags))
+        return shapes, tuple(self._width(array, rows, flag) for array, flag in labels)
 
     def _width(self, labels: Rows, rows: Selection, categorical: bool | None) -> int:
         if math.prod(labels.shape[1:]) > 1:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from nntrain.config import AtLeast, Count, Fraction, PropertyError, Registry
+from nntrain.config import Above, AtLeast, AtMost, Count, Fraction, PropertyError, Registry
 from nntrain.data.ports import Signature
+from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import ArraySamples, Samples
 from nntrain.data.stream import Stream
 from nntrain.errors import DataError
@@ -25,7 +26,7 @@ class Source:
     validation_split: Fraction = 0.0
     """The share of the training set that is held out for validation."""
     split_by: Literal["random", "latest"] | None = None
-    """Hold out random samples (the default, with each class in proportion), or the last ones."""
+    """Hold out random samples, with each class in proportion, or the last ones."""
     split_seed: Annotated[int, AtLeast(0)] = 0
     """Picks the held-out samples, so that runs with any `[Model] seed` are judged on the same."""
     classes: tuple[str, ...] = ()
@@ -41,14 +42,29 @@ class Source:
         """`(x, y)` as arrays, or a function that yields such pairs anew each time it is called."""
         raise DataError(f"{type(self).__name__} gives no samples; define its load()")
 
-    def open(self, signature: Signature | None) -> Samples | Stream:
-        """Find the samples. There is no signature while the model waits for the data's shapes."""
+    def open(self, signature: Signature | None, learned: Preprocessing | None) -> Samples | Stream:
+        """Find the samples, for a model whose preprocessing may be `learned` already.
+
+        There is no signature while the model waits to hear the data's shapes.
+        """
         return open_content(self.load(), self.classes)
 
     def files(self) -> dict[str, list[Path]]:
         """The files and folders that must exist, by the key that names them."""
         values = ((field.name, getattr(self, field.name)) for field in dataclasses.fields(self))
         return {key: [value] for key, value in values if isinstance(value, Path)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Augmented(Source):
+    """A source whose samples may be pictures, which training can vary at random."""
+
+    flip: bool = False
+    """Mirror half of the training pictures, left to right."""
+    shift: tuple[Annotated[int, AtLeast(0)], Annotated[int, AtLeast(0)]] = (0, 0)
+    """Move each training picture by up to this many pixels: vertically, horizontally."""
+    crop: Annotated[float, Above(0), AtMost(1)] = 1.0
+    """Zoom into a random part of each training picture, with at least this share of its area."""
 
 
 def open_content(content: Any, classes: tuple[str, ...]) -> Samples | Stream:

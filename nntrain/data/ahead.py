@@ -1,0 +1,43 @@
+"""Reading that overlaps computing, where that pays."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from time import perf_counter
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+SLOW_SECONDS = 0.002
+"""A quicker read is not worth a thread, which would contend with the step for the interpreter."""
+SLOW_STREAK = 3
+
+
+def while_quick(items: Iterator[T], read: Callable[[T], None]) -> Iterator[T]:
+    """Read and yield items, and stop early when several reads in a row were slow."""
+    streak = 0
+    for item in items:
+        start = perf_counter()
+        read(item)
+        streak = streak + 1 if perf_counter() - start > SLOW_SECONDS else 0
+        yield item
+        if streak == SLOW_STREAK:
+            return
+
+
+def read_ahead(items: Iterator[T], read: Callable[[T], R], depth: int) -> Iterator[tuple[T, R]]:
+    """Yield each item with what was read for it, while a thread reads the next `depth`."""
+    if (first := next(items, None)) is None:
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    pool = ThreadPoolExecutor(1, "nntrain-reader")
+    try:
+        pending = deque([(first, pool.submit(read, first))])
+        while pending:
+            while len(pending) <= depth and (item := next(items, None)) is not None:
+                pending.append((item, pool.submit(read, item)))
+            item, future = pending.popleft()
+            yield item, future.result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,158 @@
+"""Samples that are files, with a folder for each class."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nntrain.data.files import reading
+from nntrain.data.labels import dense_labels, unknown_class
+from nntrain.data.ports import Array, Port, Rows, Shape, Signature
+from nntrain.data.preprocessing import Preprocessing
+from nntrain.data.samples import Samples, Selection
+from nntrain.errors import DataError, warn
+
+_LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
+
+
+def visible(folder: Path) -> list[Path]:
+    """What a folder holds, without what systems and editors hide there, in an order for people."""
+    with reading(folder):
+        paths = [p for p in folder.iterdir() if p.name[0] != "." and p.name.lower() not in _LITTER]
+    return sorted(paths, key=lambda path: natural_order(path.name))
+
+
+def natural_order(name: str) -> tuple[list[Any], str]:
+    """Sorts `2` before `10`, whatever the letter case."""
+    parts = re.split(r"(\d{1,18})", unicodedata.normalize("NFC", name).casefold())
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
+
+
+def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """The visible files at any depth. Links are followed, but not in circles."""
+    if (real := folder.resolve()) not in above:
+        for path in visible(folder):
+            yield from walk(path, (*above, real)) if path.is_dir() else [path]
+
+
+def find_files(root: Path, suffixes: Collection[str], noun: str) -> list[Path]:
+    """The files of one kind under `root`, or `root` itself if it is a file."""
+    if not root.is_dir():
+        return [root]
+    found, others = list[Path](), list[Path]()
+    for path in walk(root):
+        (found if path.suffix.lower() in suffixes else others).append(path)
+    kinds = f"{noun} ({', '.join(suffixes)})"
+    if not found:
+        raise DataError(f"{root} holds no {kinds}; check the path and the type")
+    if others:
+        warn(f"{_some(others)} left out, since only {kinds} are read")
+    return found
+
+
+def class_of(path: Path, root: Path) -> str | None:
+    """The name of the folder in `root` that a file lies under."""
+    parts = path.relative_to(root).parts
+    return unicodedata.normalize("NFC", parts[0]) if len(parts) > 1 else None
+
+
+def _some(paths: Sequence[Path]) -> str:
+    return f"{paths[0]} is" if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more are"
+
+
+def as_paths(x: object) -> list[Path] | None:
+    """The files that a Python caller names, if that is what `x` does."""
+    items = x if isinstance(x, list | tuple) else [x]
+    named = items and all(isinstance(item, str | os.PathLike) for item in items)
+    return [Path(item) for item in items] if named else None  # type: ignore[arg-type]
+
+
+def only_input(signature: Signature, noun: str) -> Port:
+    if len(signature.inputs) != 1:
+        raise DataError(
+            f"{noun} feed one input, but the model has {len(signature.inputs)}; "
+            "give the data as arrays, or from a source of your own"
+        )
+    return signature.inputs[0]
+
+
+class Decoded:
+    """Files that are decoded when they are first read, and kept while `room` bytes last."""
+
+    def __init__(
+        self, paths: Sequence[Path], decode: Callable[[Path], Array], shape: Shape, room: int
+    ) -> None:
+        self._paths, self._decode, self._room = paths, decode, room
+        self._kept: dict[int, Array] = {}
+        self.shape = (len(paths), *shape)
+
+    def __getitem__(self, rows: Array) -> Array:
+        return np.stack([self._one(row) for row in rows.tolist()], dtype=np.float32)
+
+    def _one(self, row: int) -> Array:
+        if (array := self._kept.get(row)) is None:
+            array = self._decode(self._paths[row])
+            if array.nbytes <= self._room:
+                self._kept[row], self._room = array, self._room - array.nbytes
+        return array
+
+
+class FolderSamples(Samples):
+    """Files under `root`. Those with labels lie in a folder that is named after their class."""
+
+    def __init__(
+        self, root: Path, paths: list[Path], classes: tuple[str, ...], *, labelled: bool
+    ) -> None:
+        self._classes, self._names = classes, np.array([], str)
+        if labelled:
+            paths = _in_classes(root, paths)
+            self._names = np.array([class_of(path, root) for path in paths])
+        self.paths, self.count = paths, len(paths)
+
+    def classes_of(self, rows: Selection) -> tuple[str, ...] | None:
+        if self._classes or not len(self._names):
+            return self._classes or None
+        return tuple(sorted(set(self._names[rows].tolist()), key=natural_order))
+
+    def labels(self, signature: Signature, learned: Preprocessing) -> list[Rows]:
+        if not signature.labels:
+            return []
+        if len(signature.labels) > 1:
+            raise DataError(f"a folder gives one label, but the model has {len(signature.labels)}")
+        classes = learned.classes(0) or ()
+        known = {name.casefold(): i for i, name in enumerate(classes)}
+        known |= {name: i for i, name in enumerate(classes)}
+        numbers = np.array([known.get(n, known.get(n.casefold(), -1)) for n in self._names])
+        for row in np.flatnonzero(numbers < 0)[:1]:
+            raise unknown_class(str(self._names[row]), classes, self.describe(row))
+        return [dense_labels(numbers, signature.labels[0], classes, self.describe)]
+
+    def strata(self) -> Array | None:
+        return np.unique(self._names, return_inverse=True)[1] if len(self._names) else None
+
+    def describe(self, row: int) -> str:
+        return str(self.paths[row])
+
+    def captions(self, rows: Array) -> tuple[list[str], list[list[str]]]:
+        return ["file"], [[self.describe(row)] for row in rows]
+
+
+def _in_classes(root: Path, paths: list[Path]) -> list[Path]:
+    inside = [path for path in paths if class_of(path, root)]
+    if not inside:
+        raise DataError(
+            f"{root} has no folders of classes; put each file in a folder that is named after its "
+            "class, and give the folder above those"
+        )
+    if loose := [path for path in paths if not class_of(path, root)]:
+        warn(f"{_some(loose)} left out, since only files in a class's folder have a label")
+    filled = {path.relative_to(root).parts[0] for path in inside}
+    if empty := [path for path in visible(root) if path.is_dir() and path.name not in filled]:
+        warn(
+            f"{_some(empty)} without samples, and so no class; list it in classes = ... to keep it"
+        )
+    return inside

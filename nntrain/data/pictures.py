@@ -1,0 +1,196 @@
+"""Pictures, with a folder for each class."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+
+from nntrain.config import Above, AtMost, ByteSize, InputPath, Positive, PropertyError
+from nntrain.data.decoder import Decoder
+from nntrain.data.folders import Decoded, FolderSamples, as_paths, find_files, only_input
+from nntrain.data.ports import Array, Rows, Shape, Signature, as_sample_shape
+from nntrain.data.preprocessing import Coding, Preprocessing
+from nntrain.data.samples import Samples, Selection, Shapes
+from nntrain.data.scaling import Extent, Scaling
+from nntrain.data.source import Augmented, sources
+from nntrain.errors import DataError, require
+
+SUFFIXES = (
+    ".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff",
+    ".ppm", ".pgm",
+)  # fmt: skip
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "AVIF", "TIFF", "PPM")
+_LONGEST_AUTO_SIDE = 224
+_ORIENTATION = 0x0112
+
+
+@sources.register("images")
+@dataclass(frozen=True, kw_only=True)
+class Images(Augmented):
+    """Pictures of any size, in a folder for each class. Pixels are read as 0 to 255."""
+
+    path: InputPath
+    """The folder that holds the classes' folders."""
+    resize: Literal["crop", "stretch"] = "crop"
+    """How a picture gets the input's proportions: by cutting its ends off, or by stretching."""
+    central: Annotated[float, Above(0), AtMost(1)] = 1.0
+    """The share of the width and height that is kept; ImageNet models often want 0.875."""
+    color: Literal["rgb", "bgr", "grey", "gray"] | None = None
+    """The channels; by default `rgb` for an input with three, and `grey` for one."""
+    scale: Positive = 1 / 255
+    """What pixels are multiplied by."""
+    mean: tuple[float, ...] = ()
+    """What is then subtracted: one number, or one for each channel."""
+    deviation: tuple[Positive, ...] = ()
+    """What they are then divided by: one number, or one for each channel."""
+    cache: ByteSize = ByteSize(256 << 20)  # noqa: RUF009
+    """The most memory for decoded pictures; the rest are decoded again each epoch."""
+
+    retired = {"std": "write deviation", "colour": "write color"}  # noqa: RUF012
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.standardize and (self.mean or self.deviation):
+            message = "standardize measures the mean and deviation; remove it, or those two"
+            raise PropertyError("standardize", message)
+
+    def open(self, signature: Signature | None, learned: Preprocessing | None) -> Samples:
+        return PictureSamples(self, labelled=not signature or bool(signature.labels))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PictureDecoder(Decoder):
+    kind = "images"
+
+    resize: Literal["crop", "stretch"] = "crop"
+    central: float = 1.0
+    bgr: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 < self.central <= 1:
+            raise ValueError("central must be above 0 and at most 1")
+
+    def decode(self, x: Any, signature: Signature) -> Sequence[Array] | None:
+        if (paths := as_paths(x)) is None:
+            return None
+        shape = picture_shape(signature)
+        files = [file for path in paths for file in find_files(path, SUFFIXES, "pictures")]
+        return [np.stack([self.read(file, shape) for file in files])]
+
+    def read(self, path: Path, shape: Shape) -> Array:
+        """A picture as a viewer shows it, from 0 to 255, with the channels first."""
+        from PIL import Image, ImageOps
+
+        channels, height, width = shape
+        with _opened(path) as image:
+            # A JPEG decodes much faster at a fraction of its size. Twice the need stays sharp.
+            image.draft(None, (round(2 * max(height, width) / self.central),) * 2)
+            plain = _plain(ImageOps.exif_transpose(image), channels)
+            box = self._box(plain.size, width / height)
+            pixels = np.asarray(plain.resize((width, height), Image.Resampling.BILINEAR, box))
+        planes = np.broadcast_to(np.atleast_3d(pixels).transpose(2, 0, 1), shape)
+        return np.ascontiguousarray(planes[::-1] if self.bgr else planes)
+
+    def _box(self, size: tuple[int, int], aspect: float) -> tuple[float, float, float, float]:
+        width, height = (side * self.central for side in size)
+        if self.resize == "crop":
+            width, height = min(width, height * aspect), min(height, width / aspect)
+        left, top = (size[0] - width) / 2, (size[1] - height) / 2
+        return left, top, size[0] - left, size[1] - top
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    pillow = require("PIL.Image", "images", "reading pictures")
+    pillow.init()
+    try:
+        with pillow.open(path, formats=[name for name in _FORMATS if name in pillow.OPEN]) as image:
+            yield image
+    except (OSError, ValueError, SyntaxError, EOFError, pillow.DecompressionBombError) as error:
+        reason = getattr(error, "strerror", None) or str(error).partition(" '")[0]
+        raise DataError(f"cannot read the picture {path}: {reason}; replace or remove it") from None
+
+
+def _plain(image: Any, channels: int) -> Any:
+    """The picture in grey or RGB, on white where it is transparent."""
+    from PIL import Image
+
+    if image.mode.startswith("I"):
+        # Pillow's own conversion would clip 16 bits at 255.
+        return Image.fromarray(np.asarray(image, np.float32) / 257)
+    if image.mode == "F":
+        raise ValueError("its pixels are floating-point numbers, which have no agreed range")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("L" if channels == 1 else "RGB")
+
+
+def picture_shape(signature: Signature) -> Shape:
+    port = only_input(signature, "pictures")
+    shape = as_sample_shape(port.shape)
+    if len(shape) != 3 or shape[0] not in (1, 3) or (shape[1] == 1 and shape[2] > 16):
+        raise DataError(
+            f"the input {port} cannot take pictures; set its input_shape = 3:height:width, or "
+            "1:height:width for grey, and flatten = true if a fully_connected layer follows"
+        )
+    return shape
+
+
+class PictureSamples(FolderSamples):
+    decoder_type = PictureDecoder
+
+    def __init__(self, source: Images, *, labelled: bool) -> None:
+        require("PIL.Image", "images", "reading pictures")
+        paths = find_files(source.path, SUFFIXES, "pictures")
+        super().__init__(source.path, paths, source.classes, labelled=labelled)
+        self._source = source
+
+    def natural_shapes(self, rows: Selection, outline: Signature) -> Shapes:
+        sizes, coloured = [], False
+        for row in rows[:: -(-len(rows) // 64)]:
+            with _opened(self.paths[row]) as image:
+                turned = image.getexif().get(_ORIENTATION, 1) in (5, 6, 7, 8)
+                sizes.append(image.size if turned else image.size[::-1])
+                coloured |= image.mode[0] not in "1LIF" or image.mode == "LAB"
+        size = np.median(sizes, axis=0)
+        height, width = np.ceil(size * min(1, _LONGEST_AUTO_SIDE / size.max()) - 0.5).clip(1)
+        coloured = self._source.color in ("rgb", "bgr") if self._source.color else coloured
+        shape = (3 if coloured else 1, int(height), int(width))
+        return (shape,), (len(self.classes_of(rows) or ()),)
+
+    def learn(self, rows: Selection, signature: Signature) -> Preprocessing:
+        source, channels = self._source, picture_shape(signature)[0]
+        if source.color and (source.color in ("rgb", "bgr")) != (channels == 3):
+            raise DataError(
+                f"color = {source.color} does not fit the input {signature.inputs[0]}; "
+                "rgb and bgr need 3 channels, and grey 1"
+            )
+        if not {len(source.mean), len(source.deviation)} <= {0, 1, channels}:
+            raise DataError(f"mean and deviation take one number, or {channels} for the channels")
+        mean, deviation = (
+            np.broadcast_to(values, channels).reshape(-1, 1, 1) / source.scale
+            for values in (source.mean or 0.0, source.deviation or 1.0)
+        )
+        return Preprocessing(
+            (Coding(None if source.standardize else Scaling(mean, deviation)),),
+            (Coding(classes=self.classes_of(rows)),),
+            PictureDecoder(resize=source.resize, central=source.central, bgr=source.color == "bgr"),
+        )
+
+    def adopt(self, given: Preprocessing, own: Preprocessing) -> Preprocessing:
+        adopted = super().adopt(given, own)
+        scaled = given.input_coding(0).scaling
+        return adopted if scaled else replace(adopted, input_codings=own.input_codings)
+
+    def inputs(self, signature: Signature, learned: Preprocessing) -> list[Rows]:
+        assert isinstance(learned.decoder, PictureDecoder)
+        shape = picture_shape(signature)
+        read = partial(learned.decoder.read, shape=shape)
+        return [Decoded(self.paths, read, shape, self._source.cache)]
+
+    def extent(self, shape: Shape) -> Extent:
+        return "channel"

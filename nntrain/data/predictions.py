@@ -1,0 +1,77 @@
+"""Predictions as CSV: each sample's file name or cells, the answer, and each class's odds."""
+
+import csv
+from collections.abc import Sequence
+from typing import TextIO
+
+import numpy as np
+
+from nntrain.data.ports import Array, Port, Signature
+from nntrain.data.preprocessing import Preprocessing
+from nntrain.data.tables.cells import is_number
+from nntrain.data.tables.layout import Layout
+
+Columns = list[tuple[str, Sequence[str]]]
+
+
+class PredictionWriter:
+    """Writes a header, and then the rows of one batch after another."""
+
+    def __init__(self, file: TextIO, signature: Signature, learned: Preprocessing) -> None:
+        self._file, self._ports, self._learned = file, signature.labels, learned
+        # A writer quotes only the line ends that its own terminator has, so it keeps both.
+        self._writer, self._started = csv.writer(self, lineterminator="\r\n"), False
+
+    def write(self, line: str) -> None:
+        self._file.write(line.removesuffix("\r\n") + "\n")
+
+    def add(self, captions: tuple[list[str], list[list[str]]], outputs: Sequence[Array]) -> None:
+        """`outputs` are in the original units, and are probabilities where there are classes."""
+        (header, cells), columns = captions, Columns()
+        for index, output in enumerate(outputs):
+            port = self._ports[index] if index < len(self._ports) else Port(f"output{index}", ())
+            prefix = f"{port.name}_" if len(outputs) > 1 else ""
+            columns += [(prefix + name, each) for name, each in self._columns(index, port, output)]
+        if not self._started:
+            ours = [name for name, _ in columns]
+            theirs = [f"input_{name}" if name.lower() in ours else name for name in header]
+            self._writer.writerow(map(inert, [*theirs, *ours]))
+            self._started = True
+        for row, answers in zip(cells, zip(*(each for _, each in columns)), strict=True):
+            self._writer.writerow([*map(inert, row), *answers])
+
+    def _columns(self, index: int, port: Port, output: Array) -> Columns:
+        values, classes = output.reshape(len(output), -1), self._learned.classes(index)
+        names, count = self._label_names(index), values.shape[1]
+        if (classes or (port.categorical and not names[1:])) and count == output.shape[-1]:
+            return _classified(values, classes or [str(n) for n in range(max(count, 2))])
+        if count == 1:
+            return [("prediction", _numerals(values[:, 0]))]
+        suffixes = names if len(names) == count else map(str, range(count))
+        return [(f"prediction_{name}", _numerals(each)) for name, each in zip(suffixes, values.T)]
+
+    def _label_names(self, index: int) -> list[str]:
+        layout = self._learned.decoder
+        known = isinstance(layout, Layout) and layout.labels[index : index + 1]
+        return [column.name for column in known[0]] if known else []
+
+
+def _classified(odds: Array, classes: Sequence[str]) -> Columns:
+    if odds.shape[1] == 1:
+        odds = np.hstack([1 - odds, odds])
+    names = list(map(inert, classes))
+    best: Columns = [("prediction", [names[at] for at in odds.argmax(axis=1)])]
+    return best + [(f"probability_{name}", _numerals(each)) for name, each in zip(classes, odds.T)]
+
+
+def _numerals(values: Array) -> list[str]:
+    """The fewest digits that give the same float32."""
+    return values.astype(np.float32).astype(str).tolist()
+
+
+def inert(cell: str) -> str:
+    """A cell that no spreadsheet takes for a formula: an apostrophe marks it as text."""
+    risky = cell.lstrip().startswith(
+        ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+    ) or cell.startswith(("\t", "\r"))
+    return "'" + cell if risky and not is_number(cell) else cell

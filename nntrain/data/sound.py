@@ -1,0 +1,170 @@
+"""WAV files, with a folder for each class, as log-mel spectrograms."""
+
+import math
+import struct
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+
+from nntrain.config import AtLeast, AtMost, ByteSize, InputPath
+from nntrain.data.decoder import Decoder, is_channels_first
+from nntrain.data.files import reading
+from nntrain.data.folders import Decoded, FolderSamples, as_paths, find_files, only_input
+from nntrain.data.ports import Array, Rows, Signature
+from nntrain.data.preprocessing import Coding, Preprocessing
+from nntrain.data.samples import Samples, Selection, Shapes
+from nntrain.data.source import Augmented, sources
+from nntrain.errors import DataError
+
+SUFFIXES = (".wav", ".wave")
+_FRAME_SECONDS, _HOP_SECONDS = 0.025, 0.010
+_FLOOR = 1e-6
+_MAX_RATE, _MAX_SECONDS, _MAX_MELS = 384_000, 600, 256
+
+
+@sources.register("audio")
+@dataclass(frozen=True, kw_only=True)
+class Audio(Augmented):
+    """WAV files in a folder for each class. A sample is 1:frames:mels, with a frame every 10 ms."""
+
+    path: InputPath
+    """The folder that holds the classes' folders."""
+    sample_rate: Annotated[int, AtLeast(1000), AtMost(_MAX_RATE)] = 16000
+    """The rate that all files are resampled to, in Hz."""
+    duration: Annotated[float, AtLeast(_HOP_SECONDS), AtMost(_MAX_SECONDS)] = 1.0
+    """The seconds that are used: a longer file is cut at its end, a shorter one padded there."""
+    mels: Annotated[int, AtLeast(1), AtMost(_MAX_MELS)] = 40
+    """The number of frequency bands."""
+    cache: ByteSize = ByteSize(256 << 20)  # noqa: RUF009
+    """The most memory for spectrograms; the rest are computed again each epoch."""
+
+    def open(self, signature: Signature | None, learned: Preprocessing | None) -> Samples:
+        return SoundSamples(self, labelled=not signature or bool(signature.labels))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SoundDecoder(Decoder):
+    kind = "audio"
+
+    sample_rate: int
+    duration: float
+    mels: int
+
+    def __post_init__(self) -> None:
+        timed = 1000 <= self.sample_rate <= _MAX_RATE and 0 < self.duration <= _MAX_SECONDS
+        if not (timed and 0 < self.mels <= _MAX_MELS):
+            raise ValueError("the rate, duration or number of bands is out of range")
+
+    @property
+    def frames(self) -> int:
+        return max(1, round(self.duration / _HOP_SECONDS))
+
+    def decode(self, x: Any, signature: Signature) -> Sequence[Array] | None:
+        if (paths := as_paths(x)) is None:
+            return None
+        files = [file for path in paths for file in find_files(path, SUFFIXES, "sounds")]
+        return [np.stack(list(map(self.reader(signature), files)))]
+
+    def reader(self, signature: Signature) -> Callable[[Path], Array]:
+        port = only_input(signature, "sounds")
+        what = f"{self.frames} frames of {self.mels} bands"
+        turned = is_channels_first(port, self.frames, self.mels, what)
+
+        def read(path: Path) -> Array:
+            features = self.log_mel(self._resampled(*read_wav(path)))
+            return (features.T if turned else features).reshape(port.shape)
+
+        return read
+
+    def _resampled(self, wave: Array, rate: int) -> Array:
+        wave = wave[: math.ceil((self.duration + 0.1) * rate)]
+        if rate == self.sample_rate:
+            return wave
+        from scipy.signal import resample_poly
+
+        return resample_poly(wave, self.sample_rate, rate)
+
+    def log_mel(self, wave: Array) -> Array:
+        """The logarithm of the power in each frame and band. Frames have a Hann window."""
+        size = round(_FRAME_SECONDS * self.sample_rate)
+        starts = np.rint(np.arange(self.frames) * _HOP_SECONDS * self.sample_rate).astype(int)
+        padded = np.zeros(starts[-1] + size)
+        wave = wave[: min(len(padded), round(self.duration * self.sample_rate))]
+        padded[: len(wave)] = wave
+        frames = np.lib.stride_tricks.sliding_window_view(padded, size)[starts]
+        spectrum = np.fft.rfft(frames * np.hanning(size + 1)[:-1], self._transform_size)
+        power = spectrum.real**2 + spectrum.imag**2
+        return np.log(self._bands @ power.T + _FLOOR).T.astype(np.float32)
+
+    @property
+    def _transform_size(self) -> int:
+        return 1 << (round(_FRAME_SECONDS * self.sample_rate) - 1).bit_length()
+
+    @cached_property
+    def _bands(self) -> Any:
+        """Triangles, evenly spaced on the mel scale 2595 log10(1 + f / 700), up to half the rate.
+
+        Being sparse, their product needs no BLAS, whose thread count belongs to the running step.
+        """
+        from scipy.sparse import csr_array
+
+        edges = 700 * np.expm1(np.linspace(0, np.log1p(self.sample_rate / 1400), self.mels + 2))
+        hertz = np.fft.rfftfreq(self._transform_size, 1 / self.sample_rate)
+        bands = [np.interp(hertz, edges[i : i + 3], [0, 1, 0]) for i in range(self.mels)]
+        return csr_array(np.array(bands))
+
+
+_WARNING_FILTERS = threading.Lock()
+
+
+def read_wav(path: Path) -> tuple[Array, int]:
+    """A file's mean over its channels, from -1 to 1, and its rate."""
+    from scipy.io import wavfile
+
+    try:
+        # SciPy warns of metadata that it skips, and of the open length that a pipe leaves.
+        with reading(path), _WARNING_FILTERS, warnings.catch_warnings():
+            warnings.simplefilter("ignore", wavfile.WavFileWarning)
+            rate, stored = wavfile.read(path)
+        with path.open("rb") as file:
+            form, promised = struct.unpack("<4sI", file.read(8))
+        if form == b"RIFF" and path.stat().st_size < promised < 0x7FFF0000:
+            raise ValueError("it is cut short")
+        if not (stored.size and 0 < rate <= _MAX_RATE and np.isfinite(stored).all()):
+            raise ValueError("it holds no sound")
+    except (ValueError, ArithmeticError, TypeError, UnboundLocalError, struct.error) as error:
+        message = f"cannot read the sound {path}: {error}; save it as a PCM WAV file, or remove it"
+        raise DataError(message) from None
+    wave = stored.reshape(len(stored), -1).mean(axis=1, dtype=np.float64)
+    if stored.dtype.kind != "f":
+        wave = wave / 2 ** (8 * stored.itemsize - 1) - (stored.dtype.kind == "u")
+    return wave, rate
+
+
+class SoundSamples(FolderSamples):
+    decoder_type = SoundDecoder
+
+    def __init__(self, source: Audio, *, labelled: bool) -> None:
+        paths = find_files(source.path, SUFFIXES, "sounds")
+        super().__init__(source.path, paths, source.classes, labelled=labelled)
+        self._cache = source.cache
+        self._decoder = SoundDecoder(
+            sample_rate=source.sample_rate, duration=source.duration, mels=source.mels
+        )
+
+    def natural_shapes(self, rows: Selection, outline: Signature) -> Shapes:
+        return ((1, self._decoder.frames, self._decoder.mels),), (len(self.classes_of(rows) or ()),)
+
+    def learn(self, rows: Selection, signature: Signature) -> Preprocessing:
+        return Preprocessing((), (Coding(classes=self.classes_of(rows)),), self._decoder)
+
+    def inputs(self, signature: Signature, learned: Preprocessing) -> list[Rows]:
+        assert isinstance(learned.decoder, SoundDecoder)
+        read = learned.decoder.reader(signature)
+        return [Decoded(self.paths, read, signature.inputs[0].shape, self._cache)]

@@ -1,0 +1,133 @@
+"""Which columns go to which of a model's inputs and labels. It is saved with the model."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nntrain.data.decoder import Decoder, is_channels_first
+from nntrain.data.ports import Array, Port, Rows, Signature, fits, is_several
+from nntrain.data.tables.cells import Kind
+from nntrain.data.tables.features import Column, Features
+from nntrain.data.tables.finding import TableFiles
+from nntrain.data.tables.python_cells import as_text, by_column, named_cells, row_cells
+from nntrain.data.tables.table import Table
+from nntrain.data.tables.text import FileTokens, Tokens, WordTokens
+from nntrain.data.tables.windows import Windowed, Windows, cut
+from nntrain.errors import DataError, note
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layout(Decoder):
+    kind = "csv"
+
+    inputs: tuple[tuple[Column, ...], ...] = ()
+    """For each of the model's inputs, its columns."""
+    labels: tuple[tuple[Column, ...], ...] = ()
+    group: str = ""
+    window: int = 0
+    stride: int = 1
+    horizon: int = 0
+    header: bool = True
+    missing: tuple[str, ...] = ()
+    case_sensitive: bool = False
+    tokenizer: str = ""
+    """The content of a `tokenizer.json`."""
+
+    def __post_init__(self) -> None:
+        counts = (self.window, self.stride - 1, self.horizon)
+        if not all((*self.inputs, *self.labels)) or not 0 <= min(counts) <= max(counts) < 2**31:
+            raise ValueError("the table's layout lacks columns, or has a count out of range")
+
+    def kinds(self, *, labelled: bool) -> dict[str, Kind | None]:
+        """The columns to read."""
+        sides = (*self.labels, *self.inputs) if labelled else self.inputs
+        group: dict[str, Kind | None] = {self.group: "category"} if self.group else {}
+        return group | {column.name: column.kind for columns in sides for column in columns}
+
+    def tokens(self, column: Column) -> Tokens:
+        return self.file_tokens or WordTokens(column.values)
+
+    @cached_property
+    def file_tokens(self) -> Tokens | None:
+        return FileTokens(self.tokenizer) if self.tokenizer else None
+
+    def windows(self, table: Table, *, labelled: bool) -> Windows | None:
+        if not self.window:
+            return None
+        return cut(table, self.group, self.window, self.stride, self.horizon * labelled)
+
+    def arrays(self, table: Table, windows: Windows | None, ports: Sequence[Port]) -> list[Rows]:
+        """The unscaled values of each input."""
+        if len(ports) != len(self.inputs):
+            raise DataError(f"the columns are set for {len(self.inputs)} inputs, not {len(ports)}")
+        self._report_gaps(table)
+        arrays: list[Rows] = []
+        for columns, port in zip(self.inputs, ports):
+            turned = self.is_turned(columns, port)
+            features = Features(columns, table, self.tokens)
+            features.check(port)
+            held = features.held()
+            arrays.append(Windowed(held, windows, port.shape, turned) if windows else held)
+        return arrays
+
+    def is_turned(self, columns: Sequence[Column], port: Port) -> bool:
+        """Whether an input wants its windows with the features first. It must fit the columns."""
+        width = sum(column.width for column in columns)
+        listed = ", ".join(c.name + f" ({c.width})" * (c.width > 1) for c in columns[:20])
+        what = f"{width} values ({listed}{', ...' * (len(columns) > 20)})"
+        if self.window:
+            return is_channels_first(port, self.window, width, f"windows of {self.window} × {what}")
+        if not fits((width,), port.shape):
+            raise DataError(
+                f"the input {port} cannot take a row's {what}; set its input_shape = auto, "
+                "or choose the columns with inputs = ... or ignore = ..."
+            )
+        return False
+
+    def _report_gaps(self, table: Table) -> None:
+        names = dict.fromkeys(column.name for columns in self.inputs for column in columns)
+        if gaps := {name: table.gaps[name] for name in names if table.gaps[name]}:
+            listed = ", ".join(f"{count} in {name!r}" for name, count in list(gaps.items())[:12])
+            note(
+                f"{table.title}: filled {sum(gaps.values())} missing "
+                f"cell{'s' * (sum(gaps.values()) > 1)} with the training rows' mean or commonest "
+                f"category: {listed}{', ...' * (len(gaps) > 12)}"
+            )
+
+    def decode(self, x: Any, signature: Signature) -> Sequence[Array] | None:
+        kinds = self.kinds(labelled=False)
+        if isinstance(x, os.PathLike):
+            files = TableFiles(Path(x), header=self.header and None)
+            table = files.fill(Table(kinds, self.missing, self.case_sensitive))
+        elif cells := self._cells_of(by_column(x), signature):
+            table = Table({name: kinds[name] for name in cells}, self.missing, self.case_sensitive)
+            table.add_columns(as_text(cells))
+        else:
+            return None
+        arrays = self.arrays(table, self.windows(table, labelled=False), signature.inputs)
+        return [
+            array[np.arange(array.shape[0])].reshape(-1, *port.shape)
+            for array, port in zip(arrays, signature.inputs)
+        ]
+
+    def _cells_of(self, x: Any, signature: Signature) -> dict[str, Array] | None:
+        """The cells in `x`, unless it is the inputs' numbers."""
+        kinds = {column.name: column.kind for columns in self.inputs for column in columns}
+        if not hasattr(x, "keys"):
+            numeric = isinstance(x, np.ndarray) and x.dtype.kind in "biuf" and not self.missing
+            whole = len(self.inputs) == 1 and set(kinds.values()) == {"number"}
+            if numeric and whole and not np.isnan(x).any():
+                return None
+            several = isinstance(x, tuple) and len(x) == len(self.inputs) and is_several(x)
+            return None if self.window or several else row_cells(x, list(kinds))
+        cells = named_cells(x, list(self.kinds(labelled=False)))
+        if lacking := [name for name in kinds if name not in cells]:
+            if {str(key).lower() for key in x} == {port.name for port in signature.inputs}:
+                return None
+            raise DataError(f"the samples lack the column {lacking[0]!r}; add it")
+        return cells

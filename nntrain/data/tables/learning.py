@@ -1,0 +1,128 @@
+"""What the training rows say about each input column."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+
+from nntrain.data.ports import Array, Port
+from nntrain.data.scaling import Scaling, measure
+from nntrain.data.tables.cells import sort_names
+from nntrain.data.tables.features import Column
+from nntrain.data.tables.routing import text_companion
+from nntrain.data.tables.table import Table
+from nntrain.data.tables.text import RESERVED, Tokens, WordTokens, vocabulary_of
+from nntrain.errors import DataError, note, warn
+
+MAX_CATEGORIES = 1000
+_LONGEST_AUTO_TEXT = 256
+
+
+class Survey:
+    """The statistics of a table's training rows."""
+
+    def __init__(
+        self, table: Table, rows: Array, vocabulary_size: int, tokens: Tokens | None
+    ) -> None:
+        self._table, self._rows = table, rows
+        self._vocabulary_size, self._tokens = vocabulary_size, tokens
+        width = len(table.kinds)
+        totals, self._present = np.zeros(width), np.zeros(width, int)
+        self._counts = {
+            name: np.zeros(len(table.spellings(name)), int)
+            for name, kind in table.kinds.items()
+            if kind == "category"
+        }
+        for block in table.blocks(rows):
+            known = ~np.isnan(block[:, :width])
+            totals += np.nansum(block[:, :width], axis=0)
+            self._present += known.sum(axis=0)
+            for name, counts in self._counts.items():
+                at = table.index[name]
+                counts += np.bincount(block[known[:, at], at].astype(int), minlength=len(counts))
+        self._means = totals / np.maximum(self._present, 1)
+
+    def columns(self, names: Sequence[str], port: Port) -> tuple[Column, ...]:
+        texts = [name for name in names if self._table.kinds[name] == "text"]
+        if texts and len(names) > 1:
+            raise DataError(
+                f"the text {texts[0]!r} needs an input of its own; give the model another one, "
+                f"or list the other columns in ignore = ..., or write 'inputs = {texts[0]}'"
+            )
+        return tuple(self._text(name, port) if texts else self._plain(name, port) for name in names)
+
+    def _plain(self, name: str, port: Port) -> Column:
+        kind = self._table.kinds[name] or "number"
+        if kind != "category":
+            return Column(name=name, kind=kind, fill=float(self._means[self._table.index[name]]))
+        counts = self._counts[name]
+        seen = {each[0]: n for each, n in zip(self._table.spellings(name), counts.tolist()) if n}
+        values = sort_names(seen)
+        return Column(
+            name=name,
+            kind=kind,
+            form="index" if port.categorical else "one_hot",
+            fill=max(range(len(values)), key=lambda at: seen[values[at]], default=0),
+            values=tuple(values) or ("",),
+        )
+
+    def _text(self, name: str, port: Port) -> Column:
+        size = min(self._vocabulary_size, max(port.index_count, 0) or self._vocabulary_size)
+        values = () if self._tokens else vocabulary_of(self._texts(name), max(size, RESERVED + 1))
+        length = port.size
+        if not port.shape:
+            tokens, longest = self._tokens or WordTokens(()), _LONGEST_AUTO_TEXT
+            lengths = [len(tokens.numbers([text], longest)[0]) for text in self._texts(name)]
+            length = max(1, int(np.quantile(lengths, 0.95, method="higher")))
+        form = text_companion(port) or "tokens"
+        return Column(name=name, kind="text", form=form, values=values, length=length)
+
+    def _texts(self, name: str) -> Iterator[str]:
+        for block in self._table.blocks(self._rows):
+            yield from self._table.texts(block[:, self._table.index[name]])
+
+    def review(self, columns: Sequence[Column]) -> None:
+        """Speak up about columns that are probably not what the user thinks."""
+        for column in columns:
+            name, count = column.name, len(column.values)
+            if not self._present[self._table.index[name]]:
+                warn(
+                    f"the column {name!r} has no value in any training row; list it in ignore = ..."
+                )
+            if column.form != "one_hot":
+                continue
+            hint = "list it in ignore = ..., or in text = ... if it holds sentences"
+            if count > MAX_CATEGORIES:
+                raise DataError(
+                    f"the column {name!r} has {count} different values, and categories may have "
+                    f"{MAX_CATEGORIES}; {hint}, or route it to an input with an embedding"
+                )
+            if count > max(20, len(self._rows) / 2):
+                warn(f"the column {name!r} has another value in most rows, as an ID has; {hint}")
+
+    def scaling(self, columns: Sequence[Column], unscaled: Collection[str]) -> Scaling:
+        """What standardizes the numbers among an input's features, and leaves the others alone."""
+        starts = np.cumsum([0, *(column.width for column in columns)])
+        mean, deviation = np.zeros(starts[-1]), np.ones(starts[-1])
+        chosen = [i for i, c in enumerate(columns) if c.form == "value" and c.name not in unscaled]
+        if chosen:
+            at = [self._table.index[columns[i].name] for i in chosen]
+            blocks = (block[:, at] for block in self._table.blocks(self._rows))
+            filled = (np.where(np.isnan(block), self._means[at], block) for block in blocks)
+            found, constant = measure(filled, (len(at),), "value")
+            mean[starts[chosen]], deviation[starts[chosen]] = found.mean, found.deviation
+            if names := [repr(columns[i].name) for i, same in zip(chosen, constant) if same]:
+                note(
+                    f"the same in all training rows, and so only centred: the column"
+                    f"{'s' * (len(names) > 1)} {', '.join(names[:12])}{', ...' * (len(names) > 12)}"
+                )
+        return Scaling(mean, deviation)
+
+
+def note_spellings(table: Table) -> None:
+    """Say where names that differ only in letter case were taken for one."""
+    for name in (name for name, kind in table.kinds.items() if kind == "category"):
+        if merged := next((each for each in table.spellings(name) if len(each) > 1), None):
+            note(
+                f"the column {name!r} has {merged[0]!r} and {merged[1]!r}, which count as one; "
+                "case_sensitive = true keeps such names apart"
+            )

@@ -1,0 +1,46 @@
+"""The cells of a table that a Python caller holds, in any of the usual forms."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nntrain.data.ports import Array
+from nntrain.data.tables.table import find_column
+from nntrain.errors import DataError
+
+
+def by_column(x: Any) -> Any:
+    """Turn a list with a dict for each sample into a dict with a list for each column."""
+    if not (isinstance(x, list | tuple) and x and all(isinstance(row, Mapping) for row in x)):
+        return x
+    keys = dict.fromkeys(key for row in x for key in row)
+    return {key: [row.get(key) for row in x] for key in keys}
+
+
+def named_cells(x: Any, names: Sequence[str]) -> dict[str, Array]:
+    """Those of `names` that a dict or a data frame has."""
+    keys = list(x.keys())
+    found = {name: find_column(name, list(map(str, keys))) for name in names}
+    return {name: np.array(x[keys[at[0]]], object, ndmin=1) for name, at in found.items() if at}
+
+
+def row_cells(x: Any, names: Sequence[str]) -> dict[str, Array] | None:
+    """The columns of rows that have a cell for each of `names`, if that is what `x` is."""
+    if isinstance(x, np.ndarray) and x.ndim > 1 and x.shape[1:] != (len(names),):
+        return None
+    try:
+        rows = np.array(x, object, ndmin=1)
+    except ValueError:
+        return None
+    shaped = rows.shape[-1] == len(names) or (len(names) == 1 and rows.ndim == 1)
+    if not (shaped and rows.ndim <= 2 and all(c is None or np.isscalar(c) for c in rows.flat)):
+        return None
+    return dict(zip(names, rows.reshape(-1, len(names)).T))
+
+
+def as_text(columns: Mapping[str, Array]) -> dict[str, list[str]]:
+    shapes = {column.shape for column in columns.values()}
+    if len(shapes) > 1 or len(min(shapes)) > 1 or min(shapes) == (0,):
+        raise DataError("each column needs one cell for each sample, and there must be a sample")
+    return {n: ["" if c is None else str(c) for c in column] for n, column in columns.items()}

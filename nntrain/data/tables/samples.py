@@ -1,0 +1,164 @@
+"""The samples of a table: its rows, or windows of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nntrain.data.labels import strata_of
+from nntrain.data.order import split_groups
+from nntrain.data.ports import Array, Port, Rows, Signature, as_array
+from nntrain.data.preprocessing import Coding, Preprocessing
+from nntrain.data.samples import Samples, Selection, Shapes
+from nntrain.data.scaling import Scaling, measure
+from nntrain.data.source import Source
+from nntrain.data.tables.features import Column
+from nntrain.data.tables.layout import Layout
+from nntrain.data.tables.learning import Survey
+from nntrain.data.tables.routing import Route, assign, ports_for
+from nntrain.data.tables.table import Table
+from nntrain.data.tables.targets import label_values, learn_classes
+from nntrain.errors import DataError
+
+ENOUGH_FILES = 5
+"""With this many logs or more, a split holds out whole files."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a section asks for, with the names as the header spells them."""
+
+    source: Source
+    inputs: Sequence[Route] = ()
+    labels: Sequence[Route] = ()
+    unscaled: Sequence[str] = ()
+    vocabulary_size: int = 0
+
+
+class TableSamples(Samples):
+    decoder_type = Layout
+
+    def __init__(self, table: Table, layout: Layout, plan: Plan, *, labelled: bool) -> None:
+        self._table, self._layout, self._plan = table, layout, plan
+        self._windows = layout.windows(table, labelled=labelled)
+        self.count = len(self._windows.label_rows) if self._windows else table.count
+
+    def _label_rows(self, samples: Selection) -> Array:
+        return self._windows.label_rows[samples] if self._windows else as_array(samples)
+
+    def strata(self) -> Array | None:
+        if len(self._plan.labels) == 0:
+            return None
+        name = self._plan.labels[0].column
+        labels = self._table.whole_column(name)[self._label_rows(range(self.count))]
+        return labels.astype(int) if self._table.kinds[name] == "category" else strata_of(labels)
+
+    def split(self, share: float, by: str | None, seed: int) -> tuple[Selection, Selection]:
+        windows, groups = self._windows, self._groups()
+        if groups is not None and by != "latest":
+            held = split_groups(groups, self.strata(), share, seed)
+        elif not windows:
+            return super().split(share, by, seed)
+        elif by == "random":
+            held = windows.stretches(self.strata(), share, seed)
+        else:
+            held = windows.latest(share)
+        kept = windows.apart_from(np.flatnonzero(held)) if windows else ~held
+        if not (kept.any() and held.any()):
+            raise DataError(
+                "there are too few rows for training and validation windows that do not overlap; "
+                "lower window, or remove validation_split"
+            )
+        return np.flatnonzero(kept), np.flatnonzero(held)
+
+    def _groups(self) -> Array | None:
+        """What a split keeps together: the groups, or else a log's files, if it has many."""
+        table, rows = self._table, self._label_rows(range(self.count))
+        if self._layout.group:
+            return table.categories(self._layout.group)[0][rows]
+        if self._windows and len(table.files) >= ENOUGH_FILES:
+            return np.searchsorted(table.file_starts, rows, "right")
+        return None
+
+    def natural_shapes(self, rows: Selection, outline: Signature) -> Shapes:
+        inputs = self._columns(self._survey(rows), ports_for(self._plan.inputs, outline.inputs))
+        steps = self._layout.window or 1
+        shapes = tuple((1, steps, sum(column.width for column in each)) for each in inputs)
+        ports = [replace(p, shape=()) for p in ports_for(self._plan.labels, outline.labels)]
+        targets = zip(assign(self._plan.labels, ports, "label"), ports)
+        return shapes, tuple(len(self._classes(names, rows, p) or names) for names, p in targets)
+
+    def _survey(self, rows: Selection) -> Survey:
+        chosen = self._windows.covered(as_array(rows)) if self._windows else as_array(rows)
+        return Survey(self._table, chosen, self._plan.vocabulary_size, self._layout.file_tokens)
+
+    def _columns(self, survey: Survey, ports: Sequence[Port]) -> tuple[tuple[Column, ...], ...]:
+        texts = [name for name, kind in self._table.kinds.items() if kind == "text"]
+        return tuple(map(survey.columns, assign(self._plan.inputs, ports, "inputs", texts), ports))
+
+    def _classes(self, names: Sequence[str], rows: Selection, port: Port) -> tuple[str, ...] | None:
+        if len(names) > 1:
+            return None
+        if self._plan.source.classes and names[0] == self._plan.labels[0].column:
+            return self._plan.source.classes
+        return learn_classes(self._table, names[0], self._label_rows(rows), port)
+
+    def learn(self, rows: Selection, signature: Signature) -> Preprocessing:
+        survey = self._survey(rows)
+        inputs = self._columns(survey, signature.inputs)
+        survey.review([column for columns in inputs for column in columns])
+        targets = assign(self._plan.labels, signature.labels, "label")
+        codings = [self._label_coding(n, rows, port) for n, port in zip(targets, signature.labels)]
+        labels = tuple(
+            tuple(Column(name=name, kind=self._table.kinds[name] or "number") for name in names)
+            for names in targets
+        )
+        scalings = (self._scaling(survey, c, port) for c, port in zip(inputs, signature.inputs))
+        layout = replace(self._layout, inputs=inputs, labels=labels)
+        return Preprocessing(tuple(map(Coding, scalings)), tuple(codings), layout)
+
+    def _scaling(self, survey: Survey, columns: Sequence[Column], port: Port) -> Scaling | None:
+        turned = self._layout.is_turned(columns, port)
+        if not self._plan.source.standardize or port.categorical:
+            return None
+        found = survey.scaling(columns, self._plan.unscaled)
+
+        def arranged(values: Array) -> Array:
+            if turned:
+                return values.reshape(-1, 1, 1)
+            if port.shape[-1] == len(values):
+                return values
+            return np.tile(values, self._layout.window or 1).reshape(port.shape)
+
+        return Scaling(arranged(found.mean), arranged(found.deviation))
+
+    def _label_coding(self, names: Sequence[str], rows: Selection, port: Port) -> Coding:
+        if (classes := self._classes(names, rows, port)) or port.categorical:
+            return Coding(classes=classes)
+        chosen = self._label_rows(rows)
+        values = label_values(self._table, names, chosen, port, None)[np.arange(len(chosen))]
+        wanted = self._plan.source.scale_labels
+        if wanted is None:
+            wanted = not (port.bounded or np.isin(values, (0, 1)).all())
+        return Coding(measure([values], port.shape, "value")[0] if wanted else None)
+
+    def inputs(self, signature: Signature, learned: Preprocessing) -> list[Rows]:
+        assert isinstance(learned.decoder, Layout)
+        return learned.decoder.arrays(self._table, self._windows, signature.inputs)
+
+    def labels(self, signature: Signature, learned: Preprocessing) -> list[Rows]:
+        assert isinstance(learned.decoder, Layout)
+        targets = [[column.name for column in columns] for columns in learned.decoder.labels]
+        if len(targets) < len(signature.labels):
+            raise DataError(f"the table has {len(targets)} labels, not {len(signature.labels)}")
+        rows = self._windows.label_rows if self._windows else None
+        return [
+            label_values(self._table, targets[i], rows, port, learned.classes(i))
+            for i, port in enumerate(signature.labels)
+        ]
+
+    def describe(self, row: int) -> str:
+        return self._table.place(self._label_rows(np.array([row]))[0])
+
+    def captions(self, rows: Array) -> tuple[list[str], list[list[str]]]:
+        return self._table.cells_of(self._label_rows(rows))

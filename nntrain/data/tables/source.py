@@ -1,0 +1,175 @@
+"""`type = csv`: its keys, and reading the columns that they name."""
+
+import codecs
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+from nntrain.config import AtLeast, AtMost, InputPath, PropertyError
+from nntrain.data.files import reading
+from nntrain.data.ports import Signature
+from nntrain.data.preprocessing import Preprocessing
+from nntrain.data.samples import Samples
+from nntrain.data.source import Source, sources
+from nntrain.data.tables.cells import Kind
+from nntrain.data.tables.finding import TableFiles
+from nntrain.data.tables.layout import Layout
+from nntrain.data.tables.learning import note_spellings
+from nntrain.data.tables.routing import Route, resolve, routes_of
+from nntrain.data.tables.samples import Plan, TableSamples
+from nntrain.data.tables.sheet import Sheet
+from nntrain.data.tables.table import FOLDER, Table, find_column
+from nntrain.errors import DataError, note
+
+_Rows = Annotated[int, AtLeast(1), AtMost(10**9)]
+
+
+@sources.register("csv")
+@dataclass(frozen=True, kw_only=True)
+class Csv(Source):
+    """A table or sensor log, with commas, semicolons or tabs. Columns are found by their names."""
+
+    path: InputPath
+    """A file, a folder of files, or a pattern such as `logs/*.csv`."""
+    label: tuple[str, ...] = ()
+    """The label's column or columns; by default `label`, or else the folder of each file."""
+    inputs: tuple[str, ...] = ()
+    """The input columns, by default all others; for several inputs, `first: a, b, second: c`."""
+    ignore: tuple[str, ...] = ()
+    """Columns that are not used."""
+    categories: tuple[str, ...] = ()
+    """Columns that hold categories although they look like numbers."""
+    text: tuple[str, ...] = ()
+    """Columns that hold sentences. Each becomes the tokens of an input of its own."""
+    unscaled: tuple[str, ...] = ()
+    """Columns that `standardize` leaves alone, such as the samples' weights."""
+    missing: tuple[str, ...] = ()
+    """What means "no value" besides an empty cell; by default NA, N/A, NaN, null and the like."""
+    case_sensitive: bool = False
+    """Keep categories and classes apart that differ only in letter case."""
+    window: _Rows | None = None
+    """Make each sample of this many rows in succession, with the last row's label."""
+    stride: _Rows | None = None
+    """The rows from the start of one window to that of the next; by default `window`."""
+    horizon: Annotated[int, AtLeast(0), AtMost(10**9)] = 0
+    """For forecasts: take the label from this many rows after the window's last."""
+    group: str | None = None
+    """A column, such as the subject, whose groups no window crosses and no split divides."""
+    vocabulary_size: Annotated[int, AtLeast(3)] = 20000
+    """The most tokens that a text's vocabulary may have; no more than its embedding takes."""
+    tokenizer: InputPath | None = None
+    """A `tokenizer.json` to use in place of a vocabulary of words."""
+    header: bool | None = None
+    """Whether the first row has names. Without them, columns are named 1, 2, and so on."""
+    decimal: Literal["point", "comma"] | None = None
+    """The decimal mark, for a file whose numbers do not tell."""
+    encoding: str = "utf-8"
+    """The files' encoding, such as `cp1252` or `utf-16`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for key in ("stride", "horizon"):
+            if getattr(self, key) and not self.window:
+                raise PropertyError(key, f"{key} needs a window; add 'window = ROWS'")
+        if self.tokenizer and not self.text:
+            raise PropertyError("tokenizer", "a tokenizer needs a text; add 'text = COLUMN'")
+        if self.standardize in ("channel", "all"):
+            raise PropertyError("standardize", "a table is standardized by column; write true")
+        try:
+            "".encode(codecs.lookup(self.encoding).name)
+        except (LookupError, ValueError):
+            message = f"encoding = {self.encoding} is unknown; try utf-8, cp1252 or utf-16"
+            raise PropertyError("encoding", message) from None
+
+    def files(self) -> dict[str, list[Path]]:
+        return super().files() | {"path": [TableFiles(self.path).root]}
+
+    def open(self, signature: Signature | None, learned: Preprocessing | None) -> Samples:
+        labelled = not signature or bool(signature.labels)
+        files = TableFiles(self.path, self.encoding, self.header, self.decimal)
+        if learned and isinstance(learned.decoder, Layout):
+            return self._open_as(learned.decoder, files, labelled)
+        named = (*self.label, *self.inputs, *self.ignore, *self.categories, *self.text, self.group)
+        wanted = [each.rpartition(":")[2] for each in named if each]
+        sheet = next(files.sheets(wanted or ["label"]))
+        labels = self._label_routes(sheet, files) if labelled else []
+        group = resolve(self.group, sheet) if self.group else ""
+        inputs = self._input_routes(sheet, labels, group)
+        kinds = self._kinds(sheet, inputs, labels, group)
+        table = Table(kinds, self.missing, self.case_sensitive, keep_rows=not labelled)
+        files.fill(table, sheet)
+        note_spellings(table)
+        draft = self._draft(group, sheet.has_header)
+        unscaled = [resolve(name, sheet) for name in self.unscaled]
+        plan = Plan(self, inputs, labels, unscaled, self.vocabulary_size)
+        return TableSamples(table, draft, plan, labelled=labelled)
+
+    def _open_as(self, layout: Layout, files: TableFiles, labelled: bool) -> Samples:
+        """Read the columns that training chose, in the way that it did."""
+        layout = replace(layout, stride=self.stride or layout.stride)
+        files = replace(
+            files, header=layout.header and None if self.header is None else self.header
+        )
+        kinds = layout.kinds(labelled=labelled)
+        table = Table(kinds, layout.missing, layout.case_sensitive, keep_rows=not labelled)
+        files.fill(table)
+        labels = [Route("", column.name) for columns in layout.labels for column in columns]
+        return TableSamples(table, layout, Plan(self, labels=labels * labelled), labelled=labelled)
+
+    def _draft(self, group: str, header: bool) -> Layout:
+        """The layout, except for the columns, which depend on the model and the training rows."""
+        tokenizer = ""
+        if self.tokenizer:
+            with reading(self.tokenizer):
+                tokenizer = self.tokenizer.read_text("utf-8-sig", errors="replace")
+        return Layout(
+            group=group,
+            window=self.window or 0,
+            stride=self.stride or self.window or 1,
+            horizon=self.horizon,
+            header=header,
+            missing=self.missing,
+            case_sensitive=self.case_sensitive,
+            tokenizer=tokenizer,
+        )
+
+    def _label_routes(self, sheet: Sheet, files: TableFiles) -> list[Route]:
+        if self.label or find_column("label", sheet.names):
+            return routes_of(self.label or ["label"], sheet)
+        if any(map(files.folder_of, files.paths)):
+            return [Route("", FOLDER)]
+        listed = ", ".join(sheet.names[:40]) + ", ..." * (len(sheet.names) > 40)
+        raise DataError(f"say what to predict with 'label = COLUMN'; {sheet.path} has {listed}")
+
+    def _input_routes(self, sheet: Sheet, labels: Sequence[Route], group: str) -> list[Route]:
+        unused = {resolve(name, sheet) for name in self.ignore}
+        # A forecast may well go by the label's own past.
+        targets = set() if self.horizon else {column for _, column in labels}
+        if self.inputs:
+            routes = routes_of(self.inputs, sheet)
+            for name in (column for _, column in routes if column in unused | targets):
+                raise DataError(f"{name!r} is in inputs, and in label or ignore; remove one")
+            return routes
+        unused |= targets | {group}
+        for name in (sheet.names[at] for at in sorted(sheet.unnamed)):
+            if name not in unused:
+                note(f"{sheet.path}: column {name} has no name, and is left out")
+                unused.add(name)
+        if not (names := [name for name in sheet.names if name not in unused]):
+            raise DataError(f"{sheet.path} has no column left for the input; check its separators")
+        return [Route("", name) for name in names]
+
+    def _kinds(
+        self, sheet: Sheet, inputs: Sequence[Route], labels: Sequence[Route], group: str
+    ) -> dict[str, Kind | None]:
+        """The columns to read, with their kinds where the keys state them."""
+        kinds: dict[str, Kind | None] = {column: None for _, column in (*inputs, *labels)}
+        stated: dict[str, Kind] = {resolve(name, sheet): "category" for name in self.categories}
+        stated |= {resolve(name, sheet): "text" for name in self.text}
+        kinds |= {name: kind for name, kind in stated.items() if name in kinds}
+        if len(labels) == 1 and (self.classes or labels[0].column == FOLDER):
+            kinds[labels[0].column] = "category"
+        if group:
+            kinds[group] = "category"
+        return kinds

@@ -1,0 +1,81 @@
+"""Texts as padded token numbers, from a vocabulary of words or from a `tokenizer.json`."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from nntrain.data.ports import Array
+from nntrain.errors import DataError, require
+
+RESERVED = 2
+"""Token 0 pads, and token 1 stands for every word that the vocabulary lacks."""
+
+# Chinese and Japanese have no spaces, so each of their characters is a token.
+_SPACELESS = "\u3040-\u30ff\u3400-\u9fff"
+_LETTER = rf"(?:[^\W{_SPACELESS}]|[\u0300-\u036f\u0900-\u0dff])"
+_WORD = rf"{_LETTER}+(?:'{_LETTER}+)*|\S"
+
+
+def words(text: str) -> list[str]:
+    return re.findall(_WORD, unicodedata.normalize("NFKC", text).casefold().replace("’", "'"))
+
+
+def vocabulary_of(texts: Iterable[str], size: int) -> tuple[str, ...]:
+    """The commonest words, so that there are at most `size` tokens."""
+    counts = Counter(word for text in texts for word in words(text))
+    return tuple(sorted(counts, key=lambda word: (-counts[word], word))[: size - RESERVED])
+
+
+class Tokens(Protocol):
+    size: int
+    padding: int
+
+    def numbers(self, texts: Sequence[str], length: int) -> list[list[int]]: ...
+
+
+class WordTokens:
+    padding = 0
+
+    def __init__(self, vocabulary: Sequence[str]) -> None:
+        self._numbers = {word: number for number, word in enumerate(vocabulary, RESERVED)}
+        self.size = len(vocabulary) + RESERVED
+
+    def numbers(self, texts: Sequence[str], length: int) -> list[list[int]]:
+        return [[self._numbers.get(word, 1) for word in words(text)[:length]] for text in texts]
+
+
+class FileTokens:
+    """The tokens of a `tokenizer.json`, with its special ones."""
+
+    def __init__(self, description: str) -> None:
+        self._library = require("tokenizers", "text", "a tokenizer.json")
+        try:
+            tokenizer = self._library.Tokenizer.from_str(description)
+            self._tokenizer = tokenizer.compile()
+        except ValueError as error:
+            raise DataError(f"the tokenizer is no sound tokenizer.json ({error})") from None
+        self.size = self._tokenizer.get_vocab_size()
+        usual = (self._tokenizer.token_to_id(token) for token in ("[PAD]", "<pad>"))
+        self.padding = (
+            tokenizer.padding.pad_id if tokenizer.padding else next(filter(None, usual), 0)
+        )
+
+    def numbers(self, texts: Sequence[str], length: int) -> list[list[int]]:
+        cut = self._library.Truncation(max_length=length)
+        try:
+            encodings = [self._tokenizer.encode(t, padding=None, truncation=cut) for t in texts]
+        except ValueError as error:
+            raise DataError(f"the tokenizer failed at a length of {length}: {error}") from None
+        return [encoding.ids[:length] for encoding in encodings]
+
+
+def padded(tokens: Tokens, texts: Sequence[str], length: int, *, mask: bool = False) -> Array:
+    """A row of `length` token numbers for each text; or as a mask, 1 for a token and 0 after."""
+    out = np.full((len(texts), length), 0 if mask else tokens.padding, np.float64)
+    for row, numbers in zip(out, tokens.numbers(texts, length)):
+        row[: len(numbers)] = 1 if mask else numbers
+    return out
