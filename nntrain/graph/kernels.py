@@ -1,0 +1,98 @@
+"""The fastest known way to ask NumPy for a fill, a sum or a matrix product, given the arrays."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Call = Callable[[], object]
+
+ROW = 8192
+"""NumPy broadcasts a row of this length at full speed; shorter ones go through its buffer."""
+
+
+def scalar(value: float, like: Array) -> Array:
+    """A number as an array, which a call takes faster than a Python float."""
+    return np.array(value, like.dtype)
+
+
+@functools.cache
+def _row(value: float, dtype: np.dtype[Any], length: int) -> Array:
+    return np.full(length, value, dtype)
+
+
+def row_of(value: float, dtype: np.dtype[Any], length: int) -> Array:
+    """A vector of one number, shared by all who ask; never write to it."""
+    return _row(value, dtype, max(ROW, 1 << (length - 1).bit_length()))[:length]
+
+
+def memory_order(x: Array) -> list[int]:
+    return sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
+
+
+def reshaped(x: Array, *shape: int) -> Array:
+    """A view. A copy would go stale after binding, so it raises instead."""
+    return x.reshape(shape, copy=False)
+
+
+def flat(x: Array) -> Array:
+    """The elements of an array without gaps, as they lie in memory."""
+    return reshaped(x.transpose(memory_order(x)), -1)
+
+
+def fill(x: Array, value: float = 0) -> Call:
+    ordered = x.transpose(memory_order(x))
+    if value == 0 and x.ndim and ordered.strides[-1] == x.itemsize:
+        return partial(ordered.view(np.uint8).fill, 0)  # A memset: three times as fast.
+    return partial(x.fill, value)
+
+
+def clamp(ufunc: np.ufunc, x: Array, limit: float, out: Array) -> Iterator[Call]:
+    """`maximum` or `minimum` with a number, which NumPy vectorizes only if it comes as a row."""
+    x, out = flat(x), flat(out)
+    whole = x.size - x.size % ROW
+    for part, width in ((slice(whole), ROW), (slice(whole, None), x.size - whole)):
+        if x[part].size:
+            limits = row_of(limit, x.dtype, width)
+            yield partial(
+                ufunc, reshaped(x[part], -1, width), limits, out=reshaped(out[part], -1, width)
+            )
+
+
+def total(x: Array, axes: Collection[int], out: Array) -> Call:
+    """The sum over `axes`, into an `out` that has them with size 1.
+
+    Where the axes are neighbours in memory it is a product with ones, several times faster than
+    `add.reduce` when either side is short.
+    """
+    order = [axis for axis in memory_order(x) if x.shape[axis] > 1]
+    runs = [(summed, list(run)) for summed, run in itertools.groupby(order, axes.__contains__)]
+    rest = [axis for axis in range(x.ndim) if axis not in order]
+    source, target = x.transpose(order + rest), out.transpose(order + rest)
+    dense = source.flags.c_contiguous and target.flags.c_contiguous
+    if not dense or x.dtype.kind != "f" or sum(summed for summed, _ in runs) != 1:
+        return partial(np.add.reduce, x, tuple(axes), None, out, True)
+    sizes = [math.prod(x.shape[axis] for axis in run) for _, run in runs]
+    before, count, after = [*([1] if runs[0][0] else []), *sizes, 1][:3]
+    ones = row_of(1, x.dtype, count)
+    if after == 1:
+        return partial(np.dot, source.reshape(before, count), ones, target.reshape(before))
+    if before == 1:
+        return partial(np.dot, ones, source.reshape(count, after), target.reshape(after))
+    return partial(
+        np.matmul, ones, source.reshape(before, count, after), target.reshape(before, after)
+    )
+
+
+def product(a: Array, b: Array, out: Array) -> Iterator[Call]:
+    """`out = a @ b`, over the last two axes."""
+    if a.shape[-1] == 1:  # NumPy's matmul has only a slow loop for outer products.
+        yield partial(np.multiply, a, b, out)
+    else:
+        yield partial(np.matmul, a, b, out)

@@ -1,0 +1,132 @@
+"""Non-linear functions that need a kernel of their own, for speed or for stability."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from nntrain.graph import Array, Call, Op, Spec, Value
+from nntrain.graph.kernels import clamp, scalar, total
+
+
+@dataclass(frozen=True)
+class Elementwise(Op):
+    """A function of one value without gaps, which it may overwrite."""
+
+    in_place = True
+
+    def buffers(self, x: Spec) -> dict[str, Spec]:
+        return {"out": x.like()}
+
+
+def clip(x: Value, low: float = -math.inf, high: float = math.inf) -> Value:
+    """`x` held between two numbers. The slope on a limit is 0."""
+    return Clip(low, high)(x.dense())
+
+
+def relu(x: Value) -> Value:
+    return clip(x, 0)
+
+
+@dataclass(frozen=True)
+class Clip(Elementwise):
+    low: float
+    high: float
+
+    def calls(self, x: Array, *, out: Array) -> Iterator[Call]:
+        if self.low > -math.inf or self.high == math.inf:
+            yield from clamp(np.maximum, x, self.low, out)
+            x = out
+        if self.high < math.inf:
+            yield from clamp(np.minimum, x, self.high, out)
+
+    def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
+        inside = y < self.high if self.low == -math.inf else y > self.low
+        if math.isfinite(self.low) and math.isfinite(self.high):
+            inside = inside.map(np.logical_and, y < self.high)
+        return (dy * inside,)
+
+
+def sigmoid(x: Value) -> Value:
+    return Sigmoid()(x)
+
+
+@dataclass(frozen=True)
+class Sigmoid(Elementwise):
+    def calls(self, x: Array, *, out: Array) -> Iterator[Call]:
+        one = scalar(1, out)
+        yield partial(np.negative, x, out)
+        yield partial(np.exp, out, out)  # An overflow gives infinity, and then the right 0.
+        yield partial(np.add, out, one, out)
+        yield partial(np.divide, one, out, out)
+
+    def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
+        return (dy * ((1 - y) * y),)
+
+
+def softplus(x: Value) -> Value:
+    return Softplus()(x.dense())
+
+
+@dataclass(frozen=True)
+class Softplus(Elementwise):
+    """ln(1 + exp x), as max(x, 0) + ln(1 + exp -|x|), which cannot overflow."""
+
+    def buffers(self, x: Spec) -> dict[str, Spec]:
+        return {"out": x.like(), "tail": x.like()}
+
+    def calls(self, x: Array, *, out: Array, tail: Array) -> Iterator[Call]:
+        yield partial(np.absolute, x, tail)
+        for function in (np.negative, np.exp, np.log1p):
+            yield partial(function, tail, tail)
+        yield from clamp(np.maximum, x, 0, out)
+        yield partial(np.add, out, tail, out)
+
+    def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
+        return (dy * sigmoid(x),)
+
+
+def erf(x: Value) -> Value:
+    return Erf()(x)
+
+
+@dataclass(frozen=True)
+class Erf(Elementwise):
+    def calls(self, x: Array, *, out: Array) -> Iterator[Call]:
+        from scipy import special
+
+        yield partial(special.erf, x, out)
+
+    def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
+        return (dy * ((-(x**2)).map(np.exp) * (2 / math.sqrt(math.pi))),)
+
+
+def softmax(x: Value, axis: int = -1) -> Value:
+    return Softmax(axis % x.ndim)(x.dense())
+
+
+@dataclass(frozen=True)
+class Softmax(Op):
+    axis: int
+    in_place = True
+
+    def buffers(self, x: Spec) -> dict[str, Spec]:
+        return {"out": x.like(), "row": x.reduced(self.axis)}
+
+    def calls(self, x: Array, *, out: Array, row: Array) -> Iterator[Call]:
+        # Softmax ignores a shift, and shifting by the maximum keeps exp finite.
+        yield partial(np.maximum.reduce, x, self.axis, None, row, True)
+        yield partial(np.subtract, x, row, out)
+        yield partial(np.exp, out, out)
+        yield total(out, [self.axis], row)
+        yield partial(np.divide, out, row, out)
+
+    def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
+        return ((dy - (dy * y).sum(self.axis, keepdims=True)) * y,)
+
+
+def where(condition: Value, a: Value, b: Value) -> Value:
+    """`a` where the condition holds, else `b`. Both must be finite: it multiplies by masks."""
+    return a * condition + b * condition.map(np.logical_not)
