@@ -1,0 +1,20 @@
+"""From a graph of primitives to a program: phases of work, and a place for every buffer."""
+
+from nntrain.compiler.autodiff import differentiate
+from nntrain.compiler.graph import Graph, ancestors
+from nntrain.compiler.memory import Buffer, Plan
+from nntrain.compiler.program import Program, compile_graph
+from nntrain.compiler.schedule import Phase
+from nntrain.compiler.target import Target
+
+__all__ = [
+    "Buffer",
+    "Graph",
+    "Phase",
+    "Plan",
+    "Program",
+    "Target",
+    "ancestors",
+    "compile_graph",
+    "differentiate",
+]
