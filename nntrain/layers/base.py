@@ -1,0 +1,87 @@
+"""What all layers have in common."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Self
+
+from nntrain.config import Dimensions, Name, NonNegative, Registry
+from nntrain.graph import Shape, Value
+from nntrain.layers.activations import Activation
+from nntrain.layers.initializers import Initializer
+from nntrain.layers.scope import Scope
+
+
+class Connection(NamedTuple):
+    """An output of a layer, typed as `name` or `name(index)`."""
+
+    layer: str
+    output: int = 0
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"([^\s()]+)\s*(?:\(\s*(\d+)\s*\))?", text)
+        if not match:
+            raise ValueError("must be names of layers with commas between them, such as a, b(1)")
+        return cls(Name.parse(match[1]), int(match[2] or 0))
+
+    def __str__(self) -> str:
+        return f"{self.layer}({self.output})" if self.output else self.layer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layer:
+    """A layer is its fields, which are its properties, and `lower`."""
+
+    input_layers: tuple[Connection, ...] = ()
+    """What it reads; by default, the layer before it."""
+    input_shape: tuple[Dimensions, ...] = ()
+    """Makes it an input of the model; beside `input_layers`, a check of their shapes."""
+    activation: Activation = Activation.NONE
+    """Applied to its output."""
+    flatten: bool = False
+    """Flattens its output, after the activation."""
+    trainable: bool = True
+    """False freezes its weights; gradients still pass through."""
+    shared_from: Name | None = None
+    """Uses the weights of this other layer."""
+    clip_grad_by_norm: NonNegative | None = None
+    """Scales its gradients down where the norm of all clipped gradients exceeds this."""
+    learning_rate_scale: NonNegative = 1.0
+    """Multiplies the learning rate for its weights."""
+
+    def lower(self, *arguments: Any, **_: Any) -> Value | Sequence[Value]:
+        """Given `(scope, *inputs)`, its output or outputs. It runs once, on symbolic values."""
+        raise NotImplementedError
+
+
+layers = Registry("layer", Layer)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Weighted(Layer):
+    """A layer with matrices or filters, and biases."""
+
+    weight_initializer: Initializer = Initializer.XAVIER_UNIFORM
+    """How matrices and filters start."""
+    weight_regularizer: Literal["none", "l2norm"] = "none"
+    """`l2norm` adds the constant times the weight to its gradient."""
+    weight_regularizer_constant: NonNegative = 1.0
+    """The strength of `l2norm`."""
+    weight_decay: NonNegative = 0.0
+    """Adds this times the weight to its gradient, with no term in the loss."""
+    bias_initializer: Initializer = Initializer.ZEROS
+    """How biases start."""
+    bias_decay: NonNegative = 0.0
+    """As `weight_decay`, for biases."""
+    disable_bias: bool = False
+    """Leaves the biases out."""
+
+    def matrix(self, scope: Scope, name: str, shape: Shape, **options: Any) -> Value:
+        l2 = self.weight_regularizer_constant if self.weight_regularizer == "l2norm" else 0
+        return scope.weight(
+            name, shape, self.weight_initializer, l2=l2, decay=self.weight_decay, **options
+        )
+
+    def bias(self, scope: Scope, name: str, size: int, **options: Any) -> Value:
+        return scope.weight(name, (size,), self.bias_initializer, decay=self.bias_decay, **options)

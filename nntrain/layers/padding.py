@@ -1,0 +1,37 @@
+"""The `padding` key of convolutions and pooling."""
+
+from typing import Annotated, Literal
+
+from nntrain.config import AtLeast, PropertyError
+from nntrain.graph import Shape
+from nntrain.ops.window import Pair, Window
+
+Padding = tuple[Annotated[int, AtLeast(0)], ...] | Literal["valid", "same"]
+
+
+def window_for(
+    image: Shape, size: Pair, stride: Pair, padding: Padding, dilation: Pair = (1, 1)
+) -> Window:
+    """The window over an input whose shape ends in height and width."""
+    match padding:
+        case "valid":
+            pads = (0, 0), (0, 0)
+        case "same":
+            extent = Window(size, stride, dilation).extent
+            down, across = map(same_padding, image[-2:], extent, stride)
+            pads = down, across
+        case (all_sides,):
+            pads = (all_sides, all_sides), (all_sides, all_sides)
+        case (rows, columns):
+            pads = (rows, rows), (columns, columns)
+        case (top, bottom, left, right):
+            pads = (top, bottom), (left, right)
+        case _:
+            raise PropertyError("padding", "padding must be valid, same, or 1, 2 or 4 numbers")
+    return Window(size, stride, dilation, pads)
+
+
+def same_padding(size: int, extent: int, stride: int) -> Pair:
+    """What gives ceil(size / stride) positions; an odd cell goes last."""
+    cells = max((size - 1) // stride * stride + extent - size, 0)
+    return cells // 2, cells - cells // 2

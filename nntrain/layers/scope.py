@@ -1,0 +1,120 @@
+"""What a layer can ask for while it is lowered, and the record of what all layers asked for."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nntrain.config import PropertyError
+from nntrain.graph import BATCH, Input, Shape, Spec, Value, Weight
+from nntrain.graph.spec import show
+from nntrain.layers import initializers
+from nntrain.layers.initializers import Initializer
+from nntrain.ops.random import uniform
+
+
+@dataclass(frozen=True)
+class WeightInfo:
+    layer: str
+    value: Value
+    initializer: Initializer
+    fans: tuple[int, int]
+    trained: bool
+    l2: float
+    decay: float
+
+
+@dataclass(frozen=True)
+class Label:
+    value: Value
+    categorical: bool
+
+
+@dataclass
+class Trace:
+    """A network lowered for training or for inference. Keys are the layers' names."""
+
+    training: bool
+    dtype: np.dtype[Any]
+    seed: int
+    weights: dict[str, WeightInfo] = field(default_factory=dict)
+    """By `layer.weight`, in the order of a `.bin` file."""
+    updates: dict[str, Value] = field(default_factory=dict)
+    inputs: dict[str, Value] = field(default_factory=dict)
+    """In the order of a record, as are the labels and the outputs."""
+    labels: dict[str, Label] = field(default_factory=dict)
+    outputs: dict[str, Value] = field(default_factory=dict)
+    losses: dict[str, Value] = field(default_factory=dict)
+    """One number a sample."""
+    values: dict[str, tuple[Value, ...]] = field(default_factory=dict)
+    """Each layer's outputs."""
+    random_streams: int = 0
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One layer's view of the trace."""
+
+    trace: Trace
+    layer: str
+    owner: str
+    """The layer whose weights it uses: itself, unless it has `shared_from`."""
+    trainable: bool
+
+    @property
+    def training(self) -> bool:
+        return self.trace.training
+
+    def weight(
+        self,
+        name: str,
+        shape: Shape,
+        initializer: Initializer = Initializer.XAVIER_UNIFORM,
+        *,
+        trained: bool = True,
+        l2: float = 0,
+        decay: float = 0,
+        order: tuple[int, ...] | None = None,
+        fans: tuple[int, int] | None = None,
+    ) -> Value:
+        """A weight of this layer. `order` lists its axes as it is best stored, outermost first."""
+        weights, key = self.trace.weights, f"{self.owner}.{name}"
+        if known := weights.get(key):
+            if known.value.shape != shape:
+                sizes = f"{show(shape)} here, but {show(known.value.shape)} in {known.layer!r}"
+                raise PropertyError("shared_from", f"the shared {name} is {sizes}; make them equal")
+            if known.trained and known.layer != self.layer:
+                weights[key] = weights.pop(key)  # A `.bin` file has it where its last user stands.
+            return known.value
+        value = Weight(key, Spec.of(shape, self.trace.dtype, order))()
+        fans, trained = fans or initializers.fans(shape), trained and self.trainable
+        weights[key] = WeightInfo(self.owner, value, initializer, fans, trained, l2, decay)
+        return value
+
+    def update(self, weight: Value, new: Value) -> None:
+        """Give a weight that is not trained a new value after each training step."""
+        assert isinstance(weight.node.op, Weight)
+        self.trace.updates[weight.node.op.name] = new.reshape(*weight.shape)
+
+    def uniform(self, like: Value | Shape) -> Value:
+        """Fresh random numbers in [0, 1) for each sample, shaped like a value."""
+        spec = like.spec if isinstance(like, Value) else Spec.of(like, self.trace.dtype)
+        self.trace.random_streams += 1
+        return uniform(spec, self.trace.seed, self.trace.random_streams, self.trace.dtype)
+
+    def dropout(self, x: Value, rate: float) -> Value:
+        if not self.training or rate <= 0.001:  # NNTrainer's threshold.
+            return x
+        return x * (self.uniform(x) >= rate) * (1 / (1 - rate))
+
+    def label(self, shape: Shape, *, categorical: bool = False) -> Value:
+        """The label of this layer; a categorical one holds a probability for each class."""
+        value = Input(f"label {self.layer}", Spec.of(shape, self.trace.dtype))()
+        self.trace.labels[self.layer] = Label(value, categorical)
+        return value
+
+    def add_loss(self, terms: Value) -> None:
+        """Each sample's loss is the sum of its terms; the batch's is the mean of its samples'."""
+        terms = terms.sum(range(1, terms.ndim)) if math.prod(terms.shape[1:]) > 1 else terms
+        self.trace.losses[self.layer] = terms.reshape(BATCH)

@@ -1,0 +1,120 @@
+"""A model as its user described it: sections of entries, not yet checked."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from nntrain.config import Registry, Section, parse_properties, to_text
+from nntrain.config.binding import read_values
+from nntrain.data import sources
+from nntrain.errors import ConfigError, Origin, suggest
+from nntrain.layers import layers
+from nntrain.network.legacy import modernize
+from nntrain.network.settings import Settings
+from nntrain.optim import optimizers, schedulers
+
+ROLES = {"train": "train_set", "valid": "valid_set", "test": "test_set"}
+"""The data sets, and their sections."""
+
+RESERVED = {
+    "model": "Model",
+    "optimizer": "Optimizer",
+    "learningratescheduler": "LearningRateScheduler",
+    **{name: name for name in ROLES.values()},
+    "dataset": "DataSet",
+}
+"""The sections that are not layers, and their usual spelling."""
+
+
+@dataclass(frozen=True)
+class Description:
+    model: Section = field(default_factory=lambda: Section.of("Model"))
+    layers: tuple[Section, ...] = ()
+    optimizer: Section | None = None
+    scheduler: Section | None = None
+    datasets: Mapping[str, Section] = field(default_factory=dict)
+    """By role."""
+
+    @classmethod
+    def of(cls, sections: Iterable[Section], origin: Origin) -> Self:
+        """Sort a file's sections by what they describe."""
+        named = modernize({section.name.lower(): section for section in sections})
+        return cls(
+            named.get("model", Section("model", origin=origin)),
+            tuple(section for name, section in named.items() if name not in RESERVED),
+            named.get("optimizer"),
+            named.get("learningratescheduler"),
+            {role: named[name] for role, name in ROLES.items() if name in named},
+        )
+
+    def parts(self) -> Iterator[tuple[str, Section, Registry[Any] | None]]:
+        """Each section, with its name in a file and the registry of its `type`."""
+        yield "Model", self.model, None
+        if self.optimizer:
+            yield "Optimizer", self.optimizer, optimizers
+        if self.scheduler:
+            yield "LearningRateScheduler", self.scheduler, schedulers
+        yield from ((ROLES[role], section, sources) for role, section in self.datasets.items())
+        yield from ((section.name, section, layers) for section in self.layers)
+
+    def sections(self) -> list[Section]:
+        return [replace(section, name=name) for name, section, _ in self.parts()]
+
+    def overridden(self, assignments: Iterable[str], source: str = "--set") -> "Description":
+        """With each `SECTION.KEY=VALUE` applied."""
+        sections = override(self.sections(), assignments, source)
+        return self.of(sections, self.model.origin)
+
+    def canonical(self, folder: Path | None) -> list[Section]:
+        """The sections in their plainest spelling, for a file in `folder`.
+
+        Paths are relative where they lie under that folder, and otherwise absolute.
+        """
+        return [
+            Section.of(name, **_canonical(section, registry, folder))
+            for name, section, registry in self.parts()
+        ]
+
+
+def override(
+    sections: Iterable[Section], assignments: Iterable[str], source: str = "--set"
+) -> list[Section]:
+    """Apply each `SECTION.KEY=VALUE`. Only the reserved sections come into being this way."""
+    named = {section.name.lower(): section for section in sections}
+    for assignment in assignments:
+        target, equals, value = assignment.partition("=")
+        typed, _, key = target.strip().rpartition(".")
+        if not (typed and equals):
+            message = f"expected SECTION.KEY=VALUE, such as Model.epochs=5, got {assignment!r}"
+            raise ConfigError(message, Origin(source))
+        name, origin = typed.lower(), Origin(source, section=typed)
+        if name not in named and name not in RESERVED:
+            hint = suggest(name, {*named, *RESERVED} - {"dataset"})
+            raise ConfigError(f"there is no such section; {hint}", origin)
+        section = named.get(name) or Section(name, origin=origin)
+        named[name] = section.updated(parse_properties(f"{key}={value}", origin))
+    return list(named.values())
+
+
+def _canonical(
+    section: Section, registry: Registry[Any] | None, folder: Path | None
+) -> dict[str, str]:
+    def relocate(value: object) -> object:
+        if isinstance(value, Path):
+            path, base = Path(os.path.abspath(value)), folder and os.path.abspath(folder)  # noqa: PTH100
+            return (
+                path.relative_to(base) if base and path.is_relative_to(base) else path
+            ).as_posix()
+        return tuple(map(relocate, value)) if type(value) is tuple else value
+
+    if registry is None:
+        values = read_values(Settings, section, "the model")
+    else:
+        kind = registry.kind_of(section)
+        values = {
+            "type": kind,
+            **read_values(registry[kind], section.without("type", "name"), kind),
+        }
+    return {key: to_text(relocate(value)) for key, value in values.items()}

@@ -1,0 +1,190 @@
+"""A description that has been checked and wired, and can be lowered to a graph."""
+
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nntrain.config import bind
+from nntrain.data import Port, Signature
+from nntrain.errors import ConfigError, Problems, suggest, warn
+from nntrain.graph import Site, building
+from nntrain.layers import Activation, Connection, Loss, Scope, Trace, layers
+from nntrain.network.description import Description
+from nntrain.network.lowering import blamed, inputs_of, lower_layer, lower_model_loss
+from nntrain.network.settings import Settings
+from nntrain.network.wiring import Wired, wire
+from nntrain.optim import Optimizer, Scheduler, Treatment, optimizers, schedulers
+
+T = TypeVar("T")
+
+_BOUNDED = {
+    Activation.SIGMOID,
+    Activation.SOFTMAX,
+    Activation.TANH,
+    Activation.RELU,
+    Activation.RELU6,
+}
+
+
+class Network:
+    """Making one raises all that is wrong with the description, together. It allocates nothing."""
+
+    def __init__(self, description: Description) -> None:
+        self.description = description
+        self.settings = Settings()
+        self.optimizer: Optimizer | None = None
+        self.scheduler: Scheduler | None = None
+        with Problems() as problems:
+            with problems.gather():
+                self.settings = self._bind_settings()
+            with problems.gather():
+                if description.optimizer:
+                    self.optimizer = optimizers.create(description.optimizer)
+            with problems.gather():
+                self.scheduler = self._bind_scheduler()
+            if not description.layers:
+                message = "the model has no layers; add a section with 'type = input'"
+                raise ConfigError(message, description.model.origin)
+            wired = wire(description.layers, self.settings.input_layers)
+            self.layers = {node.name: node for node in wired}
+            """In running order."""
+            self.trace = self.lower(training=False)
+            """Lowered for inference, which tells every shape and weight."""
+        self._warn_of_unstated_order()
+
+    def _bind_settings(self) -> Settings:
+        section = self.description.model
+        settings = bind(Settings, section, "the model")
+        known = {"cross", "none", *(name for name, cls in layers.items() if issubclass(cls, Loss))}
+        if settings.loss and settings.loss not in known:
+            message = f"loss cannot be {settings.loss!r}; {suggest(settings.loss, known)}"
+            raise ConfigError(message, section.origin_of("loss"))
+        return settings
+
+    def _bind_scheduler(self) -> Scheduler | None:
+        optimizer, section = self.description.optimizer, self.description.scheduler
+        if section is None:
+            return self.optimizer.scheduler if self.optimizer else None
+        if optimizer is None:
+            warn(
+                "a scheduler has no effect without an [Optimizer] section; add one", section.origin
+            )
+        elif "decay_rate" in optimizer:
+            message = "decay_rate cannot stand beside a scheduler; remove one of them"
+            raise ConfigError(message, optimizer.origin_of("decay_rate"))
+        elif "learning_rate" in optimizer:
+            message = "learning_rate has no effect beside a scheduler; set the scheduler's"
+            warn(message, optimizer.origin_of("learning_rate"))
+        return schedulers.create(section)
+
+    def lower(self, training: bool, dtype: DTypeLike = np.float32) -> Trace:
+        trace = Trace(training, np.dtype(dtype), self.settings.seed)
+        read = {source.layer for node in self.layers.values() for source in node.sources}
+        with Problems() as problems:
+            for node in self.layers.values():
+                # What follows a faulty layer has no shapes to be checked against.
+                if all(source.layer in trace.values for source in node.sources):
+                    with problems.gather(), building(Site(node.name)):
+                        self._lower(node, trace, is_last=node.name not in read)
+        trace.inputs = self._ordered("input_layers", trace.inputs)
+        trace.outputs = self._ordered("label_layers", trace.outputs)
+        trace.labels = {name: trace.labels[name] for name in trace.outputs if name in trace.labels}
+        return trace
+
+    def _lower(self, node: Wired, trace: Trace, is_last: bool) -> None:
+        owner = self._owner(node)
+        scope = Scope(trace, node.name, owner.name, owner.layer.trainable)
+        with blamed(node):
+            inputs = inputs_of(node, trace)
+        with blamed(node, inputs):
+            y, *_ = trace.values[node.name] = lower_layer(node, scope, inputs)
+            if (
+                is_last
+                and node.name not in trace.labels
+                and self.settings.loss not in (None, "none")
+            ):
+                y = lower_model_loss(str(self.settings.loss), scope, y)
+        if is_last or node.name in trace.labels:
+            trace.outputs[node.name] = y
+
+    def _owner(self, node: Wired) -> Wired:
+        """The layer at the end of a chain of `shared_from`."""
+        chain = {node.name: node}
+        while name := node.layer.shared_from:
+            if name in chain:
+                if len(chain) == 1:
+                    break
+                message = f"shared_from goes in a cycle: {' -> '.join([*chain, name])}; remove one"
+                raise ConfigError(message, node.section.origin_of("shared_from"))
+            node = chain[name] = self.layers[name]
+        return node
+
+    def _ordered(self, key: str, found: dict[str, T]) -> dict[str, T]:
+        stated = getattr(self.settings, key)
+        if not stated:
+            return found
+        names = [
+            self._last_layer(name, found) if key == "label_layers" else name for name in stated
+        ]
+        if sorted(names) != sorted(found):
+            message = f"{key} must name each of {', '.join(found)} once, got {', '.join(stated)}"
+            raise ConfigError(message, self.description.model.origin_of(key))
+        return {name: found[name] for name in names}
+
+    def _last_layer(self, name: str, outputs: Mapping[str, object]) -> str:
+        """NNTrainer calls the losses that it adds `mse0`, `mse1`, ..., in the order of the file."""
+        match = re.fullmatch(r"(?:mse|cross_softmax|cross_sigmoid)(\d+)", name)
+        if name in outputs or not match:
+            return name
+        last = [s.name for s in self.description.layers if s.name in outputs]
+        bare = [each for each in last if not isinstance(self.layers[each].layer, Loss)]
+        return bare[int(match[1])] if int(match[1]) < len(bare) else name
+
+    def _warn_of_unstated_order(self) -> None:
+        for key, found in (
+            ("input_layers", self.trace.inputs),
+            ("label_layers", self.trace.labels),
+        ):
+            if len(found) > 1 and not getattr(self.settings, key):
+                order = ", ".join(found)
+                message = f"the order in a record is {order}; to confirm it, add '{key} = {order}'"
+                warn(message, self.description.model.origin)
+
+    @cached_property
+    def signature(self) -> Signature:
+        """What one sample consists of."""
+        indices = {
+            s.layer
+            for n in self.layers.values()
+            if n.kind == "embedding"
+            for s in n.sources or [Connection(n.name)]
+        }
+        return Signature(
+            tuple(
+                Port(name, x.shape[1:], name in indices) for name, x in self.trace.inputs.items()
+            ),
+            tuple(
+                Port(
+                    name,
+                    label.value.shape[1:],
+                    label.categorical,
+                    bounded=self.layers[name].layer.activation in _BOUNDED,
+                )
+                for name, label in self.trace.labels.items()
+            ),
+        )
+
+    def treatments(self) -> dict[str, Treatment]:
+        """How the optimizer is to treat each trained weight."""
+        decays = self.optimizer is None or self.optimizer.obeys_layer_decay
+        treatments = {}
+        for name, weight in self.trace.weights.items():
+            layer = self.layers[weight.layer].layer
+            clip = self.settings.clip_grad_by_norm or layer.clip_grad_by_norm
+            decay = weight.l2 + (weight.decay if decays else 0)
+            treatments[name] = Treatment(layer.learning_rate_scale, decay, clip or None)
+        return treatments

@@ -1,0 +1,7 @@
+"""Optimizers, schedulers, and the update that runs them over the flat arrays."""
+
+from nntrain.optim.optimizers import Adam, Optimizer, optimizers
+from nntrain.optim.schedulers import Scheduler, schedulers
+from nntrain.optim.update import Treatment, Update
+
+__all__ = ["Adam", "Optimizer", "Scheduler", "Treatment", "Update", "optimizers", "schedulers"]
