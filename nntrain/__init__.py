@@ -1,1 +1,34 @@
 """Train neural networks on CPUs from an INI file."""
+
+from nntrain.api.handles import create_dataset, create_layer, create_optimizer, create_scheduler
+from nntrain.api.model import Model
+from nntrain.api.session import Session
+from nntrain.errors import (
+    ConfigError,
+    DataError,
+    Error,
+    FormatError,
+    Notice,
+    StateError,
+    TrainingError,
+)
+from nntrain.training import History
+from nntrain.version import VERSION as __version__
+
+__all__ = [
+    "ConfigError",
+    "DataError",
+    "Error",
+    "FormatError",
+    "History",
+    "Model",
+    "Notice",
+    "Session",
+    "StateError",
+    "TrainingError",
+    "__version__",
+    "create_dataset",
+    "create_layer",
+    "create_optimizer",
+    "create_scheduler",
+]

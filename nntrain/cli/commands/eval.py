@@ -1,0 +1,26 @@
+"""Measure a model on its test set, or else its validation set, or else its training set.
+
+nntrain eval runs/digits-1
+nntrain eval model.ini --load weights.bin --set test_set.path=other.dat
+"""
+
+import argparse
+
+from nntrain.cli import progress
+from nntrain.cli.options import add_model_arguments, open_model, untrained
+from nntrain.errors import note, warn
+from nntrain.network import ROLES
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(options: argparse.Namespace) -> None:
+    model = open_model(options)
+    if message := untrained(model):
+        warn(message)
+    role, figures = model._evaluate()
+    note(f"measured on {ROLES[role]}")
+    progress.show(figures, options.json)

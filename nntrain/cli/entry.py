@@ -1,0 +1,88 @@
+"""From arguments to a command, and from its outcome to messages and an exit status."""
+
+import argparse
+import importlib
+import logging
+import os
+import pkgutil
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from nntrain.cli import commands
+from nntrain.errors import Error, Notice, TrainingError, log
+from nntrain.version import VERSION
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+def _parser(wanted: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="nntrain",
+        description="Train a neural network that an INI file describes, and put it to use.",
+        epilog="Exit status: 0 done, 1 the run failed, 2 the input is at fault, 130 interrupted.",
+    )
+    parser.add_argument("--version", action="version", version=f"nntrain {VERSION}")
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
+    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    for name in [wanted] if wanted in names else names:
+        command = importlib.import_module(f"{commands.__name__}.{name}")
+        text = command.__doc__ or ""
+        subparser = subparsers.add_parser(
+            name,
+            help=text.partition("\n")[0],
+            description=text,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        command.add_arguments(subparser)
+        subparser.set_defaults(run=command.run)
+    return parser
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)
+
+
+@contextmanager
+def _messages_on_stderr() -> Iterator[None]:
+    handler, level, shown = _Notes(), log.level, set()
+
+    def show(message: object, *_: object, **__: object) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            print(f"warning: {message}", file=sys.stderr)
+
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings(action="always", category=Notice):
+            warnings.showwarning = show
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    options = _parser(arguments[0] if arguments else None).parse_args(arguments or ["--help"])
+    try:
+        with _messages_on_stderr():
+            options.run(options)
+        sys.stdout.flush()
+    except Error as error:
+        print(error, file=sys.stderr)
+        return FAILED if isinstance(error, TrainingError) else BAD_INPUT
+    except MemoryError:
+        print("out of memory; lower batch_size, or set memory_budget in [Model]", file=sys.stderr)
+        return FAILED
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:
+        # The reader has gone, as `head` does; Python would complain again while it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+    return 0

@@ -1,0 +1,8 @@
+"""Compiled models at work: single steps, epochs, and what they measure."""
+
+from nntrain.training.engine import Engine, Mode
+from nntrain.training.history import History
+from nntrain.training.loop import Listener, evaluate, fit
+from nntrain.training.stepper import Stepper
+
+__all__ = ["Engine", "History", "Listener", "Mode", "Stepper", "evaluate", "fit"]

@@ -1,0 +1,49 @@
+"""A package imports only from those under it, and starting up imports nothing heavy."""
+
+import ast
+import subprocess
+import sys
+
+import pytest
+
+from support import ROOT
+
+ORDER = [
+    *("cli", "api", "report", "training", "formats", "network", "data", "optim", "layers"),
+    *("runtime", "compiler", "ops", "graph", "config", "errors", "version"),
+]
+PACKAGE = ROOT / "nntrain"
+
+
+def imported(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_every_package_has_a_place():
+    assert {path.stem for path in PACKAGE.glob("[a-z]*") if path.name != "py.typed"} == set(ORDER)
+
+
+@pytest.mark.parametrize("package", ORDER)
+def test_imports_go_downwards(package):
+    allowed = ORDER[ORDER.index(package) :]
+    for path in [*PACKAGE.glob(f"{package}/**/*.py"), *PACKAGE.glob(f"{package}.py")]:
+        for top, *rest in (name.split(".") for name in imported(path)):
+            assert top != "nntrain" or (rest and rest[0] in allowed), f"{path} imports {rest}"
+
+
+def test_starting_imports_only_what_every_model_needs():
+    code = (
+        "import sys; before = set(sys.modules); import nntrain.cli.commands.train\n"
+        "new = {name.split('.')[0] for name in set(sys.modules) - before}\n"
+        "print(*new - sys.stdlib_module_names)"
+    )
+    result = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True, cwd=ROOT
+    )
+    packages = {name for name in result.stdout.split() if not name.startswith(("_", "cython"))}
+    assert packages <= {"nntrain", "numpy", "safetensors", "threadpoolctl"}
