@@ -1,7 +1,7 @@
 """The formulas that turn a gradient into a change of weights."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
@@ -72,6 +72,13 @@ class SGD(Optimizer):
     """The rate, unless there is a scheduler."""
     momentum: Fraction = 0.0
     """The share of the last step that carries over."""
+    nesterov: bool = False
+    """Looks ahead: w -= rate·(g + momentum·v)."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.nesterov and not self.momentum:
+            raise PropertyError("nesterov", "nesterov needs momentum; add 'momentum = 0.9'")
 
     @property
     def state(self) -> tuple[str, ...]:
@@ -83,8 +90,45 @@ class SGD(Optimizer):
         if velocity is not None:
             yield partial(np.multiply, velocity, scalar(self.momentum, w), velocity)
             yield partial(np.add, velocity, g, velocity)
-            g = velocity
+            if self.nesterov:
+                yield partial(np.multiply, velocity, scalar(self.momentum, w), t)
+                yield partial(np.add, t, g, t)
+            g = t if self.nesterov else velocity
         yield partial(np.multiply, g, rate, t)
+        yield partial(np.subtract, w, t, w)
+
+
+@optimizers.register("rmsprop")
+@dataclass(frozen=True, kw_only=True)
+class RMSprop(Optimizer):
+    """s = rho·s + (1 - rho)·g²; v = momentum·v + g / (√s + epsilon); w -= rate·v."""
+
+    rho: Fraction = 0.99
+    """The decay of the squared gradient's mean, which PyTorch calls alpha."""
+    epsilon: Positive = 1e-8
+    """Added to the root of that mean."""
+    momentum: Fraction = 0.0
+    """The share of the last step that carries over."""
+
+    retired: ClassVar[Mapping[str, str]] = {"alpha": "write rho"}
+
+    @property
+    def state(self) -> tuple[str, ...]:
+        return ("mean_square", "velocity") if self.momentum else ("mean_square",)
+
+    def calls(self, w: Array, g: Array, t: Array, **named: Array) -> Iterator[Call]:
+        mean_square, velocity = named["mean_square"], named.get("velocity")
+        yield partial(np.square, g, t)
+        yield partial(np.multiply, t, scalar(1 - self.rho, w), t)
+        yield partial(np.multiply, mean_square, scalar(self.rho, w), mean_square)
+        yield partial(np.add, mean_square, t, mean_square)
+        yield partial(np.sqrt, mean_square, t)
+        yield partial(np.add, t, scalar(self.epsilon, w), t)
+        yield partial(np.divide, g, t, t)
+        if velocity is not None:
+            yield partial(np.multiply, velocity, scalar(self.momentum, w), velocity)
+            yield partial(np.add, velocity, t, velocity)
+        yield partial(np.multiply, t if velocity is None else velocity, named["rate"], t)
         yield partial(np.subtract, w, t, w)
 
 
