@@ -1,0 +1,46 @@
+"""A first INI file for a table or a folder: a model that is likely to train well as it is."""
+
+from pathlib import Path
+
+from nntrain.data.files import reading
+from nntrain.data.folders import visible
+from nntrain.data.raw_inputs import NOUNS, kind_of
+from nntrain.data.starter import media, tables
+from nntrain.data.starter.draft import Draft
+from nntrain.errors import DataError
+
+_ROLES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "valid"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+def propose(data: Path, folder: Path, **table_keys: str) -> str:
+    """The text of an INI file that will lie in `folder`. `table_keys` are keys of `type = csv`."""
+    with reading(data):
+        data.stat()
+    sets = _sets(data)
+    kind = kind_of(sets["train"]) or ("csv" if data.is_file() else None)
+    if kind not in NOUNS or (kind != "csv" and not data.is_dir()):
+        raise DataError(
+            f"{data} is no table, nor a folder of tables, pictures or WAV files; "
+            "for other data, start from one of the example models"
+        )
+    if table_keys and kind != "csv":
+        raise DataError(f"--{min(table_keys)} is for tables, but {data} holds {NOUNS[kind]}")
+    draft = Draft(kind, sets, folder)
+    if kind == "csv":
+        tables.propose(draft, table_keys)
+    else:
+        (media.propose_pictures if kind == "images" else media.propose_sound)(draft)
+    return draft.text()
+
+
+def _sets(data: Path) -> dict[str, Path]:
+    """The folders `train`, `valid` and `test`, where the data is divided so already."""
+    parts = [path for path in visible(data) if path.is_dir()] if data.is_dir() else []
+    sets = {_ROLES.get(path.name.lower()): path for path in parts}
+    if "train" not in sets or None in sets:
+        return {"train": data}
+    return {role: sets[role] for role in ("train", "valid", "test") if role in sets}

@@ -1,0 +1,72 @@
+"""Guessing from a sample of its cells what each column of a table is good for."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from nntrain.data.tables import cells
+from nntrain.data.tables.sheet import Sheet
+
+Use = Literal["number", "category", "coded", "text", "ID", "date", "empty", "many values"]
+"""`coded` is a category that looks like a number; the last four are of no use."""
+
+_SAMPLE_ROWS = 5000
+_MOST_CATEGORIES = 200
+_LABEL_NAMES = ("label", "target", "class", "outcome", "y")
+_ID_NAME = r"(?i:(.*[ _.-])?(id|uuid)|index|row|no\.?|unnamed: 0)|.*[a-z]I[dD]"
+
+
+def sample_columns(sheets: Sequence[Sheet]) -> dict[str, list[str]]:
+    """Cells from all over the files, by the first one's names, in the order of the rows."""
+    columns: dict[str, list[str]] = {name: [] for name in sheets[0].names}
+    names, room = {cells.name_key(name): name for name in columns}, _SAMPLE_ROWS // len(sheets)
+    for sheet in sheets:
+        rows, step, seen = list[list[str]](), 1, 0
+        for chunk in sheet.chunks():
+            rows += chunk.rows[-seen % step :: step]
+            seen += len(chunk.rows)
+            while len(rows) > 2 * room:
+                rows, step = rows[::2], step * 2
+        for name, column in zip(sheet.names, zip(*rows)):
+            columns.get(
+                name if name in columns else names.get(cells.name_key(name), ""), []
+            ).extend(column)
+    return columns
+
+
+def likely_label(sheet: Sheet) -> str:
+    keys = {cells.name_key(name): name for name in sheet.names}
+    return next((keys[name] for name in _LABEL_NAMES if name in keys), sheet.names[-1])
+
+
+def use_of(name: str, column: Sequence[str]) -> Use:
+    present = cells.filled(column, cells.gaps_of((), "number"))
+    counts, kind = Counter(map(cells.name_key, present)), cells.kind_of(column, ())
+    if kind is None or kind == "date":
+        return "date" if kind else "empty"
+    varied = len(counts) > min(max(20, len(present) / 2), _MOST_CATEGORIES)
+    if len(counts) == len(present) > 3 and re.fullmatch(_ID_NAME, name):
+        return "ID"
+    if kind == "number":
+        # A few words among numbers are typos, which reading will report. Many are a code.
+        odd = sum(count for key, count in counts.items() if not cells.is_number(key))
+        if odd < max(5, len(present) / 20):
+            return "number"
+        return "many values" if varied else "coded"
+    words = np.mean([len(cell.split()) for cell in present])
+    if varied or (words >= 4.5 and 2 * len(counts) > len(present)):
+        return "text" if words >= 4.5 else "many values"
+    return "category"
+
+
+def holds_classes(column: Sequence[str]) -> bool:
+    """Whether a label is a class: a name, or one of a few whole numbers that each come often."""
+    keys = Counter(map(cells.name_key, cells.filled(column, cells.gaps_of((), "number"))))
+    if cells.kind_of(column, ()) == "category":
+        return True
+    if not all(re.fullmatch(r"-?\d+", key) for key in keys if cells.is_number(key)):
+        return False
+    return len(keys) <= 2 or len(keys) <= min(20, keys.total() / 3)

@@ -1,0 +1,108 @@
+"""An INI file in the making: sections whose entries may have a comment."""
+
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from nntrain.config import Section, render_ini
+from nntrain.data.dataset import Dataset
+from nntrain.errors import Origin
+
+Value = object
+"""A value, or a value and its comment as `Commented`."""
+
+
+class Commented:
+    def __init__(self, value: object, comment: str) -> None:
+        self.value, self.comment = value, comment
+
+
+class Draft:
+    def __init__(self, kind: str, sets: Mapping[str, Path], folder: Path) -> None:
+        self.kind, self.sets, self._folder = kind, sets, folder
+        self.title = ""
+        self.validation_share: float | None = None if "valid" in sets else 0.15
+        self.data: dict[str, Value] = {}
+        """The keys of `[train_set]` besides its type, path and split."""
+        self.shared: dict[str, Value] = {}
+        """Keys that every set needs."""
+        self._training: list[str] = []
+        self._layers: list[str] = []
+
+    def dataset(self) -> Dataset:
+        """The training set as it stands."""
+        entries = self._set_entries("train") | {"path": self.sets["train"].absolute()}
+        return Dataset(Section.of("", Origin(), **_given(entries)))
+
+    def _set_entries(self, role: str) -> dict[str, Value]:
+        path = self.sets[role].resolve()
+        near = path.is_relative_to(self._folder.resolve().parent)
+        shown = os.path.relpath(path, self._folder.resolve()) if near else path
+        entries: dict[str, Value] = {"type": self.kind, "path": Path(shown).as_posix()}
+        if role == "train":
+            return entries | self.shared | self.data | {"validation_split": self.validation_share}
+        return entries | self.shared
+
+    def train(
+        self, count: int, *, loss: str, rate: float, steps: int, epochs: tuple[int, int],
+        decay: float = 0.01, **model: Value,
+    ) -> None:  # fmt: skip
+        """Plan about `steps` updates on `count` samples, within a range of `epochs`."""
+        batch_size = 16 if count < 1000 else 32 if count < 20_000 else 128
+        batches = math.ceil(count / batch_size)
+        planned = min(max(math.ceil(steps / batches), epochs[0]), epochs[1])
+        self._training = [
+            _section("Model", {"loss": loss, "epochs": planned, "batch_size": batch_size} | model),
+            _section("Optimizer", {"type": "adamw", "weight_decay": decay}),
+            _section(
+                "LearningRateScheduler",
+                {
+                    "type": "exponential",
+                    "learning_rate": rate,
+                    "decay_rate": 0.1,
+                    "decay_steps": Commented(planned * batches, "the updates of the whole run"),
+                },
+            ),
+        ]
+
+    def layer(self, name: str, /, **entries: Value) -> None:
+        self._layers.append(_section(name, entries))
+
+    def head(self, *, classes: bool, dropout: float, **entries: Value) -> None:
+        if dropout:
+            self.layer("dropout", type="dropout", dropout_rate=dropout, **entries)
+        self.layer(
+            "output",
+            type="fully_connected",
+            unit=Commented("auto", "one for each class" if classes else "one for each label"),
+            activation="softmax" if classes else None,
+        )
+
+    def text(self) -> str:
+        sets = [_section(f"{role}_set", self._set_entries(role)) for role in self.sets]
+        return "\n".join([f"# {_one_line(self.title)}\n", *self._training, *sets, *self._layers])
+
+
+def _given(entries: Mapping[str, Value]) -> dict[str, object]:
+    """The values without their comments, and without those that are empty."""
+    bare = {key: v.value if isinstance(v, Commented) else v for key, v in entries.items()}
+    return {key: value for key, value in bare.items() if value not in (None, [])}
+
+
+def _section(name: str, entries: Mapping[str, Value]) -> str:
+    given = _given(entries)
+    header, *lines = render_ini([Section.of(name, **given)]).split("\n")[:-1]
+    for at, key in enumerate(given):
+        if isinstance(value := entries[key], Commented):
+            lines[at] = f"{lines[at]:26}  # {_one_line(value.comment)}"
+    return "\n".join([header, *lines, ""])
+
+
+def _one_line(comment: str) -> str:
+    """Names from the data must not end a comment, nor join the next line to it."""
+    return " ".join("".join(c if c.isprintable() else " " for c in comment).split()).rstrip("\\ ")
+
+
+def listing(names: list[str] | tuple[str, ...], most: int = 6) -> str:
+    return ", ".join(names[:most]) + ", ..." * (len(names) > most)

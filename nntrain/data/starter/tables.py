@@ -1,0 +1,172 @@
+"""Models for a table: dense layers for rows, convolutions for logs, word vectors for texts."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from nntrain.data.dataset import prepare
+from nntrain.data.ports import Port, Signature
+from nntrain.data.starter.columns import Use, holds_classes, likely_label, sample_columns, use_of
+from nntrain.data.starter.draft import Commented, Draft, listing
+from nntrain.data.tables.finding import TableFiles
+from nntrain.data.tables.layout import Layout
+from nntrain.data.tables.routing import resolve
+from nntrain.data.tables.sheet import Sheet
+from nntrain.data.tables.source import Csv
+from nntrain.data.tables.table import find_column
+from nntrain.data.tables.text import RESERVED
+from nntrain.errors import DataError, note
+
+_USEFUL = ("number", "category", "coded", "text")
+_TIME_NAMES = ("t", "time", "timestamp", "seconds", "seconds_elapsed", "millis")
+
+
+def propose(draft: Draft, keys: Mapping[str, str]) -> None:
+    draft.shared = {key: keys[key] for key in ("encoding", "decimal") if key in keys}
+    draft.data = {key: keys.get(key) for key in ("window", "group")}
+    source = draft.dataset().source
+    assert isinstance(source, Csv)
+    files = TableFiles(draft.sets["train"], source.encoding)
+    wanted = [keys[key] for key in ("label", "group") if key in keys]
+    sheets = [
+        Sheet(path, wanted or ["label"], source.encoding)
+        for path in files.paths[:: len(files.paths) // 20 + 1]
+    ]
+    columns = sample_columns(sheets)
+    if not any(columns.values()):
+        raise DataError(f"{files.path} has a header but no rows; add a row for each sample")
+    label = _choose_label(sheets[0], files, keys.get("label"))
+    classes = label is None or holds_classes(columns[label])
+    window = source.window or (None if label else _usual_window(sheets))
+    spoken_for = {label, source.group and resolve(source.group, sheets[0])}
+    spoken_for |= {sheets[0].names[at] for at in sheets[0].unnamed}
+    uses = {name: use_of(name, cells) for name, cells in columns.items() if name not in spoken_for}
+    texts = _choose_columns(draft, label, uses, window)
+    what = f"the {'class' if classes else 'amount'} {label!r}" if label else "the folder"
+    draft.title = f"Predicts {what} from {listing([n for n in uses if uses[n] in _USEFUL])}."
+    if window:
+        _log_model(draft, window, classes)
+    elif texts:
+        _text_model(draft, texts[0], [n for n in uses if uses[n] in _USEFUL[:3]], classes)
+    else:
+        _row_model(draft, classes)
+
+
+def _choose_label(sheet: Sheet, files: TableFiles, stated: str | None) -> str | None:
+    """The label's column, or None where folders name the classes."""
+    if stated:
+        return resolve(stated, sheet)
+    if len(set(map(files.folder_of, files.paths))) > 1 and not find_column("label", sheet.names):
+        return None
+    label = likely_label(sheet)
+    note(f"taking the column {label!r} as the label; --label names another")
+    return label
+
+
+def _usual_window(sheets: list[Sheet]) -> int:
+    """A length that nearly all recordings reach."""
+    lengths = [sum(len(chunk.rows) for chunk in sheet.chunks()) for sheet in sheets]
+    return int(np.clip(np.quantile(lengths, 0.1, method="lower"), 1, 128))
+
+
+def _choose_columns(
+    draft: Draft, label: str | None, uses: dict[str, Use], window: int | None
+) -> list[str]:
+    """Write the keys that name columns. `uses` is settled, and the text's column returned."""
+    if window:
+        uses |= {name: "date" for name in uses if name.lower() in _TIME_NAMES}
+    elif not any(use in _USEFUL for use in uses.values()):
+        uses |= {name: "text" for name, use in uses.items() if use == "many values"}
+    texts = [name for name, use in uses.items() if use == "text"]
+    texts, spare = ([], texts) if window else (texts[:1], texts[1:])
+    uses |= dict.fromkeys(spare, "many values")
+    ignored = [name for name, use in uses.items() if use not in _USEFUL]
+    if len(ignored) == len(uses):
+        raise DataError(f"{draft.sets['train']} has no column to predict the label from")
+    draft.data = {
+        "label": [label] if label else None,
+        "ignore": Commented(ignored, listing([uses[name] for name in ignored])),
+        "categories": [name for name, use in uses.items() if use == "coded"],
+        "text": texts,
+        "standardize": True,
+        **draft.data,
+    }
+    return texts
+
+
+def _learn(draft: Draft, outline: Signature) -> tuple[int, Layout]:
+    """Read all the data, so that a bad cell shows now: the samples' number, and their layout."""
+    dataset = draft.dataset()
+    shapes, widths = dataset.natural_shapes(outline=outline)
+    inputs = tuple(replace(port, shape=shape) for port, shape in zip(outline.inputs, shapes))
+    labels = (replace(outline.labels[0], shape=(1, 1, widths[0])),)
+    feeds, learned = prepare({"train": dataset}, Signature(inputs, labels), 0)
+    assert isinstance(learned.decoder, Layout)
+    return feeds["train"].count or 0, learned.decoder
+
+
+def _outline(classes: bool, *inputs: Port) -> Signature:
+    return Signature(inputs or (Port("row", ()),), (Port("output", (), classes),))
+
+
+def _row_model(draft: Draft, classes: bool) -> None:
+    count, _ = _learn(draft, _outline(classes))
+    draft.layer(
+        "row", type="input", input_shape=Commented("auto", "a category takes one value each")
+    )
+    for number in (1, 2):
+        draft.layer(f"hidden{number}", type="fully_connected", unit=128, activation="relu")
+    draft.head(classes=classes, dropout=0.2)
+    draft.train(count, loss=_loss(classes), rate=0.002, steps=3000, epochs=(10, 100))
+
+
+def _log_model(draft: Draft, window: int, classes: bool) -> None:
+    draft.data |= {
+        "window": Commented(window, "rows in a sample"),
+        "stride": max(1, window // 4),
+        "split_by": Commented("random", "whole groups, files or stretches; or latest")
+        if classes
+        else None,
+    }
+    count, layout = _learn(draft, _outline(classes))
+    features = sum(column.width for column in layout.inputs[0])
+    shape = Commented(f"{features}:1:{window}", "columns:1:window")
+    draft.layer("log", type="input", input_shape=shape)
+    draft.layer("_conv", type="conv1d", kernel_size=5, padding="same", activation="relu")
+    for number, filters in enumerate((32, 64, 64), 1):
+        draft.layer(f"conv{number}:_conv", filters=filters, stride=2 if number > 1 else None)
+    if classes:
+        draft.layer("summary", type="pooling2d", pooling="global_average", flatten=True)
+    else:
+        draft.layer("summary", type="flatten")
+    draft.head(classes=classes, dropout=0.1)
+    draft.train(count, loss=_loss(classes), rate=0.003, steps=1500, epochs=(8, 60))
+
+
+def _text_model(draft: Draft, text: str, others: list[str], classes: bool) -> None:
+    ports = [Port("words", (), categorical=True), *[Port("row", ())] * bool(others)]
+    if others:
+        draft.data["inputs"] = [f"words: {text}", f"row: {others[0]}", *others[1:]]
+    count, layout = _learn(draft, _outline(classes, *ports))
+    (column,) = layout.inputs[0]
+    shape = Commented(f"1:1:{column.length}", "words; longer texts are cut")
+    draft.layer("words", type="input", input_shape=shape)
+    size = Commented(len(column.values) + RESERVED, "the commonest words get a vector each")
+    draft.layer("vectors", type="embedding", in_dim=size, out_dim=32)
+    pool = (column.length, 1)
+    draft.layer("gist", type="pooling2d", pooling="average", pool_size=pool, flatten=True)
+    if others:
+        width = sum(column.width for column in layout.inputs[1])
+        draft.layer("row", type="input", input_shape=f"1:1:{width}")
+        draft.layer("both", type="concat", input_layers="gist, row", axis=3)
+        draft.layer("hidden", type="fully_connected", unit=64, activation="relu")
+    draft.head(classes=classes, dropout=0.2)
+    order = "words, row" if others else None
+    draft.train(
+        count, loss=_loss(classes), rate=0.01, steps=1000, epochs=(5, 40), input_layers=order
+    )
+
+
+def _loss(classes: bool) -> str:
+    return "cross" if classes else "mse"
