@@ -7,7 +7,7 @@ from nntrain.config import Section, bind
 from nntrain.data.augment import Augmentation
 from nntrain.data.feed import Feed, SampleFeed, Variation
 from nntrain.data.labels import check_units
-from nntrain.data.ports import Array, Port, Signature, chunks
+from nntrain.data.ports import Array, Signature, chunks
 from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import Samples, Selection, Shapes
 from nntrain.data.scaling import measure, natural_extent
@@ -48,22 +48,15 @@ class Dataset:
                         message = f"cannot read {path}: {error.strerror}; {hint}"
                         problems.add(DataError(message, self.section.origin_of(key)))
 
-    def natural_shapes(
-        self, categorical: bool | None = None, outline: Signature | None = None
-    ) -> Shapes:
-        """The inputs' shapes and the labels' widths.
-
-        Only the loss tells classes from amounts. A model with several inputs or labels gives its
-        ports as `outline`, with empty shapes where they are unknown, and gets their order back.
-        """
-        labels = () if categorical is None else (Port("", (), categorical),)
-        samples = self._opened = self._open(None, None)
+    def natural_shapes(self, outline: Signature) -> Shapes:
+        """The shapes of the inputs and the widths of the labels, for ports that lack them yet."""
+        samples = self._opened = self._open(outline, None)
         with located(self.origin):
             if isinstance(samples, Stream):
                 raise DataError("a generator does not tell its shapes; write them in place of auto")
-            return samples.natural_shapes(self._split(samples)[0], outline or Signature((), labels))
+            return samples.natural_shapes(self._split(samples)[0], outline)
 
-    def _open(self, signature: Signature | None, learned: Preprocessing | None) -> Samples | Stream:
+    def _open(self, signature: Signature, learned: Preprocessing | None) -> Samples | Stream:
         opened, self._opened = self._opened, None
         if opened and not (learned and learned.decoder):
             return opened

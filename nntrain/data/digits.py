@@ -16,7 +16,7 @@ from nntrain.errors import require
 class Digits(Augmented):
     """The 1,797 handwritten UCI digits that scikit-learn ships: 1:8:8 pixels, from 0 to 16."""
 
-    def open(self, signature: Signature | None, learned: Preprocessing | None) -> Samples:
+    def open(self, signature: Signature, learned: Preprocessing | None) -> Samples:
         digits = require("sklearn.datasets", "digits", "type = digits").load_digits()
         pixels = digits.images.astype(np.uint8)
         return ArraySamples(pixels, digits.target, self.classes, pictures=True, numbered=True)

@@ -30,9 +30,9 @@ class Idx(Augmented):
     labels: InputPath | None = None
     """The labels; by default the file beside it with `labels-idx1` for `images-idx3`."""
 
-    def open(self, signature: Signature | None, learned: Preprocessing | None) -> Samples:
+    def open(self, signature: Signature, learned: Preprocessing | None) -> Samples:
         x = read_idx(self.path)
-        if signature and not signature.labels:
+        if not signature.labels:
             return ArraySamples(x, None, pictures=True)
         name = re.sub(r"images(.)idx3", r"labels\1idx1", self.path.name)
         labels = self.labels or self.path.with_name(name)

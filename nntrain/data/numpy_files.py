@@ -32,8 +32,8 @@ class Npy(Augmented):
     labels: InputPath | None = None
     """The labels: class numbers, names, or rows in the output's shape."""
 
-    def open(self, signature: Signature | None, learned: Preprocessing | None) -> Samples:
-        if self.labels is None and signature and signature.labels:
+    def open(self, signature: Signature, learned: Preprocessing | None) -> Samples:
+        if self.labels is None and signature.labels:
             raise DataError("a .npy file holds only the inputs; add 'labels = FILE.npy'")
         y = read_npy(self.labels) if self.labels else None
         return ArraySamples(read_npy(self.path), y, self.classes)
@@ -51,10 +51,9 @@ class Npz(Augmented):
     label: tuple[str, ...] = ()
     """The arrays for its labels; by default `y`, or those named after the outputs."""
 
-    def open(self, signature: Signature | None, learned: Preprocessing | None) -> Samples:
+    def open(self, signature: Signature, learned: Preprocessing | None) -> Samples:
         import zipfile
 
-        inputs, labels = (signature.inputs, signature.labels) if signature else ((), ())
         with _parsing(self.path, ".npz", zipfile.BadZipFile), zipfile.ZipFile(self.path) as archive:
             members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
 
@@ -65,17 +64,17 @@ class Npz(Augmented):
                     raise DataError(f"{self.path} has no array {missing[0]!r}; {hint}")
                 return tuple(self._read(archive, members[name]) for name in names)
 
-            x = read("inputs", inputs, _USUAL_INPUTS)
-            y = read("label", labels, _USUAL_LABELS) if labels or not signature else None
+            x = read("inputs", signature.inputs, _USUAL_INPUTS)
+            y = read("label", signature.labels, _USUAL_LABELS) if signature.labels else None
         return ArraySamples(x, y, self.classes)
 
     def _guess(
         self, key: str, ports: Sequence[Port], usual: Sequence[str], names: list[str]
     ) -> list[str]:
         lower = {name.lower(): name for name in names}
-        if len(ports) <= 1 and (found := [lower[name] for name in usual if name in lower]):
+        if len(ports) == 1 and (found := [lower[name] for name in usual if name in lower]):
             return found[:1]
-        if ports and all(port.name.lower() in lower for port in ports):
+        if all(port.name.lower() in lower for port in ports):
             return [lower[port.name.lower()] for port in ports]
         if key == "inputs" and len(names) == 1:
             return names

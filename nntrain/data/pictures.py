@@ -58,8 +58,8 @@ class Images(Augmented):
             message = "standardize measures the mean and deviation; remove it, or those two"
             raise PropertyError("standardize", message)
 
-    def open(self, signature: Signature | None, learned: Preprocessing | None) -> Samples:
-        return PictureSamples(self, labelled=not signature or bool(signature.labels))
+    def open(self, signature: Signature, learned: Preprocessing | None) -> Samples:
+        return PictureSamples(self, labelled=bool(signature.labels))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,7 +26,7 @@ class PredictionWriter:
         self._file.write(line.removesuffix("\r\n") + "\n")
 
     def add(self, captions: tuple[list[str], list[list[str]]], outputs: Sequence[Array]) -> None:
-        """`outputs` are in the original units, and are probabilities where there are classes."""
+        """`outputs` are in the original units."""
         (header, cells), columns = captions, Columns()
         for index, output in enumerate(outputs):
             port = self._ports[index] if index < len(self._ports) else Port(f"output{index}", ())
@@ -44,7 +44,8 @@ class PredictionWriter:
         values, classes = output.reshape(len(output), -1), self._learned.classes(index)
         names, count = self._label_names(index), values.shape[1]
         if (classes or (port.categorical and not names[1:])) and count == output.shape[-1]:
-            return _classified(values, classes or [str(n) for n in range(max(count, 2))])
+            noun = "probability" if port.categorical or port.bounded else "score"
+            return _classified(values, classes or [str(n) for n in range(max(count, 2))], noun)
         if count == 1:
             return [("prediction", _numerals(values[:, 0]))]
         suffixes = names if len(names) == count else map(str, range(count))
@@ -56,12 +57,12 @@ class PredictionWriter:
         return [column.name for column in known[0]] if known else []
 
 
-def _classified(odds: Array, classes: Sequence[str]) -> Columns:
+def _classified(odds: Array, classes: Sequence[str], noun: str) -> Columns:
     if odds.shape[1] == 1:
         odds = np.hstack([1 - odds, odds])
     names = list(map(inert, classes))
     best: Columns = [("prediction", [names[at] for at in odds.argmax(axis=1)])]
-    return best + [(f"probability_{name}", _numerals(each)) for name, each in zip(classes, odds.T)]
+    return best + [(f"{noun}_{name}", _numerals(each)) for name, each in zip(classes, odds.T)]
 
 
 def _numerals(values: Array) -> list[str]:

@@ -29,8 +29,8 @@ class Records(Augmented):
     path: InputPath
     """The file."""
 
-    def open(self, signature: Signature | None, learned: Preprocessing | None) -> Samples:
-        if signature is None:
+    def open(self, signature: Signature, learned: Preprocessing | None) -> Samples:
+        if not signature.inputs[0].shape:
             raise DataError("raw records do not tell their shapes; write them in place of auto")
         return RecordSamples(self.path, signature, self.classes)
 

@@ -5,7 +5,6 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from itertools import cycle
 from typing import Any, ClassVar
 
 import numpy as np
@@ -16,6 +15,7 @@ from nntrain.data.labels import dense_labels, strata_of
 from nntrain.data.order import held_count, split_stratified
 from nntrain.data.ports import (
     Array,
+    Port,
     Rows,
     Shape,
     Signature,
@@ -123,12 +123,11 @@ class ArraySamples(Samples):
         self.count = counts[0]
 
     def natural_shapes(self, rows: Selection, outline: Signature) -> Shapes:
-        shapes = tuple(as_sample_shape(array.shape[1:]) for array in _each(self._x))
-        flags: list[bool | None] = [port.categorical for port in outline.labels] or [None]
-        labels = zip(_each(self._y), cycle(flags))
-        return shapes, tuple(self._width(array, rows, flag) for array, flag in labels)
+        inputs, labels = by_port(self._x, outline.inputs, "input"), label_items(self._y, outline)
+        shapes = tuple(as_sample_shape(array.shape[1:]) for array in inputs)
+        return shapes, tuple(self._width(y, rows, port) for y, port in zip(labels, outline.labels))
 
-    def _width(self, labels: Rows, rows: Selection, categorical: bool | None) -> int:
+    def _width(self, labels: Rows, rows: Selection, port: Port) -> int:
         if math.prod(labels.shape[1:]) > 1:
             return labels.shape[-1]
         values = labels[np.arange(self.count)]
@@ -136,8 +135,9 @@ class ArraySamples(Samples):
             return len(classes)
         check_finite(values, "the label")
         whole = values.min() >= 0 and (values == np.floor(values)).all()
-        numbered = values.dtype.kind != "f" if categorical is None else categorical
-        return max(2, int(values.max()) + 1) if whole and (numbered or self._numbered) else 1
+        return (
+            max(2, int(values.max()) + 1) if whole and (port.categorical or self._numbered) else 1
+        )
 
     def _classes_of(self, labels: Rows, rows: Selection) -> tuple[str, ...] | None:
         if self._classes and labels.shape[1:] == _each(self._y)[0].shape[1:]:

@@ -44,8 +44,8 @@ class Audio(Augmented):
     cache: ByteSize = ByteSize(256 << 20)  # noqa: RUF009
     """The most memory for spectrograms; the rest are computed again each epoch."""
 
-    def open(self, signature: Signature | None, learned: Preprocessing | None) -> Samples:
-        return SoundSamples(self, labelled=not signature or bool(signature.labels))
+    def open(self, signature: Signature, learned: Preprocessing | None) -> Samples:
+        return SoundSamples(self, labelled=bool(signature.labels))
 
 
 @dataclass(frozen=True, kw_only=True)

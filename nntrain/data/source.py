@@ -42,10 +42,10 @@ class Source:
         """`(x, y)` as arrays, or a function that yields such pairs anew each time it is called."""
         raise DataError(f"{type(self).__name__} gives no samples; define its load()")
 
-    def open(self, signature: Signature | None, learned: Preprocessing | None) -> Samples | Stream:
+    def open(self, signature: Signature, learned: Preprocessing | None) -> Samples | Stream:
         """Find the samples, for a model whose preprocessing may be `learned` already.
 
-        There is no signature while the model waits to hear the data's shapes.
+        The ports' shapes are empty while the model waits to hear them from the data.
         """
         return open_content(self.load(), self.classes)
 

@@ -1,25 +1,103 @@
-"""Apply a trained model to new samples.
+"""Apply a trained model to a table, a folder or a file of new samples.
 
-nntrain predict runs/digits-1 samples.npy --output predictions.npy
+The samples are read as the training data was, and need no labels. The result is CSV: each sample's
+file name or cells, the prediction, and each class's probability.
+
+  nntrain predict runs/wine-1 new.csv
+  nntrain predict pets.safetensors photos --output pets.csv
 """
 
 import argparse
+import io
+import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any, TextIO
 
 import numpy as np
 
+from nntrain import formats
 from nntrain.cli.options import add_model_arguments, open_model, untrained
-from nntrain.errors import StateError
+from nntrain.data import Feed, PredictionWriter, open_inputs
+from nntrain.errors import ConfigError, StateError, note
+from nntrain.graph import Array
+from nntrain.training.engine import Engine, Mode
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
-    parser.add_argument("input", type=Path, metavar="INPUT", help="the samples")
-    parser.add_argument("--output", type=Path, metavar="FILE", required=True, help="a .npy file")
+    parser.add_argument(
+        "input",
+        type=Path,
+        metavar="INPUT",
+        help="a table, a picture, a WAV file, a folder of those, .npy, .npz, IDX or raw records",
+    )
+    parser.add_argument(
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="a .csv file; or for the raw outputs .npy, and .npz where there are several",
+    )
+    parser.add_argument("--encoding", help="a table's encoding, if it is not UTF-8")
+    parser.add_argument("--decimal", choices=["point", "comma"], help="a table's decimal mark")
 
 
 def run(options: argparse.Namespace) -> None:
-    model = open_model(options)
+    model, output = open_model(options), options.output
     if message := untrained(model):
         raise StateError(message)
-    np.save(options.output, model.predict(np.load(options.input)))
+    engine = model._engine
+    if output:
+        _check_output(output, options.input, len(engine.network.trace.outputs))
+    keys = {key: value for key in ("encoding", "decimal") if (value := getattr(options, key))}
+    feed = open_inputs(options.input, engine.network.signature, model._preprocessing, **keys)
+    if not output:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
+        _write_table(sys.stdout, engine, feed)
+        return
+    with formats.replacing(output) as path:
+        if output.suffix.lower() == ".csv":
+            with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+                _write_table(file, engine, feed)
+        else:
+            _write_arrays(path, output.suffix.lower(), engine, feed)
+    note(f"wrote {feed.count} prediction{'s' * (feed.count != 1)} to {output}")
+
+
+def _check_output(output: Path, source: Path, outputs: int) -> None:
+    suffixes = (".csv", ".npz") if outputs > 1 else (".csv", ".npy", ".npz")
+    if output.suffix.lower() not in suffixes:
+        raise ConfigError(f"for this model, --output must end in {' or '.join(suffixes)}")
+    if output.exists() and source.exists() and output.samefile(source):
+        raise ConfigError(f"--output would replace the input {source}; choose another name")
+    formats.check_writable(output)
+
+
+def _predictions(engine: Engine, feed: Feed) -> Iterator[tuple[Array, list[Array]]]:
+    """For each batch, its rows and its outputs in the original units."""
+    runner = engine.runner(Mode.PREDICT)
+    with engine.running():
+        for batch in feed.batches(runner.inputs, ()):
+            runner.run(batch)
+            yield (
+                batch.rows,
+                feed.learned.outputs([y[: batch.count].copy() for y in runner.outputs]),
+            )
+
+
+def _write_table(file: TextIO, engine: Engine, feed: Feed) -> None:
+    writer = PredictionWriter(file, engine.network.signature, feed.learned)
+    for rows, outputs in _predictions(engine, feed):
+        writer.add(feed.captions(rows), outputs)
+
+
+def _write_arrays(path: Path, suffix: str, engine: Engine, feed: Feed) -> None:
+    batches = [outputs for _, outputs in _predictions(engine, feed)]
+    arrays = [np.concatenate(parts) for parts in zip(*batches)]
+    with path.open("wb") as file:
+        if suffix == ".npy":
+            np.save(file, arrays[0])
+        else:
+            named: dict[str, Any] = dict(zip(engine.network.trace.outputs, arrays))
+            np.savez(file, **named)

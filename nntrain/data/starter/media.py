@@ -6,16 +6,18 @@ import numpy as np
 
 from nntrain.data import sound
 from nntrain.data.folders import FolderSamples
+from nntrain.data.ports import Port, Signature
 from nntrain.data.starter.draft import Commented, Draft, listing
 from nntrain.errors import DataError
 
 _LONGEST_SIDE = 64
 _FILTERS = (16, 32, 64, 128)
+_OUTLINE = Signature((Port("input", ()),), (Port("output", (), categorical=True),))
 
 
 def propose_pictures(draft: Draft) -> None:
     samples = _open(draft, "pictures")
-    channels, *size = draft.dataset().natural_shapes()[0][0]
+    channels, *size = draft.dataset().natural_shapes(_OUTLINE)[0][0]
     height, width = (max(4, round(side * min(1, _LONGEST_SIDE / max(size)))) for side in size)
     draft.data = {
         "shift": Commented(min(height, width) // 14, "moves pictures at random, by pixels"),
@@ -55,7 +57,7 @@ def propose_sound(draft: Draft) -> None:
 
 
 def _open(draft: Draft, noun: str) -> FolderSamples:
-    samples = draft.dataset().source.open(None, None)
+    samples = draft.dataset().source.open(_OUTLINE, None)
     assert isinstance(samples, FolderSamples)
     classes = samples.classes_of(range(samples.count)) or ()
     if len(classes) < 2:
@@ -65,7 +67,7 @@ def _open(draft: Draft, noun: str) -> FolderSamples:
         )
     if samples.count < 2 * len(classes):
         draft.validation_share = None
-    draft.title = f"Sorts {noun} into {len(classes)} classes ({listing(classes)})."
+    draft.title = f"Sorts {noun} into {len(classes)} classes: {listing(classes)}"
     return samples
 
 

@@ -44,7 +44,7 @@ def propose(draft: Draft, keys: Mapping[str, str]) -> None:
     uses = {name: use_of(name, cells) for name, cells in columns.items() if name not in spoken_for}
     texts = _choose_columns(draft, label, uses, window)
     what = f"the {'class' if classes else 'amount'} {label!r}" if label else "the folder"
-    draft.title = f"Predicts {what} from {listing([n for n in uses if uses[n] in _USEFUL])}."
+    draft.title = f"Predicts {what} from {listing([n for n in uses if uses[n] in _USEFUL], 3)}"
     if window:
         _log_model(draft, window, classes)
     elif texts:
@@ -98,7 +98,7 @@ def _choose_columns(
 def _learn(draft: Draft, outline: Signature) -> tuple[int, Layout]:
     """Read all the data, so that a bad cell shows now: the samples' number, and their layout."""
     dataset = draft.dataset()
-    shapes, widths = dataset.natural_shapes(outline=outline)
+    shapes, widths = dataset.natural_shapes(outline)
     inputs = tuple(replace(port, shape=shape) for port, shape in zip(outline.inputs, shapes))
     labels = (replace(outline.labels[0], shape=(1, 1, widths[0])),)
     feeds, learned = prepare({"train": dataset}, Signature(inputs, labels), 0)

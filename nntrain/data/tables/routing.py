@@ -67,11 +67,3 @@ def assign(
         problem = f"{empty[0].name!r} gets no column" if empty else f"{rest[0]!r} goes nowhere"
         raise DataError(f"{problem}; say what goes where with '{key} = {example}'")
     return list(taken.values())
-
-
-def ports_for(routes: Sequence[Route], known: Sequence[Port]) -> Sequence[Port]:
-    """The ports of an outline, or, where it names none, those that the routes imply."""
-    if known and known[0].name:
-        return known
-    categorical = bool(known) and known[0].categorical
-    return [Port(name, (), categorical) for name in dict.fromkeys(port for port, _ in routes)]

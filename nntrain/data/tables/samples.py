@@ -15,7 +15,7 @@ from nntrain.data.source import Source
 from nntrain.data.tables.features import Column
 from nntrain.data.tables.layout import Layout
 from nntrain.data.tables.learning import Survey
-from nntrain.data.tables.routing import Route, assign, ports_for
+from nntrain.data.tables.routing import Route, assign
 from nntrain.data.tables.table import Table
 from nntrain.data.tables.targets import label_values, learn_classes
 from nntrain.errors import DataError
@@ -81,11 +81,10 @@ class TableSamples(Samples):
         return None
 
     def natural_shapes(self, rows: Selection, outline: Signature) -> Shapes:
-        inputs = self._columns(self._survey(rows), ports_for(self._plan.inputs, outline.inputs))
+        inputs = self._columns(self._survey(rows), outline.inputs)
         steps = self._layout.window or 1
         shapes = tuple((1, steps, sum(column.width for column in each)) for each in inputs)
-        ports = [replace(p, shape=()) for p in ports_for(self._plan.labels, outline.labels)]
-        targets = zip(assign(self._plan.labels, ports, "label"), ports)
+        targets = zip(assign(self._plan.labels, outline.labels, "label"), outline.labels)
         return shapes, tuple(len(self._classes(names, rows, p) or names) for names, p in targets)
 
     def _survey(self, rows: Selection) -> Survey:

@@ -85,8 +85,8 @@ class Csv(Source):
     def files(self) -> dict[str, list[Path]]:
         return super().files() | {"path": [TableFiles(self.path).root]}
 
-    def open(self, signature: Signature | None, learned: Preprocessing | None) -> Samples:
-        labelled = not signature or bool(signature.labels)
+    def open(self, signature: Signature, learned: Preprocessing | None) -> Samples:
+        labelled = bool(signature.labels)
         files = TableFiles(self.path, self.encoding, self.header, self.decimal)
         if learned and isinstance(learned.decoder, Layout):
             return self._open_as(learned.decoder, files, labelled)

@@ -181,6 +181,11 @@ class Table:
         for row in np.flatnonzero(np.isnan(column))[:1]:
             if name == FOLDER:
                 raise DataError(f"{self.file_of(row)} has no label; move it to a class's folder")
+            if row in self.file_starts and self.gaps[name] <= len(self.files):
+                raise DataError(
+                    f"{self.place(row)}: the first row has no value in the column {name!r}; "
+                    "if it holds units or a second header, remove it, and else fill it in"
+                )
             more = f" and {self.gaps[name] - 1} more" * (self.gaps[name] > 1)
             raise DataError(
                 f"{self.place(row)}: this row has no value in the column {name!r}, which cannot be "

@@ -1,0 +1,51 @@
+"""Look at a table or a folder, and write an INI file that trains on it.
+
+A folder holds a folder for each class, with pictures, WAV files or sensor logs; or else the folders
+train and test, which hold those.
+
+  nntrain new wine.csv --label cultivar
+  nntrain new photos --output pets.ini
+"""
+
+import argparse
+import shlex
+from pathlib import Path
+
+from nntrain import formats
+from nntrain.errors import ConfigError, note
+
+_TABLE_KEYS = ("label", "window", "group", "encoding", "decimal")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("data", type=Path, metavar="DATA", help="a CSV or TSV file, or a folder")
+    parser.add_argument("--label", metavar="COLUMN", help="what to predict; by default a guess")
+    parser.add_argument(
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="the INI file; by default it is named after DATA",
+    )
+    parser.add_argument("--window", metavar="ROWS", help="for a sensor log, the rows in a sample")
+    parser.add_argument(
+        "--group", metavar="COLUMN", help="validate on whole groups, such as subjects or sessions"
+    )
+    parser.add_argument("--encoding", help="a table's encoding, if it is not UTF-8")
+    parser.add_argument("--decimal", choices=["point", "comma"], help="a table's decimal mark")
+
+
+def run(options: argparse.Namespace) -> None:
+    from nntrain.data.starter import propose
+
+    data = options.data.resolve()
+    output = options.output or Path(f"{(data.name if data.is_dir() else data.stem) or 'model'}.ini")
+    if output.suffix.lower() != ".ini":
+        raise ConfigError(f"--output must end in .ini, got {output}")
+    if output.exists():
+        raise ConfigError(f"{output} exists already; remove it, or name another with --output")
+    keys = {key: value for key in _TABLE_KEYS if (value := getattr(options, key))}
+    text = propose(options.data, output.parent, **keys)
+    with formats.replacing(output) as path:
+        path.write_text(text, encoding="utf-8")
+    name = f"./{output}" if str(output).startswith("-") else str(output)
+    note(f"wrote {output}; next, run: nntrain train {shlex.quote(name)}")
