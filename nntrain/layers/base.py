@@ -50,6 +50,11 @@ class Layer:
     learning_rate_scale: NonNegative = 1.0
     """Multiplies the learning rate for its weights."""
 
+    @property
+    def stands_alone(self) -> bool:
+        """Whether, without `input_layers`, it reads no layer rather than the one before it."""
+        return bool(self.input_shape)
+
     def lower(self, *arguments: Any, **_: Any) -> Value | Sequence[Value]:
         """Given `(scope, *inputs)`, its output or outputs. It runs once, on symbolic values."""
         raise NotImplementedError

@@ -49,6 +49,8 @@ class Trace:
     """One number a sample."""
     values: dict[str, tuple[Value, ...]] = field(default_factory=dict)
     """Each layer's outputs."""
+    indices: dict[str, int] = field(default_factory=dict)
+    """The inputs that hold indices, which must not be scaled, and how many each may tell apart."""
     random_streams: int = 0
 
 
