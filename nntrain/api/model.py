@@ -1,26 +1,25 @@
 """The model: described, then compiled, then trained and used."""
 
-import copy
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from nntrain import formats, report
 from nntrain.api.handles import Configurable, LayerHandle, OptimizerHandle
 from nntrain.api.parts import Parts
-from nntrain.config import Section, bind
-from nntrain.data import Dataset, Feed, Preprocessing, prepare
-from nntrain.errors import ConfigError, DataError, Origin, Problems, StateError, located, suggest
-from nntrain.formats.contents import check_fit
+from nntrain.config import Section
+from nntrain.errors import ConfigError, DataError, Problems, StateError, suggest
 from nntrain.graph import Array, Value
 from nntrain.network import Network, Settings
 from nntrain.network.auto import resolve_auto
-from nntrain.training import Engine, History, Listener, Stepper, evaluate, fit
+from nntrain.training import Engine, History, Learner
 from nntrain.training.history import Record
+from nntrain.training.named import checked_arrays
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | bytes
@@ -63,11 +62,8 @@ class Model(Configurable):
     ) -> None:
         super().__init__(Section.of("Model"))
         self._parts = Parts(self)
-        self._compiled: Stepper | None = None
-        self._opened = formats.Contents()  # What its file brought, less the weights once assigned.
-        self._trained = False
-        self._learned: Preprocessing | None = None  # What the weights were trained with.
-        self._prepared: tuple[dict[str, Dataset], dict[str, Feed], Preprocessing] | None = None
+        self._compiled: Learner | None = None
+        self._opened = formats.Contents()  # What its file brought, until it is compiled.
         self._weights_at_save_path = False
         if source is not None:
             overrides = [overrides] if isinstance(overrides, str) else list(overrides)
@@ -78,12 +74,13 @@ class Model(Configurable):
         assert contents.description
         said = self._section.entries.values()
         description = replace(contents.description, model=contents.description.model.updated(said))
-        stepper = self._build(Network(description), contents) if contents.complete else None
+        learner = (
+            Learner(Network(description), contents, self._parts) if contents.complete else None
+        )
         self._section, self._opened = description.model, contents
         self._parts.adopt(description)
-        if stepper:
-            self._become(stepper)
-            self._trained, self._learned = contents.trained, contents.preprocessing
+        if learner:
+            self._become(learner)
 
     # Describing
 
@@ -92,16 +89,7 @@ class Model(Configurable):
 
     def _accept(self, section: Section) -> None:
         if self._compiled:
-            engine = self._compiled.engine
-            network, settings = copy.copy(engine.network), bind(Settings, section, "the model")
-            for key in Settings.structural:
-                if getattr(settings, key) != getattr(network.settings, key):
-                    raise StateError(f"{key} is fixed once the model is compiled; set it before")
-            network.settings, network.description = (
-                settings,
-                replace(network.description, model=section),
-            )
-            engine.reconfigure(network)
+            self._compiled.reconfigure(section)
         self._section = section
 
     def _check_uncompiled(self, change: str) -> None:
@@ -138,14 +126,10 @@ class Model(Configurable):
         """Check the model and fix its structure. The arguments are `[Model]` properties."""
         self._check_uncompiled("compile it again")
         section = self._with(properties, keywords)
-        stepper, saved = self._build(self._network(section), self._opened), None
-        network = stepper.engine.network
-        if self._weights_at_save_path and network.settings.save_path:
-            saved = formats.read_weights(network.settings.save_path, network)
-        self._section = section
-        self._become(stepper)
-        if saved:
-            self._take_weights(saved)
+        learner = Learner(self._network(section), self._opened, self._parts)
+        if self._weights_at_save_path and (path := learner.settings.save_path):
+            learner.take_weights(formats.read_weights(path, learner.network))
+        self._become(learner)
 
     def _network(self, section: Section) -> Network:
         with Problems() as problems:
@@ -154,54 +138,44 @@ class Model(Configurable):
                 datasets = self._parts.open_datasets()
             return Network(resolve_auto(self._parts.describe(section), datasets.get("train")))
 
-    @staticmethod
-    def _build(network: Network, contents: formats.Contents) -> Stepper:
-        engine = Engine(network)
-        if contents.weights:
-            with located(Origin(network.description.model.origin.source)):
-                check_fit(contents.weights, network, complete=contents.complete)
-            engine.assign(contents.weights)
-        return Stepper(engine)
-
-    def _become(self, stepper: Stepper) -> None:
-        self._compiled, self._opened = stepper, replace(self._opened, weights={})
-        self._parts.freeze(stepper.engine.network.description)
+    def _become(self, learner: Learner) -> None:
+        description = learner.network.description
+        self._compiled, self._opened, self._section = learner, formats.Contents(), description.model
+        self._parts.freeze(description)
 
     @property
-    def _stepper(self) -> Stepper:
+    def _learner(self) -> Learner:
         self._check_open()
         if not self._compiled:
             raise StateError("the model is not compiled; call compile() first")
         return self._compiled
 
+    # Former names, until their users have moved to `learner_of`.
+
+    @property
+    def _stepper(self) -> Any:
+        return self._learner.stepper
+
     @property
     def _engine(self) -> Engine:
-        return self._stepper.engine
-
-    # Data
-
-    def _data(self) -> tuple[dict[str, Feed], Preprocessing]:
-        network, datasets = self._engine.network, self._parts.open_datasets()
-        if not self._prepared or self._prepared[0] != datasets:
-            self._prepared = (
-                datasets,
-                *prepare(datasets, network.signature, network.settings.seed, self._learned),
-            )
-        return self._prepared[1:]
+        return self._learner.engine
 
     @property
-    def _preprocessing(self) -> Preprocessing:
-        """That of the weights; or else, as a `.bin` file has none, what the training data gives."""
-        if self._learned:
-            return self._learned
-        train = self._parts.open_datasets().get("train")
-        if train is None:
-            return Preprocessing()
-        if train.section.get("type").lower() == "file" and not (
-            train.source.standardize or train.source.classes or train.source.scale_labels
-        ):
-            return Preprocessing()  # Plain records teach nothing, so they need not be at hand.
-        return self._data()[1]
+    def _trained(self) -> bool:
+        return self._learner.trained
+
+    @property
+    def _preprocessing(self) -> Any:
+        return self._learner.preprocessing
+
+    def _data(self) -> Any:
+        return self._learner._prepare()
+
+    def _get_ready(self) -> None:
+        self._learner.get_ready()
+
+    def _fit(self, listeners: Any) -> History:
+        return self._learner.fit(listeners)
 
     # Using
 
@@ -210,63 +184,43 @@ class Model(Configurable):
 
         The arguments are `[Model]` properties, which stay set.
         """
-        before = self._engine.network.description.model
+        learner, before = self._learner, self._section
         self.set_property(*properties, **keywords)
         try:
-            self._get_ready()
+            learner.get_ready()
         except BaseException:
             self._accept(before)
             raise
-        return self._fit([])
-
-    def _get_ready(self) -> None:
-        """Raise what would keep a run from starting."""
-        stepper, settings = self._stepper, self._engine.network.settings
-        with Problems() as problems:
-            if "train" not in self._parts.datasets:
-                message = (
-                    "the model has no training data; add a [train_set] section, or call set_dataset"
-                )
-                problems.add(DataError(message, self._section.origin))
-            if settings.save_path:
-                with problems.gather():
-                    formats.check_writable(settings.save_path)
-            with problems.gather():
-                stepper.update  # noqa: B018
-            stepper.runner  # noqa: B018
-        self._data()
-
-    def _fit(self, listeners: Sequence[Listener]) -> History:
-        stepper, settings = self._stepper, self._engine.network.settings
-        feeds, self._learned = self._data()
-        if not settings.continue_train:
-            stepper.restart()
-        self._trained |= stepper.epochs < settings.epochs
-        savers = [_Saver(self, settings.save_path)] if settings.save_path else []
-        return fit(stepper, feeds, [*savers, *listeners])
+        return learner.fit()
 
     def evaluate(self) -> Record:
         """The loss and metrics on the test set, or else the validation or the training set."""
-        return self._evaluate()[1]
-
-    def _evaluate(self) -> tuple[str, Record]:
-        feeds, _ = self._data()
-        role = next((role for role in ("test", "valid", "train") if role in feeds), None)
-        if role is None:
-            message = "the model has no data; add a [test_set] section, or call set_dataset"
-            raise DataError(message, self._section.origin)
-        return role, evaluate(self._engine, feeds[role])
+        return self._learner.evaluate()
 
     def predict(self, x: object) -> Array | tuple[Array, ...]:
         """The output for raw samples, or a tuple of outputs in the labels' order.
 
         Each sample is in the input's shape or flat. Several inputs go in a tuple or a dict.
         """
-        engine, preprocessing = self._engine, self._preprocessing
-        outputs = preprocessing.outputs(
-            engine.predict(preprocessing.inputs(x, engine.network.signature))
-        )
+        outputs = self._learner.predict(x)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def weights(self, layer: str | None = None) -> dict[str, Array]:
+        """Copies of all weights, or of one layer's, by names such as `hidden.bias`."""
+        learner = self._learner
+        names = list(learner.network.trace.weights)
+        if layer is not None:
+            owner = self._parts.get_layer(layer).name
+            while (other := learner.network.layers[owner].layer.shared_from or owner) != owner:
+                owner = other
+            names = [name for name in names if learner.network.trace.weights[name].layer == owner]
+        return {name: learner.engine.weights[name].copy() for name in names}
+
+    def set_weights(self, weights: Mapping[str, ArrayLike]) -> None:
+        """Replace some or all weights, by name. A failure replaces none."""
+        learner = self._learner
+        learner.engine.assign(checked_arrays(weights, learner.engine.store.specs, "weight"))
+        learner.trained |= bool(weights)
 
     def summary(self, level: str = "model") -> str:
         """The model as text, at the level `model`, `layer` or `tensor`."""
@@ -292,22 +246,7 @@ class Model(Configurable):
 
     def save(self, path: PathLike, format: str | None = None) -> None:
         """Write the model, in the extension's format or in `format`, such as `ini_with_bin`."""
-        stepper, path = self._stepper, as_path(path)
-        format = formats.format_of(path, format)
-        network = copy.copy(stepper.engine.network)
-        network.description = self._parts.describe(self._section)
-        contents = replace(
-            self._opened,
-            weights=stepper.engine.weights,
-            trained=self._trained,
-            metadata={},
-            arrays={},
-        )
-        if format in ("bin", "ini_with_bin"):
-            contents = replace(contents, progress=stepper.progress())
-        elif format != "ini" and self._trained:
-            contents = replace(contents, preprocessing=self._preprocessing)
-        formats.write(path, network, contents, format)
+        self._learner.save(as_path(path), format)
 
     def load(self, source: Source, format: str | None = None) -> None:
         """Read a model into an empty one, or weights into a compiled one.
@@ -324,7 +263,8 @@ class Model(Configurable):
                 isinstance(source, Path) and source.suffix.lower() == ".ini"
             ):
                 raise StateError("an INI file goes into an empty model; make one with Model(path)")
-            self._take_weights(formats.read_weights(source, self._engine.network, format))
+            learner = self._compiled
+            learner.take_weights(formats.read_weights(source, learner.network, format))
         elif self._parts.layers or self._parts.optimizer:
             raise StateError(
                 "only an empty model takes an INI file; for weights, call compile() first"
@@ -333,28 +273,17 @@ class Model(Configurable):
             self._adopt(formats.read_model(source))
             self._weights_at_save_path = format == "ini_with_bin"
 
-    def _take_weights(self, contents: formats.Contents) -> None:
-        stepper = self._stepper
-        if contents.preprocessing:
-            contents.preprocessing.check(stepper.engine.network.signature)
-            self._learned, self._prepared = contents.preprocessing, None
-        stepper.engine.assign(contents.weights)
-        self._trained = contents.trained
-        if stepper.engine.network.optimizer:
-            stepper.resume(contents.progress or formats.Progress())
-
     def close(self) -> None:
         """Free the model and all that it owns. A second call does nothing."""
         if self._compiled:
             self._compiled.engine.lanes.close()
         self._parts.close()
-        self._compiled = self._prepared = None
+        self._compiled = None
         super().close()
 
 
-class _Saver(Listener):
-    def __init__(self, model: Model, path: Path) -> None:
-        self.model, self.path = model, path
-
-    def epoch_ended(self, record: Record) -> None:
-        self.model.save(self.path, "safetensors" if self.path.suffix == ".safetensors" else "bin")
+def learner_of(model: Model) -> Learner:
+    """For nntrain's own modules: the inside of a model, which is compiled now if it is not yet."""
+    if not model._compiled:
+        model.compile()
+    return model._learner

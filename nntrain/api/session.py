@@ -1,6 +1,6 @@
 """Training one step at a time, under the caller's control."""
 
-from nntrain.api.model import Model, Source
+from nntrain.api.model import Model, Source, learner_of
 from nntrain.errors import DataError
 from nntrain.training import Mode
 
@@ -10,8 +10,7 @@ class Session:
 
     def __init__(self, model: Model | Source, train_mode: bool = False) -> None:
         self.model = model if isinstance(model, Model) else Model(model)
-        if not self.model._compiled:
-            self.model.compile()
+        learner_of(self.model)
         self._training = bool(train_mode)
 
     def train(self) -> None:
@@ -32,7 +31,8 @@ class Session:
 
     def step(self, x: object, y: object) -> float:
         """The mean loss of raw samples; in train mode, the weights then learn from them."""
-        stepper, preprocessing = self.model._stepper, self.model._preprocessing
+        learner = learner_of(self.model)
+        stepper, preprocessing = learner.stepper, learner.preprocessing
         engine, signature = stepper.engine, stepper.engine.network.signature
         runner = engine.runner(Mode.TRAIN if self._training else Mode.EVALUATE)
         inputs = preprocessing.inputs(x, signature)
@@ -43,7 +43,7 @@ class Session:
             for batch in runner.fill(inputs, labels):
                 if self._training:
                     stepper.step(batch)
-                    self.model._trained, self.model._learned = True, preprocessing
+                    learner.trained, learner.learned = True, preprocessing
                 else:
                     runner.run(batch)
                 total += runner.loss * batch.count

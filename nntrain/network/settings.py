@@ -82,6 +82,8 @@ class Settings:
     """The length of that stretch, in steps."""
     keep_batchnorm_fp32: bool = True
     """In half precision, what batch normalization keeps stays float32."""
+    plugins: tuple[str, ...] = ()
+    """Python files or modules that register types. They are imported only where that is allowed."""
 
     type: str | None = None
     """Ignored."""

@@ -114,6 +114,19 @@ class Engine:
             self._programs[key] = compile_graph(graph, replace(self.target, batch=key[1]))
         return self._programs[key]
 
+    def memory(self) -> dict[str, int]:
+        """The bytes that training needs, or else prediction, by part. Nothing is allocated."""
+        network, store = self.network, self.store
+        optimizer = network.optimizer if network.trace.losses else None
+        trained = store.trained_size * store.dtype.itemsize
+        return {
+            "weights": trained + store.fixed_size * store.dtype.itemsize,
+            "gradients": trained if optimizer else 0,
+            "optimizer": trained * len(optimizer.state) if optimizer else 0,
+            "arena": self.program(Mode.TRAIN if optimizer else Mode.PREDICT).plan.size,
+            "caches": 0,
+        }
+
     def runner(self, mode: Mode, batch: int | None = None) -> Runner:
         key = mode, batch or self.target.batch
         if key not in self._runners:
@@ -140,6 +153,11 @@ class Engine:
         runner = self.runner(
             Mode.PREDICT, min(self.target.batch, 1 << max(count - 1, 0).bit_length())
         )
+        return self.apply(runner, inputs)
+
+    def apply(self, runner: Runner, inputs: Sequence[Array]) -> list[Array]:
+        """A runner's outputs for any number of samples."""
+        count = len(inputs[0])
         results = [np.empty((count, *y.shape[1:]), y.dtype) for y in runner.outputs]
         with self.running():
             for batch in runner.fill(inputs):

@@ -1,13 +1,16 @@
 """Epochs: train, validate, and test at the end."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from nntrain.data import Feed
-from nntrain.training.engine import Engine, Mode
+from nntrain.data import Batch, Feed
+from nntrain.training.engine import Engine, Mode, Runner
 from nntrain.training.history import History, Record
 from nntrain.training.metrics import Tally
 from nntrain.training.stepper import Stepper
+
+Watcher = Callable[[Runner, Batch], None]
+"""Called after each batch, while the runner's buffers hold it."""
 
 
 class Listener:
@@ -56,7 +59,7 @@ def _train_epoch(stepper: Stepper, feed: Feed, listeners: Sequence[Listener]) ->
     return {"epoch": stepper.epochs, **tally.figures(), "learning_rate": rate, "seconds": seconds}
 
 
-def evaluate(engine: Engine, feed: Feed, prefix: str = "") -> Record:
+def evaluate(engine: Engine, feed: Feed, prefix: str = "", watch: Watcher | None = None) -> Record:
     runner, tally = engine.runner(Mode.EVALUATE), Tally(engine.network.signature)
     with engine.running():
         for batch in feed.batches(
@@ -64,4 +67,6 @@ def evaluate(engine: Engine, feed: Feed, prefix: str = "") -> Record:
         ):
             runner.run(batch)
             tally.add(runner, batch)
+            if watch:
+                watch(runner, batch)
     return tally.figures(prefix)

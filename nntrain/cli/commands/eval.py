@@ -6,6 +6,7 @@ nntrain eval model.ini --load weights.bin --set test_set.path=other.dat
 
 import argparse
 
+from nntrain.api.model import learner_of
 from nntrain.cli import progress
 from nntrain.cli.options import add_model_arguments, open_model, untrained
 from nntrain.errors import note, warn
@@ -21,6 +22,7 @@ def run(options: argparse.Namespace) -> None:
     model = open_model(options)
     if message := untrained(model):
         warn(message)
-    role, figures = model._evaluate()
-    note(f"measured on {ROLES[role]}")
+    learner = learner_of(model)
+    figures = learner.evaluate()
+    note(f"measured on {ROLES[learner.evaluation_role()]}")
     progress.show(figures, options.json)
