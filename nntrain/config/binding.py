@@ -48,16 +48,16 @@ def read_values(cls: type, section: Section, kind: str) -> dict[str, Any]:
         for key, entry in section.entries.items():
             if key in known:
                 with problems.gather():
-                    values[key] = _read(known[key], entry)
+                    values[key] = read_entry(known[key].read, entry)
             else:
                 hint = getattr(cls, "retired", {}).get(key) or suggest(key, known, "it takes")
                 problems.add(ConfigError(f"{kind} has no property {key!r}; {hint}", entry.origin))
     return values
 
 
-def _read(known: Property, entry: Entry) -> Any:
+def read_entry(read: Reader, entry: Entry) -> Any:
     try:
-        return known.read(entry.value, entry.origin)
+        return read(entry.value, entry.origin)
     except UnknownChoiceError as hint:
         raise ConfigError(f"{entry.key} cannot be {entry.value!r}; {hint}", entry.origin) from None
     except ValueError as rule:

@@ -32,21 +32,30 @@ class _Block:
     """By key and profile."""
 
 
-def read_ini(path: Path, profile: str | None = None, folder: Path | None = None) -> list[Section]:
-    """The sections of a file. Its paths start from `folder`, by default the file's own."""
-    origin = Origin(
-        str(path), folder=folder or (path.resolve() if path.is_symlink() else path).parent
-    )
+def read_ini(
+    path: Path, profile: str | None = None, *, needs_profile: bool = True
+) -> list[Section]:
+    """The sections of a file. Its paths start from its folder."""
+    origin = origin_of_file(path)
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise ConfigError(f"cannot read it: {error.strerror}; check the path", origin) from None
-    return parse_ini(content, origin, profile)
+    return parse_ini(content, origin, profile, needs_profile=needs_profile)
 
 
-def parse_ini(content: bytes, origin: Origin, profile: str | None = None) -> list[Section]:
-    """The sections of a file's bytes, in order, without templates."""
+def origin_of_file(path: Path) -> Origin:
+    return Origin(str(path), folder=(path.resolve() if path.is_symlink() else path).parent)
+
+
+def parse_ini(
+    content: bytes, origin: Origin, profile: str | None = None, *, needs_profile: bool = True
+) -> list[Section]:
+    """The sections of a file's bytes, in order, without templates.
+
+    With `needs_profile`, a profile that no key belongs to is taken for a mistake.
+    """
     if len(content) > MAX_BYTES:
         raise ConfigError(f"an INI file may have {MAX_BYTES >> 20} MB at most; is it one?", origin)
     try:
@@ -57,7 +66,9 @@ def parse_ini(content: bytes, origin: Origin, profile: str | None = None) -> lis
     if "\0" in text:
         raise ConfigError("this is not UTF-8 text; save the file as UTF-8", origin)
     blocks = _blocks(text, origin)
-    profiles = _profiles(profile, blocks, origin)
+    profiles = _profiles(profile)
+    if profile and needs_profile:
+        _check_profile(profile, blocks, origin)
     with Problems() as problems:
         inheritance, sections = _Inheritance(blocks, profiles), []
         for name, block in blocks.items():
@@ -130,15 +141,17 @@ def _assignment(line: str, origin: Origin) -> tuple[str, list[Entry]]:
     return profile, parse_properties(f"{key['key']}={_COMMENT.sub('', right)}", origin)
 
 
-def _profiles(profile: str | None, blocks: dict[str, _Block], origin: Origin) -> list[str]:
+def _profiles(profile: str | None) -> list[str]:
     """The profiles that apply, weakest first: for `a_b`, none, then `a`, then `a_b`."""
     words = profile.lower().split("_") if profile else []
-    chain = ["_".join(words[:n]) for n in range(len(words) + 1)]
+    return ["_".join(words[:n]) for n in range(len(words) + 1)]
+
+
+def _check_profile(profile: str, blocks: dict[str, _Block], origin: Origin) -> None:
     known = {name for block in blocks.values() for _, name in block.entries if name}
-    if profile and not known.intersection(chain):
+    if not known.intersection(_profiles(profile)):
         hint = suggest(profile, known) if known else f"write key[{profile}] = value"
         raise ConfigError(f"no key belongs to the profile {profile!r}; {hint}", origin)
-    return chain
 
 
 class _Inheritance:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Generic, TypeVar, cast
 
+from nntrain.config import plugins
 from nntrain.config.binding import bind, read_values
 from nntrain.config.properties import Section
 from nntrain.errors import ConfigError, suggest
@@ -29,7 +30,8 @@ class Registry(Mapping[str, type[T]], Generic[T]):
                     f"the {self.noun} {name!r} must be a subclass of {self.base.__name__}, with "
                     "@dataclass(frozen=True, kw_only=True) under its @register line"
                 )
-            if name.lower() in self:
+            # A notebook's cell that runs again defines the same class anew.
+            if _full_name(self.get(name.lower(), cls)) != _full_name(cls):
                 raise ConfigError(f"a {self.noun} named {name!r} exists; choose another name")
             self._classes[name.lower()] = cls
             return cast(C, cls)
@@ -45,13 +47,19 @@ class Registry(Mapping[str, type[T]], Generic[T]):
     def __len__(self) -> int:
         return len(self._classes)
 
+    def knows(self, name: str) -> bool:
+        """Whether there is such a type, among ours or those of installed plug-ins."""
+        if name.lower() not in self:
+            plugins.load_installed()
+        return name.lower() in self
+
     def kind_of(self, section: Section) -> str:
         """The registered name that a section's `type` gives."""
         typed = section.get("type", self.default)
         if not typed:
             message = f"a {self.noun} needs 'type = ...'; {suggest(section.name, self)}"
             raise ConfigError(message, section.origin)
-        if typed.lower() not in self:
+        if not self.knows(typed):
             hint = self.retired.get(typed.lower()) or suggest(typed, self)
             message = f"type = {typed} is no {self.noun} that nntrain knows; {hint}"
             raise ConfigError(message, section.origin_of("type"))
@@ -68,3 +76,7 @@ class Registry(Mapping[str, type[T]], Generic[T]):
     def create(self, section: Section) -> T:
         kind = self.kind_of(section)
         return bind(self[kind], section.without("type"), kind)
+
+
+def _full_name(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"

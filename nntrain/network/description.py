@@ -27,6 +27,8 @@ RESERVED = {
 }
 """The sections that are not layers, and their usual spelling."""
 
+MAX_LAYERS = 100_000
+
 
 @dataclass(frozen=True)
 class Description:
@@ -78,6 +80,12 @@ class Description:
         ]
 
 
+def check_layer_count(count: int, origin: Origin) -> None:
+    if count > MAX_LAYERS:
+        message = f"a model may have {MAX_LAYERS:,} layers at most, and this has {count:,} or more"
+        raise ConfigError(f"{message}; leave some out", origin)
+
+
 def override(
     sections: Iterable[Section], assignments: Iterable[str], source: str = "--set"
 ) -> list[Section]:
@@ -96,6 +104,11 @@ def override(
         section = named.get(name) or Section(name, origin=origin)
         named[name] = section.updated(parse_properties(f"{key}={value}", origin))
     return list(named.values())
+
+
+def target_of(assignment: str) -> str:
+    """The section that a `SECTION.KEY=VALUE` is for."""
+    return assignment.partition("=")[0].strip().rpartition(".")[0].lower()
 
 
 def _canonical(

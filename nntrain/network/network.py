@@ -13,7 +13,8 @@ from nntrain.data import Port, Signature
 from nntrain.errors import ConfigError, Problems, suggest, warn
 from nntrain.graph import Site, building
 from nntrain.layers import Activation, Connection, Loss, Scope, Trace, layers
-from nntrain.network.description import Description
+from nntrain.network import plugins
+from nntrain.network.description import Description, check_layer_count
 from nntrain.network.lowering import blamed, inputs_of, lower_layer, lower_model_loss
 from nntrain.network.settings import Settings
 from nntrain.network.wiring import Wired, wire
@@ -34,11 +35,15 @@ class Network:
     """Making one raises all that is wrong with the description, together. It allocates nothing."""
 
     def __init__(self, description: Description) -> None:
+        check_layer_count(len(description.layers), description.model.origin)
+        plugins.load_named(description.model)
         self.description = description
         self.settings = Settings()
         self.optimizer: Optimizer | None = None
         self.scheduler: Scheduler | None = None
         with Problems() as problems:
+            with problems.gather():
+                plugins.check_withheld(description)
             with problems.gather():
                 self.settings = self._bind_settings()
             with problems.gather():
@@ -59,6 +64,8 @@ class Network:
     def _bind_settings(self) -> Settings:
         section = self.description.model
         settings = bind(Settings, section, "the model")
+        if settings.loss not in (None, "cross", "none"):
+            layers.knows(str(settings.loss))  # An installed plug-in may bring it.
         known = {"cross", "none", *(name for name, cls in layers.items() if issubclass(cls, Loss))}
         if settings.loss and settings.loss not in known:
             message = f"loss cannot be {settings.loss!r}; {suggest(settings.loss, known)}"

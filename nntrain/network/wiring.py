@@ -30,14 +30,14 @@ def wire(sections: Iterable[Section], inputs: Collection[str]) -> list[Wired]:
         for before, section in zip([None, *sections], sections):
             with problems.gather():
                 wired[section.name] = _connect(section, before, section.name in inputs)
-            for key, name in _references(section):
+            for key, name in references(section):
                 if name not in names:
                     message = f"{key} names {name!r}, which is no layer; {suggest(name, names)}"
                     problems.add(ConfigError(message, section.origin_of(key)))
     return _sorted(wired)
 
 
-def _references(section: Section) -> Iterator[tuple[str, str]]:
+def references(section: Section) -> Iterator[tuple[str, str]]:
     """Other layers that a section names, even if it is faulty in other ways."""
     for key in ("input_layers", "shared_from"):
         for item in section.get(key).strip("[]").split(","):
