@@ -1,46 +1,229 @@
-"""What a model is, and what it needs."""
+"""What a model is, and what it needs: as a whole, layer by layer, and weight by weight."""
 
-from typing import Any
+import bisect
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from nntrain.config import Section, properties_of, to_text
+from nntrain.errors import ConfigError, Error, suggest
+from nntrain.graph import Array
 from nntrain.graph.spec import show
+from nntrain.layers import layers
+from nntrain.network import Description, Network
+from nntrain.report.layers import layer_figures, trains
+from nntrain.report.tables import Block, Table, as_html, as_text, count_text, size_text
 from nntrain.training import Engine, Mode
 
+LEVELS = ("model", "layer", "tensor")
 
-def summarize(engine: Engine) -> dict[str, Any]:
-    """The figures of `summary --json`. Nothing is allocated."""
+Figures = dict[str, Any]
+
+_SUMS = ("parameters", "trained", "frozen", "operations", "weight_bytes", "output_bytes")
+_STATISTICS = ("mean", "deviation", "minimum", "maximum", "zeros")
+
+
+class Summary(NamedTuple):
+    figures: Figures
+    """What `summary --json` prints. What cannot be told yet is None."""
+    level: str
+    problem: Error | None = None
+    """Why the figures are not complete."""
+
+    def text(self) -> str:
+        return as_text([*self.blocks(), *self._caveat()])
+
+    def html(self) -> str:
+        return as_html([*self.blocks(), *self._caveat()])
+
+    def blocks(self) -> Iterator[Block]:
+        """Every level starts with the table of layers, and ends with the totals."""
+        yield _layer_table(self.figures)
+        if self.level == "layer":
+            yield _property_table(self.figures)
+        if self.level == "tensor":
+            yield from _weight_blocks(self.figures)
+        if not self.problem:
+            yield _totals(self.figures)
+
+    def _caveat(self) -> list[Block]:
+        return [f"The rest cannot be told yet:\n{self.problem}"] if self.problem else []
+
+
+def summarize(engine: Engine, level: str, weights: Mapping[str, Array] | None = None) -> Summary:
+    """Only the level `tensor` reads weights: the given ones, or else the engine's."""
+    _check_level(level)
+    network = engine.network
+    rows, memory = layer_figures(network), _memory(engine)
+    if level == "tensor" and weights is None:
+        weights = engine.weights
+    _add_details(rows, level, network.description, network, weights or {})
+    figures = {
+        **{key: sum(row[key] for row in rows) for key in _SUMS[:4]},
+        "batch_size": network.settings.batch_size,
+        "training": trains(network),
+        "layers": rows,
+        "memory": {"total": sum(memory.values()), **memory},
+    }
+    return Summary(figures, level)
+
+
+def outline(description: Description, level: str, problem: Error) -> Summary:
+    """For a model that does not compile: its layers, with figures for those before the fault."""
+    _check_level(level)
+    model = description.model.without("loss", "input_layers", "label_layers")
+
+    def first(count: int) -> Network | None:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # They would be about the stump.
+                return Network(Description(model, description.layers[:count]))
+        except Error:
+            return None
+
+    counts = range(1, len(description.layers) + 1)
+    network = first(bisect.bisect_left(counts, True, key=lambda count: not first(count)))
+    known = {row["name"]: row for row in layer_figures(network)} if network else {}
+    unknown = dict.fromkeys(("inputs", "shape", *_SUMS))
+    rows = [
+        known.get(section.name) or {"name": section.name, "type": section.get("type"), **unknown}
+        for section in description.layers
+    ]
+    _add_details(rows, level, description, network, {})
+    return Summary({**dict.fromkeys(_SUMS[:4]), "layers": rows, "memory": None}, level, problem)
+
+
+def _check_level(level: str) -> None:
+    if level not in LEVELS:
+        raise ConfigError(f"there is no level {level!r}; {suggest(str(level), LEVELS)}")
+
+
+def _add_details(
+    rows: list[Figures],
+    level: str,
+    description: Description,
+    network: Network | None,
+    weights: Mapping[str, Array],
+) -> None:
+    named = {row["name"]: row for row in rows}
+    if level == "layer":
+        for section in description.layers:
+            named[section.name]["properties"] = _properties(section)
+    if level == "tensor":
+        for row in rows:
+            row["weights"] = []
+        for name, info in network.trace.weights.items() if network else ():
+            tensor = {
+                "name": name,
+                "shape": show(info.value.shape),
+                "bytes": info.value.spec.nbytes,
+                "trained": info.trained,
+                "initializer": to_text(info.initializer),
+                "statistics": _statistics(weights[name]) if name in weights else None,
+            }
+            named[info.layer]["weights"].append(tensor)
+
+
+def _properties(section: Section) -> dict[str, dict[str, str | None]]:
+    """Each value as it was typed and its origin; then the defaults, which have no origin."""
+    found: dict[str, dict[str, str | None]] = {
+        key: {
+            "value": entry.value,
+            "origin": str(replace(entry.origin, section=None)).removesuffix(":") or "Python",
+        }
+        for key, entry in section.entries.items()
+    }
+    cls: type | None = layers.get(section.get("type").lower())
+    for key, known in properties_of(cls).items() if cls else ():
+        unset = known.required or known.default in (None, ())
+        found.setdefault(key, {"value": None if unset else to_text(known.default), "origin": None})
+    return found
+
+
+def _statistics(array: Array) -> dict[str, float | None]:
+    with np.errstate(all="ignore"):
+        mean, zeros = array.mean(dtype=np.float64), 1 - np.count_nonzero(array) / array.size
+        values = (mean, array.std(dtype=np.float64), array.min(), array.max(), zeros)
+    return {key: float(x) if np.isfinite(x) else None for key, x in zip(_STATISTICS, values)}
+
+
+def _layer_table(figures: Figures) -> Table:
+    def cells(row: Figures) -> list[str]:
+        if row["trained"] is None:
+            return ["?"] * 5
+        return [
+            *(f"{row[key]:,}" if row[key] else "-" for key in ("trained", "frozen")),
+            count_text(row["operations"]) if row["operations"] else "-",
+            *(size_text(row[key]) if row[key] else "-" for key in _SUMS[4:]),
+        ]
+
+    rows = figures["layers"]
+    lines = [[row["name"], row["type"], row["shape"] or "?", *cells(row)] for row in rows]
+    header = ["layer", "type", "output", "trained", "frozen", "FLOPs", "weights", "outputs"]
+    totals = []
+    if figures["memory"]:
+        totals = [["total", "", "", *cells({key: sum(row[key] for row in rows) for key in _SUMS})]]
+    before = [[], *([row["name"]] for row in rows)]
+    if any(row["inputs"] and row["inputs"] != plain for row, plain in zip(rows, before)):
+        for line, row in zip([header, *lines, *totals], [{"inputs": ["reads"]}, *rows, {}]):
+            line.append(", ".join(row.get("inputs") or ()))
+    return Table(header, lines, range(3, 8), totals)
+
+
+def _property_table(figures: Figures) -> Table:
+    lines = [
+        ["" if index else row["name"], key, said["value"] or "-", said["origin"] or "default"]
+        for row in figures["layers"]
+        for index, (key, said) in enumerate(row["properties"].items())
+    ]
+    return Table(["layer", "property", "value", "set by"], lines)
+
+
+def _weight_blocks(figures: Figures) -> Iterator[Block]:
+    def statistics(values: Figures | None) -> list[str]:
+        if values is None:
+            return ["-"] * len(_STATISTICS)
+        return [
+            "not finite" if x is None else f"{x:.0%}" if key == "zeros" else f"{x:.3g}"
+            for key, x in values.items()
+        ]
+
+    tensors = [tensor for row in figures["layers"] for tensor in row["weights"]]
+    lines = [
+        [
+            *(tensor[key] for key in ("name", "shape", "initializer")),
+            "yes" if tensor["trained"] else "no",
+            f"{tensor['bytes']:,}",
+            *statistics(tensor["statistics"]),
+        ]
+        for tensor in tensors
+    ]
+    header = ["weight", "shape", "initializer", "trained", "bytes", *_STATISTICS]
+    yield Table(header, lines, range(4, len(header)))
+    if not all(tensor["statistics"] for tensor in tensors):
+        yield "Statistics need values: name a run's folder or a model file, or load weights."
+
+
+def _totals(figures: Figures) -> str:
+    memory = dict(figures["memory"])
+    total, task = size_text(memory.pop("total")), "train" if figures["training"] else "predict"
+    parts = ", ".join(f"{name} {size_text(size)}" for name, size in memory.items() if size)
+    return (
+        f"{figures['parameters']:,} parameters; "
+        f"{count_text(figures['operations'])} FLOPs to predict one sample\n"
+        f"{total} to {task} in batches of {figures['batch_size']:,}: {parts}"
+    )
+
+
+def _memory(engine: Engine) -> dict[str, int]:
     network, store = engine.network, engine.store
-    sizes = dict.fromkeys(network.layers, 0)
-    for weight in network.trace.weights.values():
-        sizes[weight.layer] += weight.value.spec.size
     optimizer = network.optimizer if network.trace.losses else None
     trained = store.trained_size * store.dtype.itemsize
-    memory = {
+    return {
         "weights": trained + store.fixed_size * store.dtype.itemsize,
         "gradients": trained if optimizer else 0,
         "optimizer": trained * len(optimizer.state) if optimizer else 0,
         "arena": engine.program(Mode.TRAIN if optimizer else Mode.PREDICT).plan.size,
     }
-    layers = [
-        {
-            "name": name,
-            "type": node.kind,
-            "shape": show(network.trace.values[name][0].shape),
-            "parameters": sizes[name],
-        }
-        for name, node in network.layers.items()
-    ]
-    return {
-        "parameters": sum(sizes.values()),
-        "layers": layers,
-        "memory": {"total": sum(memory.values()), **memory},
-    }
-
-
-def summary_text(engine: Engine, level: str = "model") -> str:
-    figures = summarize(engine)
-    rows = [
-        "{name:24} {type:22} {shape:14} {parameters:>12,}".format(**row)
-        for row in figures["layers"]
-    ]
-    totals = f"{figures['parameters']:,} parameters; {figures['memory']['total'] / 2**20:.1f} MB"
-    return "\n".join([*rows, totals])

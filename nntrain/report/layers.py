@@ -1,0 +1,66 @@
+"""What each layer of a network holds and costs."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from nntrain.compiler import ancestors
+from nntrain.graph import Node, Site, Weight
+from nntrain.graph.spec import show
+from nntrain.network import Network
+
+
+def operations(nodes: Iterable[Node]) -> Counter[Site]:
+    """Multiplications and additions in matrix products and convolutions, for one sample."""
+    counts: Counter[Site] = Counter()
+    for node in nodes:
+        counts[node.site] += node.op.flops(*node.specs)
+    return counts
+
+
+def weights_used(network: Network) -> dict[str, list[str]]:
+    """By layer, the full names of its weights, those that it shares included."""
+    used: dict[str, list[str]] = {name: [] for name in network.layers}
+    for name, weight in network.trace.weights.items():
+        used[weight.layer].append(name)
+    for node in _nodes(network):
+        for op in (x.base.node.op for x in node.inputs):
+            if isinstance(op, Weight) and op.name not in used[node.site.layer]:
+                used[node.site.layer].append(op.name)
+    return used
+
+
+def layer_figures(network: Network) -> list[dict[str, Any]]:
+    """The `layers` of `summary --json`. A shared weight counts for the layer that owns it."""
+    trace, counts = network.trace, operations(_nodes(network))
+    copies = 2 + len(network.optimizer.state) if trains(network) and network.optimizer else 1
+    trained, frozen, memory = Counter[str](), Counter[str](), Counter[str]()
+    for weight in trace.weights.values():
+        spec = weight.value.spec
+        (trained if weight.trained else frozen)[weight.layer] += spec.size
+        memory[weight.layer] += spec.nbytes * (copies if weight.trained else 1)
+    return [
+        {
+            "name": name,
+            "type": node.kind,
+            "inputs": list(map(str, node.sources)),
+            "shape": ", ".join(show(y.shape) for y in trace.values[name]),
+            "parameters": trained[name] + frozen[name],
+            "trained": trained[name],
+            "frozen": frozen[name],
+            "operations": counts[Site(name)],
+            "weight_bytes": memory[name],
+            "output_bytes": network.settings.batch_size
+            * sum(y.spec.nbytes for y in trace.values[name]),
+        }
+        for name, node in network.layers.items()
+    ]
+
+
+def trains(network: Network) -> bool:
+    return bool(network.optimizer and network.trace.losses)
+
+
+def _nodes(network: Network) -> list[Node]:
+    """As the layers were lowered, before the compiler picks kernels or drops dead code."""
+    return ancestors(y for outputs in network.trace.values.values() for y in outputs)
