@@ -3,7 +3,10 @@
 import argparse
 from pathlib import Path
 
-from nntrain.api.model import Model
+from nntrain.api.model import Model, learner_of
+from nntrain.config import Entry, plugins
+from nntrain.config.binding import read_entry
+from nntrain.errors import Origin
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,17 +24,38 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--load", type=Path, metavar="WEIGHTS", help="take the weights from this file"
     )
+    add_plugin_argument(parser)
+    parser.add_argument(
+        "--allow-plugins", action="store_true", help="run the plug-ins that the model's file names"
+    )
+
+
+def add_plugin_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--plugin",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="import a .py file or a module that registers types; may be repeated",
+    )
+
+
+def load_plugins(options: argparse.Namespace) -> None:
+    origin = Origin("--plugin")
+    for text in options.plugin:
+        plugins.load(read_entry(plugins.locate, Entry("a plug-in", text, origin)), origin)
 
 
 def read_model(options: argparse.Namespace) -> Model:
-    return Model(options.model, profile=options.profile, overrides=options.set)
+    load_plugins(options)
+    with plugins.allowed(options.allow_plugins):
+        return Model(options.model, profile=options.profile, overrides=options.set)
 
 
 def open_model(options: argparse.Namespace, model: Model | None = None) -> Model:
     """The model that the arguments name, compiled and with its weights."""
     model = model or read_model(options)
-    if not model._compiled:
-        model.compile()
+    learner_of(model)
     if options.load:
         model.load(options.load)
     return model
@@ -39,8 +63,9 @@ def open_model(options: argparse.Namespace, model: Model | None = None) -> Model
 
 def untrained(model: Model) -> str | None:
     """What to tell a user whose model has never been trained."""
-    network = model._engine.network
-    if model._trained or not network.trace.weights:
+    learner = learner_of(model)
+    network = learner.network
+    if learner.trained or not network.trace.weights:
         return None
     saved = network.settings.save_path
     source = saved if saved and saved.exists() else "WEIGHTS"

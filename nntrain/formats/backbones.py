@@ -109,7 +109,7 @@ def attach(
         replace(head.description, model=model, layers=tuple(sections)),
         {**piece.weights, **head.weights},
         trained=head.trained,
-        preprocessing=_input_side(backbone.preprocessing),
+        preprocessing=_joined(backbone.preprocessing, head.preprocessing),
     )
 
 
@@ -144,9 +144,14 @@ def _network(description: Description) -> Network:
     return Network(Description(model, description.layers))
 
 
-def _input_side(preprocessing: Preprocessing | None) -> Preprocessing | None:
-    """Trained layers need their inputs as they have always had them, but get new labels."""
-    return preprocessing and replace(preprocessing, label_codings=())
+def _joined(
+    backbone: Preprocessing | None, head: Preprocessing | None = None
+) -> Preprocessing | None:
+    """Trained layers need their inputs as they have always had them, but the labels are new."""
+    labels = head.label_codings if head else ()
+    return (
+        replace(backbone or Preprocessing(), label_codings=labels) if backbone or labels else None
+    )
 
 
 class _Splicer:
@@ -239,7 +244,7 @@ class _Splicer:
         sources = keys.input_layers or [Connection(s.name) for s in before if not keys.input_shape]
         if sources:
             piece = piece.reading(sources)
-        preprocessing = _input_side(contents.preprocessing)
+        preprocessing = _joined(contents.preprocessing)
         return _Spliced([*piece.sections.values()], {**piece.weights}, preprocessing), [
             *piece.outputs
         ]

@@ -12,7 +12,7 @@ from nntrain.config import bind
 from nntrain.data import Port, Signature
 from nntrain.errors import ConfigError, Problems, suggest, warn
 from nntrain.graph import Site, building
-from nntrain.layers import Activation, Connection, Loss, Scope, Trace, layers
+from nntrain.layers import Activation, Loss, Scope, Trace, layers
 from nntrain.network import plugins
 from nntrain.network.description import Description, check_layer_count
 from nntrain.network.lowering import blamed, inputs_of, lower_layer, lower_model_loss
@@ -164,15 +164,11 @@ class Network:
     @cached_property
     def signature(self) -> Signature:
         """What one sample consists of."""
-        indices = {
-            s.layer
-            for n in self.layers.values()
-            if n.kind == "embedding"
-            for s in n.sources or [Connection(n.name)]
-        }
+        indices = self.trace.indices
         return Signature(
             tuple(
-                Port(name, x.shape[1:], name in indices) for name, x in self.trace.inputs.items()
+                Port(name, x.shape[1:], name in indices, index_count=indices.get(name, 0))
+                for name, x in self.trace.inputs.items()
             ),
             tuple(
                 Port(

@@ -7,7 +7,7 @@ from typing import Self
 from nntrain.config import Dimensions, Section, properties_of
 from nntrain.errors import ConfigError, suggest
 from nntrain.graph import Array, Shape
-from nntrain.layers import Connection, Loss, layers
+from nntrain.layers import Connection, Layer, Loss, layers
 from nntrain.network.network import Network
 from nntrain.network.wiring import Wired
 
@@ -98,8 +98,8 @@ def _moved(node: Wired, names: Mapping[str, str]) -> Section:
 
 def frozen(section: Section, *, weights: bool, statistics: bool) -> Section:
     """A layer whose weights or statistics stay. If both do, it runs in training as after it."""
-    kind = layers.get(section.get("type").lower())
-    if statistics and kind and "freeze_statistics" in properties_of(kind):
+    kind: type = layers.get(section.get("type").lower(), Layer)
+    if statistics and "freeze_statistics" in properties_of(kind):
         section = section.with_values(freeze_statistics=True)
     if weights:
         section = section.with_values(trainable=False)

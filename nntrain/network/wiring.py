@@ -54,7 +54,7 @@ def _connect(section: Section, before: Section | None, is_input: bool) -> Wired:
         raise ConfigError(f"a layer's name {rule}; rename it", section.origin) from None
     layer, kind = layers.create(section.without("name")), layers.kind_of(section)
     sources = layer.input_layers
-    if not sources and not layer.input_shape:
+    if not sources and not layer.stands_alone:
         if before is None or is_input or kind == "input":
             message = (
                 "an input of the model needs its shape; add 'input_shape = channel:height:width'"

@@ -5,6 +5,7 @@ nntrain check model.ini
 
 import argparse
 
+from nntrain.api.model import learner_of
 from nntrain.cli.options import add_model_arguments, open_model, read_model
 from nntrain.data import Dataset
 from nntrain.errors import Problems
@@ -21,10 +22,11 @@ def run(options: argparse.Namespace) -> None:
         for section in model._parts.describe(model._section).datasets.values():
             with problems.gather():
                 Dataset(section).check()
-        engine = open_model(options, model)._engine
+        learner = learner_of(open_model(options, model))
+        engine = learner.engine
         with problems.gather():
             engine.program(Mode.TRAIN if engine.network.optimizer else Mode.PREDICT)
-        model._data()
+        learner.feeds()
     parameters = sum(spec.size for spec in engine.store.specs.values())
     sizes = f"{len(engine.network.layers):,} layers, {parameters:,} parameters"
     print(f"{options.model}: no problems; {sizes}")
