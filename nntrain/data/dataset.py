@@ -78,13 +78,18 @@ class Dataset:
             return samples.split(source.validation_split, source.split_by, source.split_seed)
 
     def _feeds(
-        self, name: str, signature: Signature, seed: int, learned: Preprocessing | None
+        self,
+        name: str,
+        signature: Signature,
+        seed: int,
+        learned: Preprocessing | None,
+        backbone: Preprocessing,
     ) -> dict[str, Feed]:
-        samples = self._open(signature, learned)
+        samples = self._open(signature, learned or backbone)
         if isinstance(samples, Stream):
-            return {name: self._stream_feed(samples, signature, learned)}
+            return {name: self._stream_feed(samples, signature, learned, backbone)}
         rows, held = self._split(samples) if name == "train" else (range(samples.count), range(0))
-        known = learned or samples.learn(rows, signature)
+        known = learned or samples.learn(rows, signature).inheriting(backbone)
         if samples.decoder_type and not isinstance(known.decoder, samples.decoder_type):
             known = samples.adopt(known, samples.learn(rows, signature))
         _check_classes(known, signature)
@@ -125,7 +130,11 @@ class Dataset:
         return augmentation
 
     def _stream_feed(
-        self, stream: Stream, signature: Signature, learned: Preprocessing | None
+        self,
+        stream: Stream,
+        signature: Signature,
+        learned: Preprocessing | None,
+        backbone: Preprocessing,
     ) -> Feed:
         if self.source.validation_split:
             raise ConfigError(
@@ -133,7 +142,7 @@ class Dataset:
                 self.section.origin_of("validation_split"),
             )
         if learned is None:
-            named = stream.learn()
+            named = stream.learn().inheriting(backbone)
             _check_classes(named, signature)
             learned = self._with_scalings(
                 named, signature, None, lambda i: (b[i] for b in stream.blocks(signature, named))
@@ -178,11 +187,17 @@ def prepare(
     signature: Signature,
     seed: int,
     preprocessing: Preprocessing | None = None,
+    *,
+    inherited: Preprocessing | None = None,
 ) -> tuple[dict[str, Feed], Preprocessing]:
     """The feeds of the sets `train`, `valid` and `test`, and the preprocessing that they apply.
 
     Unless one is given, it is learned from the training rows, or else from the first set there is.
+    What is `inherited` from a trained backbone is kept, and only the rest is learned.
     """
+    backbone = inherited or Preprocessing()
+    if any(coding.classes or coding.scaling for coding in backbone.label_codings):
+        preprocessing = preprocessing or backbone
     train, feeds = datasets.get("train"), dict[str, Feed]()
     if train and train.source.validation_split and "valid" in datasets:
         raise ConfigError(
@@ -194,9 +209,8 @@ def prepare(
         if train and dataset is not train:
             _warn_of_training_keys(dataset, train)
         with located(dataset.origin):
-            if preprocessing:
-                preprocessing.check(signature)
-            feeds |= dataset._feeds(name, signature, seed, preprocessing)
+            (preprocessing or backbone).check(signature)
+            feeds |= dataset._feeds(name, signature, seed, preprocessing, backbone.for_new_labels())
         # The first set decides. A later one of another kind completes this only for itself.
         preprocessing = next(iter(feeds.values())).learned
     return feeds, preprocessing or Preprocessing()

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, Literal, Self, get_args, get_origin, get_type_hints
 
 from nntrain.data.ports import Array, Port, Shape, Signature, spell
 from nntrain.errors import DataError
@@ -19,6 +19,10 @@ class Decoder:
     def decode(self, x: Any, signature: Signature) -> Sequence[Array] | None:
         """The unscaled inputs for raw things from Python, or None if `x` is numbers already."""
         raise NotImplementedError
+
+    def with_labels_of(self, other: "Decoder | None") -> Self:
+        """The same way to read inputs, with another decoder's way to read labels, or with none."""
+        return self
 
     def store(self) -> dict[str, Any]:
         return {"kind": self.kind, **dataclasses.asdict(self)}

@@ -1,5 +1,6 @@
 """A set that is ready for a model: it fills the model's buffers, one batch after another."""
 
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -10,7 +11,7 @@ from nntrain.data.augment import Augmentation
 from nntrain.data.order import positions
 from nntrain.data.ports import Array, Rows, Signature
 from nntrain.data.preprocessing import Preprocessing
-from nntrain.data.samples import Samples, Selection, checksum
+from nntrain.data.samples import Samples, Selection, digest
 from nntrain.data.scaling import Scaling, put
 from nntrain.errors import DataError, Origin, located
 
@@ -124,7 +125,7 @@ class SampleFeed(Feed):
         ranks: int = 1,
     ) -> Iterator[Batch]:
         buffers, scalings = [*inputs, *labels], self._scalings(labels)
-        order = self._order(len(buffers[0]), epoch, skip, drop_last)
+        order = self.order(len(buffers[0]), epoch, skip, drop_last)
         batches = (share_of(rows, rank, ranks) for rows in order)
         read = partial(self._read, len(buffers), epoch)
 
@@ -151,7 +152,8 @@ class SampleFeed(Feed):
             arrays[0] = augmentation.apply(pictures, batch.rows, self._variation.seed, epoch)
         return arrays
 
-    def _order(self, size: int, epoch: int, skip: int, drop_last: bool) -> Iterator[Array]:
+    def order(self, size: int, epoch: int, skip: int, drop_last: bool) -> Iterator[Array]:
+        """The rows of each whole batch of an epoch. Nothing is read."""
         rows, key = self._rows, (self._variation.seed, epoch) if self._variation.shuffle else None
         if drop_last and len(rows) < size:
             raise no_full_batch(len(rows), size)
@@ -164,8 +166,11 @@ class SampleFeed(Feed):
 
     @cached_property
     def _checksum(self) -> str:
+        count = len(self.signature.inputs)
         with located(self.origin):
-            return checksum(self._arrays, self._rows)
+            parts = [self._samples.input_digest(each, self._rows) for each in self._arrays[:count]]
+            parts += [digest(each, self._rows) for each in self._arrays[count:]]
+        return f"{zlib.crc32(repr(parts).encode()):08x}"
 
     def describe(self, row: int) -> str:
         return self._samples.describe(row)

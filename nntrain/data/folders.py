@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -133,6 +134,14 @@ class FolderSamples(Samples):
 
     def strata(self) -> Array | None:
         return np.unique(self._names, return_inverse=True)[1] if len(self._names) else None
+
+    def input_digest(self, array: Rows, rows: Selection) -> int:
+        """Of names and sizes, since decoding all files would take an epoch's time."""
+        crc = 0
+        for path in (self.paths[row] for row in rows):
+            with reading(path):
+                crc = zlib.crc32(ascii((path.name, path.stat().st_size)).encode(), crc)
+        return crc
 
     def describe(self, row: int) -> str:
         return str(self.paths[row])

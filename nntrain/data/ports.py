@@ -87,7 +87,7 @@ def chunks(rows: Array | range, size: int) -> Iterator[Array]:
 
 
 def as_array(rows: Array | range) -> Array:
-    return np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+    return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
 
 
 def is_several(given: object) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -51,6 +51,23 @@ class Preprocessing:
     def classes(self, label_index: int = 0) -> tuple[str, ...] | None:
         """The names of an output's classes. One unit has two: it gives the second one's odds."""
         return self.label_coding(label_index).classes
+
+    def for_new_labels(self) -> Self:
+        """The part that concerns the inputs."""
+        decoder = self.decoder.with_labels_of(None) if self.decoder else None
+        return replace(self, label_codings=(), decoder=decoder)
+
+    def inheriting(self, backbone: "Preprocessing") -> Self:
+        """With the inputs read and scaled as a trained backbone's were, as far as it says."""
+        count = max(len(self.input_codings), len(backbone.input_codings))
+        inputs = tuple(
+            (backbone if backbone.input_coding(i).scaling else self).input_coding(i)
+            for i in range(count)
+        )
+        decoder = self.decoder
+        if backbone.decoder and type(backbone.decoder) is type(decoder):
+            decoder = backbone.decoder.with_labels_of(decoder)
+        return replace(self, input_codings=inputs, decoder=decoder)
 
     def check(self, signature: Signature) -> None:
         """Refuse a model that this was not learned for."""

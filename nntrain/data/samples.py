@@ -22,6 +22,7 @@ from nntrain.data.ports import (
     as_sample_shape,
     by_port,
     check_finite,
+    chunks,
     fits,
     is_several,
     misfit,
@@ -89,6 +90,10 @@ class Samples:
     def direct(self, buffers: Sequence[Array]) -> AbstractContextManager[Fill | None]:
         """A faster way to put raw rows into the inputs' and labels' buffers, if there is one."""
         return nullcontext()
+
+    def input_digest(self, array: Rows, rows: Selection) -> int:
+        """A number that changes when these rows of an input do."""
+        return digest(array, rows)
 
     def describe(self, row: int) -> str:
         return str(row)
@@ -173,13 +178,13 @@ class ArraySamples(Samples):
         return "channel" if self._pictures and shape[0] < 5 else natural_extent(shape)
 
 
-def checksum(arrays: Sequence[Rows], rows: Selection) -> str:
-    """A digest of a few samples from all over a set."""
-    spread = np.unique([rows[i * (len(rows) - 1) // 15] for i in range(16)])
-    digest = 0
-    for array in arrays:
-        digest = zlib.crc32(array[spread].astype("<f4").tobytes(), digest)
-    return f"{digest:08x}"
+def digest(array: Rows, rows: Selection) -> int:
+    """A checksum of all the rows if that is quick, and else of rows from all over."""
+    size, crc = math.prod(array.shape[1:]), 0
+    most = len(rows) if isinstance(array, np.ndarray) else min(1 << 16, (1 << 24) // size + 1)
+    for piece in chunks(rows[:: -(-len(rows) // most)], size):
+        crc = zlib.crc32(array[piece].tobytes(), crc)
+    return crc
 
 
 def _arrays(given: Any, what: str, *, text: bool = False) -> Any:

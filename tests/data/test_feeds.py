@@ -179,8 +179,14 @@ def test_names_are_classes_in_the_stated_order(bench):
 
 
 def test_the_fingerprint_follows_the_content(bench):
-    prints = [bench(content=(x, Y)).feeds["train"].fingerprint() for x in (X, X.copy(), X + 1)]
-    assert prints[0] == prints[1] != prints[2]
+    def fingerprint(x, y):
+        return bench(content=(x, y)).feeds["train"].fingerprint()
+
+    assert fingerprint(X, Y) == fingerprint(X.copy(), Y)
+    for row in range(len(X)):
+        changed = np.arange(len(X)) == row
+        assert fingerprint(X, Y) != fingerprint(X, (Y + changed) % 3)
+        assert fingerprint(X, Y) != fingerprint(X + changed.reshape(-1, 1, 1, 1), Y)
 
 
 @pytest.mark.parametrize(

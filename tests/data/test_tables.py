@@ -1,6 +1,7 @@
 import csv
 import io
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nntrain.config import Section
-from nntrain.data import Dataset, Port, open_inputs, prepare
+from nntrain.data import Dataset, Port, Signature, open_inputs, prepare
 from nntrain.data.tables import features, sheet, spool
 from nntrain.data.tables.cells import to_date, to_number
 from nntrain.errors import DataError, Notice
@@ -215,6 +216,17 @@ def test_a_validation_file_is_read_as_the_training_file_was(table):
     feeds, _ = prepare({"train": made.dataset, "valid": valid}, made.signature, 0)
     np.testing.assert_array_equal(made.read(feeds["valid"]).x, made.read().x[2:])
     assert made.read(feeds["valid"]).y.tolist() == [[1, 0]]
+
+
+def test_a_backbone_keeps_its_columns_and_means_under_new_labels(table):
+    old = table(CLEAN, standardize=True)
+    new = table("kind,colour,price,size / p,red,35,1.5 / q,red,1,2 / r,red,0,3", label="kind")
+    signature = Signature(old.signature.inputs, new.signature.labels)
+    inherited = replace(old.learned, label_codings=())
+    feeds, learned = prepare({"train": new.dataset}, signature, 0, inherited=inherited)
+    assert learned.classes(0) == ("p", "q", "r")
+    (expected,) = old.learned.inputs([1.5, 35, "red"], signature)
+    np.testing.assert_allclose(new.read(feeds["train"]).x[0], expected.ravel(), 1e-6)
 
 
 @pytest.mark.parametrize(

@@ -71,6 +71,14 @@ def test_no_row_is_in_both_a_training_and_a_validation_window(table, by):
     assert (max(train) < min(valid)) == (by != "random")
 
 
+@pytest.mark.parametrize("window", [None, 2])
+def test_new_data_needs_no_column_of_groups(table, window):
+    made = table(log(8, label=lambda t: t // 4), window=window, group="subject")
+    Path("new.csv").write_text("t,u\n1,2\n3,4")
+    feed = open_inputs(Path("new.csv"), made.signature, made.learned)
+    assert made.read(feed).x.ravel().tolist() == [1, 2, 3, 4]
+
+
 def test_a_forecast_takes_a_later_label_and_predicts_past_the_end(table):
     keys = {"label": "t", "window": 2, "stride": 1, "horizon": 2, "scale_labels": False}
     made = table("t / 0 / 1 / 2 / 3 / 4", cross=False, **keys)

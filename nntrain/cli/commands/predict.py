@@ -17,6 +17,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from nntrain import formats
+from nntrain.api.model import learner_of
 from nntrain.cli.options import add_model_arguments, open_model, untrained
 from nntrain.data import Feed, PredictionWriter, open_inputs
 from nntrain.errors import ConfigError, StateError, note
@@ -46,11 +47,12 @@ def run(options: argparse.Namespace) -> None:
     model, output = open_model(options), options.output
     if message := untrained(model):
         raise StateError(message)
-    engine = model._engine
+    learner = learner_of(model)
+    engine = learner.engine
     if output:
         _check_output(output, options.input, len(engine.network.trace.outputs))
     keys = {key: value for key in ("encoding", "decimal") if (value := getattr(options, key))}
-    feed = open_inputs(options.input, engine.network.signature, model._preprocessing, **keys)
+    feed = open_inputs(options.input, engine.network.signature, learner.preprocessing, **keys)
     if not output:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")

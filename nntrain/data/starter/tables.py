@@ -19,6 +19,7 @@ from nntrain.data.tables.text import RESERVED
 from nntrain.errors import DataError, note
 
 _USEFUL = ("number", "category", "coded", "text")
+_FEWEST_TO_SPLIT = 10
 _TIME_NAMES = ("t", "time", "timestamp", "seconds", "seconds_elapsed", "millis")
 
 
@@ -43,6 +44,8 @@ def propose(draft: Draft, keys: Mapping[str, str]) -> None:
     spoken_for |= {sheets[0].names[at] for at in sheets[0].unnamed}
     uses = {name: use_of(name, cells) for name, cells in columns.items() if name not in spoken_for}
     texts = _choose_columns(draft, label, uses, window)
+    if not window and label and len(columns[label]) < _FEWEST_TO_SPLIT:
+        draft.validation_share = None
     what = f"the {'class' if classes else 'amount'} {label!r}" if label else "the folder"
     draft.title = f"Predicts {what} from {listing([n for n in uses if uses[n] in _USEFUL], 3)}"
     if window:
@@ -115,10 +118,19 @@ def _row_model(draft: Draft, classes: bool) -> None:
     draft.layer(
         "row", type="input", input_shape=Commented("auto", "a category takes one value each")
     )
-    for number in (1, 2):
+    # On few rows, a second layer and a weak decay would learn the noise.
+    few = count < 2000
+    for number in (1,) if few else (1, 2):
         draft.layer(f"hidden{number}", type="fully_connected", unit=128, activation="relu")
-    draft.head(classes=classes, dropout=0.2)
-    draft.train(count, loss=_loss(classes), rate=0.002, steps=3000, epochs=(10, 100))
+    draft.head(classes=classes, dropout=0.2 if few else 0.1)
+    draft.train(
+        count,
+        loss=_loss(classes),
+        rate=0.01 if few else 0.005,
+        decay=round(min(max(200 / count, 0.01), 0.5), 2),
+        steps=4000,
+        epochs=(15, max(60, 2000 // count)),
+    )
 
 
 def _log_model(draft: Draft, window: int, classes: bool) -> None:

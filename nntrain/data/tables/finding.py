@@ -47,14 +47,16 @@ class TableFiles:
         return class_of(path, self.root)
 
     def sheets(self, wanted: Collection[str]) -> Iterator[Sheet]:
-        return (Sheet(path, wanted, self.encoding, self.header) for path in self.paths)
+        return (self._sheet(path, wanted) for path in self.paths)
+
+    def _sheet(self, path: Path, wanted: Collection[str]) -> Sheet:
+        return Sheet(path, [name for name in wanted if name != FOLDER], self.encoding, self.header)
 
     def fill(self, table: Table, first: Sheet | None = None) -> Table:
         """Read all rows. `first` is the first file, if it is open already."""
-        wanted = [name for name in table.kinds if name != FOLDER]
         for path in self.paths:
             opened = first if first and first.path == path else None
-            sheet = opened or Sheet(path, wanted, self.encoding, self.header)
+            sheet = opened or self._sheet(path, table.kinds)
             table.add_sheet(sheet, self.folder_of(path), self.decimal)
         if not table.count:
             raise DataError(f"{self.path} has a header but no rows; add a row for each sample")

@@ -1,11 +1,11 @@
 """Which columns go to which of a model's inputs and labels. It is saved with the model."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from nntrain.data.tables.cells import Kind
 from nntrain.data.tables.features import Column, Features
 from nntrain.data.tables.finding import TableFiles
 from nntrain.data.tables.python_cells import as_text, by_column, named_cells, row_cells
-from nntrain.data.tables.table import Table
+from nntrain.data.tables.table import Table, find_column
 from nntrain.data.tables.text import FileTokens, Tokens, WordTokens
 from nntrain.data.tables.windows import Windowed, Windows, cut
 from nntrain.errors import DataError, note
@@ -43,11 +43,28 @@ class Layout(Decoder):
         if not all((*self.inputs, *self.labels)) or not 0 <= min(counts) <= max(counts) < 2**31:
             raise ValueError("the table's layout lacks columns, or has a count out of range")
 
-    def kinds(self, *, labelled: bool) -> dict[str, Kind | None]:
-        """The columns to read."""
-        sides = (*self.labels, *self.inputs) if labelled else self.inputs
+    def kinds(self) -> dict[str, Kind | None]:
+        """The columns of the inputs, and that of the groups."""
         group: dict[str, Kind | None] = {self.group: "category"} if self.group else {}
-        return group | {column.name: column.kind for columns in sides for column in columns}
+        return group | {column.name: column.kind for columns in self.inputs for column in columns}
+
+    def read(self, files: TableFiles, labels: Mapping[str, Kind | None]) -> Table:
+        """Read the columns that training chose, and `labels`, in the way that it did."""
+        if files.header is None and not self.header:
+            files = replace(files, header=False)
+        kinds = {**labels, **self.kinds()}
+        sheet = next(files.sheets(list(kinds)))
+        # New data is often of one subject, and so has no column that says which.
+        used = any(column.name == self.group for columns in self.inputs for column in columns)
+        if self.group and not (used or find_column(self.group, sheet.names)):
+            del kinds[self.group]
+            if self.window:
+                note(f"{sheet.path} has no column {self.group!r}, so each file is one group")
+        table = Table(kinds, self.missing, self.case_sensitive, keep_rows=not labels)
+        return files.fill(table, sheet)
+
+    def with_labels_of(self, other: Decoder | None) -> Self:
+        return replace(self, labels=other.labels if isinstance(other, Layout) else ())
 
     def tokens(self, column: Column) -> Tokens:
         return self.file_tokens or WordTokens(column.values)
@@ -100,10 +117,9 @@ class Layout(Decoder):
             )
 
     def decode(self, x: Any, signature: Signature) -> Sequence[Array] | None:
-        kinds = self.kinds(labelled=False)
+        kinds = self.kinds()
         if isinstance(x, os.PathLike):
-            files = TableFiles(Path(x), header=self.header and None)
-            table = files.fill(Table(kinds, self.missing, self.case_sensitive))
+            table = self.read(TableFiles(Path(x)), {})
         elif cells := self._cells_of(by_column(x), signature):
             table = Table({name: kinds[name] for name in cells}, self.missing, self.case_sensitive)
             table.add_columns(as_text(cells))
@@ -125,7 +141,7 @@ class Layout(Decoder):
                 return None
             several = isinstance(x, tuple) and len(x) == len(self.inputs) and is_several(x)
             return None if self.window or several else row_cells(x, list(kinds))
-        cells = named_cells(x, list(self.kinds(labelled=False)))
+        cells = named_cells(x, list(self.kinds()))
         if lacking := [name for name in kinds if name not in cells]:
             if {str(key).lower() for key in x} == {port.name for port in signature.inputs}:
                 return None

@@ -33,7 +33,9 @@ def routes_of(items: Sequence[str], sheet: Sheet) -> list[Route]:
 
 def text_companion(port: Port) -> Form | None:
     """What an input beside the tokens of a BERT-like model takes, going by its name."""
-    return "mask" if "mask" in port.name else "zeros" if "token_type" in port.name else None
+    if port.name.endswith("mask"):
+        return "mask"
+    return "zeros" if port.name.startswith("token_type") else None
 
 
 def assign(

@@ -74,7 +74,7 @@ class TableSamples(Samples):
     def _groups(self) -> Array | None:
         """What a split keeps together: the groups, or else a log's files, if it has many."""
         table, rows = self._table, self._label_rows(range(self.count))
-        if self._layout.group:
+        if self._layout.group in table.kinds:
             return table.categories(self._layout.group)[0][rows]
         if self._windows and len(table.files) >= ENOUGH_FILES:
             return np.searchsorted(table.file_starts, rows, "right")
@@ -104,7 +104,7 @@ class TableSamples(Samples):
 
     def learn(self, rows: Selection, signature: Signature) -> Preprocessing:
         survey = self._survey(rows)
-        inputs = self._columns(survey, signature.inputs)
+        inputs = self._layout.inputs or self._columns(survey, signature.inputs)
         survey.review([column for columns in inputs for column in columns])
         targets = assign(self._plan.labels, signature.labels, "label")
         codings = [self._label_coding(n, rows, port) for n, port in zip(targets, signature.labels)]

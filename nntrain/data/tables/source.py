@@ -106,16 +106,30 @@ class Csv(Source):
         return TableSamples(table, draft, plan, labelled=labelled)
 
     def _open_as(self, layout: Layout, files: TableFiles, labelled: bool) -> Samples:
-        """Read the columns that training chose, in the way that it did."""
+        """Read as the model was trained to, whatever this section says of columns."""
         layout = replace(layout, stride=self.stride or layout.stride)
-        files = replace(
-            files, header=layout.header and None if self.header is None else self.header
-        )
-        kinds = layout.kinds(labelled=labelled)
-        table = Table(kinds, layout.missing, layout.case_sensitive, keep_rows=not labelled)
-        files.fill(table)
-        labels = [Route("", column.name) for columns in layout.labels for column in columns]
-        return TableSamples(table, layout, Plan(self, labels=labels * labelled), labelled=labelled)
+        if self.window not in (None, layout.window):
+            raise DataError(f"the model has window = {layout.window}; leave the key out here")
+        kinds: dict[str, Kind | None] = {c.name: c.kind for each in layout.labels for c in each}
+        labels = [Route("", name) for name in kinds]
+        if not labelled:
+            labels, kinds = [], {}
+        elif labels:
+            self._check_label(list(kinds))
+        else:
+            sheet = next(files.sheets(layout.kinds()))
+            labels = self._label_routes(sheet, files)
+            kinds = self._kinds(sheet, [], labels, "")
+        table = layout.read(files, kinds)
+        return TableSamples(table, layout, Plan(self, labels=labels), labelled=labelled)
+
+    def _check_label(self, names: Sequence[str]) -> None:
+        for item in self.label:
+            if not (find_column(item, names) or find_column(item.partition(":")[2].strip(), names)):
+                raise DataError(
+                    f"the model's label is the column {', '.join(map(repr, names))}, not {item!r}; "
+                    "give the column that name, or train a new model"
+                )
 
     def _draft(self, group: str, header: bool) -> Layout:
         """The layout, except for the columns, which depend on the model and the training rows."""

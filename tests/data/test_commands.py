@@ -1,0 +1,203 @@
+"""From raw files to predictions, as a user goes: `new`, `train` and `predict`."""
+
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.io import wavfile
+from sklearn.datasets import load_wine
+
+import nntrain
+from nntrain.cli import main
+
+
+@pytest.fixture
+def run(capsys):
+    def run(command, status=0):
+        assert main(command.split()) == status, capsys.readouterr().err
+        return capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def learn(run):
+    """Train on `data` as `new` proposes, and give a function that predicts."""
+
+    def learn(data, options=""):
+        run(f"new {data} --output m.ini")
+        run(f"train m.ini --save m.safetensors {options}")
+        return lambda x: list(csv.DictReader(io.StringIO(run(f"predict m.safetensors {x}").out)))
+
+    return learn
+
+
+def write(name, rows):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    with Path(name).open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(row.split(",") if isinstance(row, str) else row for row in rows)
+
+
+def share_right(rows, truth):
+    return np.mean([row["prediction"] == truth(row) for row in rows])
+
+
+def folder_of(row):
+    return Path(row["file"]).parent.name
+
+
+def test_wine(learn):
+    wine = load_wine()
+    rows = [[*x, wine.target_names[y]] for x, y in zip(wine.data, wine.target)]
+    write("train.csv", [[*wine.feature_names, "cultivar"], *rows[::3], *rows[1::3]])
+    write("test.csv", [[*wine.feature_names, "cultivar"], *rows[2::3]])
+    answers = learn("train.csv")("test.csv")
+    assert share_right(answers, lambda row: row["cultivar"]) > 0.94
+    assert sum(float(answers[0][f"probability_class_{i}"]) for i in range(3)) == pytest.approx(1)
+
+
+def test_columns_match_by_name_and_the_label_is_not_needed(learn, run):
+    write("t.csv", ["a,b,label", "1,9,x", "8,2,y"])
+    predict = learn("t.csv")
+    Path("t.csv").unlink()
+    for rows in (["a,b", "1,9", "8,2"], ["b,a", "9,1", "2,8"]):
+        write("new.csv", rows)
+        assert [row["prediction"] for row in predict("new.csv")] == ["x", "y"]
+    write("new.csv", ["a", "1", "8"])
+    assert "no column 'b'" in run("predict m.safetensors new.csv", status=2).err
+
+
+def test_a_messy_table_of_prices(learn, run, rng):
+    area, city = rng.uniform(30, 200, 200), rng.choice(["Rome", "Oslo"], 200)
+    price = 3000 * area + 90_000 * (city == "Oslo")
+    columns = zip(range(200), area, city, price)
+    rows = [[i, f"{i % 28 + 1}/1/2024", f"owner{i}", a, c, "", p] for i, a, c, p in columns]
+    write("t.csv", [["ID", "sold; #1", "owner", "area, m²", "city", "notes", "price"], *rows])
+    answers = learn("t.csv")("t.csv")
+    assert 'ignore = "ID,sold; #1,owner,notes"' in Path("m.ini").read_text(encoding="utf-8")
+    predicted = np.array([float(row["prediction"]) for row in answers])
+    assert np.abs(predicted - price).mean() < 0.1 * price.std()
+    run("predict m.safetensors t.csv --output p.npy")
+    np.testing.assert_allclose(np.load("p.npy").ravel(), predicted, 1e-6)
+    raw = {"area, m²": area[:3], "city": city[:3]}
+    np.testing.assert_allclose(
+        nntrain.Model("m.safetensors").predict(raw).ravel(), predicted[:3], 1e-5
+    )
+
+
+def test_pictures_in_folders_for_training_and_testing(learn, rng):
+    for i in range(48):
+        pixels = rng.integers(0, 80, (12, 12, 3), np.uint8)
+        (pixels if i % 2 else pixels.swapaxes(0, 1))[rng.integers(2, 10)] = 255
+        path = Path(
+            "data", "train" if i < 40 else "test", "level" if i % 2 else "upright", f"{i}.png"
+        )
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(path)
+    predict = learn("data", "--set Model.epochs=20")
+    assert "[test_set]" in Path("m.ini").read_text()
+    assert share_right(predict("data/test"), folder_of) == 1
+    assert predict("data/test/level/41.png")[0]["prediction"] == "level"
+
+
+def test_sounds(learn, rng):
+    for i in range(36):
+        time = np.arange(1600) / 8000
+        sweep = np.sin(2 * np.pi * (rng.uniform(300, 600) + 6000 * time) * time)
+        path = Path("data" if i < 30 else "new", "rising" if i % 2 else "falling", f"{i}.wav")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        wavfile.write(path, 8000, (sweep if i % 2 else sweep[::-1]).astype(np.float32))
+    assert share_right(learn("data", "--set Model.epochs=20")("new"), folder_of) == 1
+
+
+TWO_HEADS = """
+[Model]
+loss = cross
+input_layers = second, first
+label_layers = size, sign
+[Optimizer]
+type = sgd
+learning_rate = 0.1
+[train_set]
+type = csv
+path = t.csv
+inputs = first: a, b, second: c
+label = sign, size
+[first]
+type = input
+input_shape = auto
+[second]
+type = input
+input_shape = auto
+[both]
+type = concat
+axis = 3
+input_layers = first, second
+[sign]
+type = fully_connected
+unit = auto
+activation = softmax
+[size]
+type = fully_connected
+input_layers = both
+unit = auto
+activation = softmax
+"""
+
+
+def test_auto_sizes_and_predictions_for_several_inputs_and_outputs(run):
+    write("t.csv", ["a,b,c,sign,size", "1,2,3,p,s", "2,3,4,n,m", "3,4,5,p,l"])
+    Path("m.ini").write_text(TWO_HEADS)
+    run("train m.ini --save m.safetensors")
+    model = nntrain.Model("m.safetensors")
+    widths = {info.name: info.shape[-1] for info in (*model.inputs, *model.outputs)}
+    assert widths == {"first": 2, "second": 1, "sign": 2, "size": 3}
+    header = run("predict m.safetensors t.csv").out.splitlines()[0]
+    assert header.endswith(
+        "size_probability_s,sign_prediction,sign_probability_n,sign_probability_p"
+    )
+    assert ".csv or .npz" in run("predict m.safetensors t.csv --output p.npy", status=2).err
+    run("predict m.safetensors t.csv --output p.npz")
+    assert np.load("p.npz")["size"].shape == (3, 1, 1, 3)
+
+
+def test_a_model_from_records_predicts_on_records_arrays_and_tables(run, rng):
+    x = rng.normal(size=(5, 3)).astype(np.float32)
+    np.hstack([x, x[:, :1]]).tofile("d.dat")
+    x.tofile("bare.dat")
+    np.save("x.npy", x)
+    write("named.csv", ["a,b,c", *x])
+    write("bare.csv", x)
+    Path("m.ini").write_text(
+        "[Model]\nloss=mse\nbatch_size=2\n[Optimizer]\ntype=sgd\nlearning_rate=0.1\n"
+        "[train_set]\ntype=file\npath=d.dat\nstandardize=true\n"
+        "[out]\ntype=fully_connected\ninput_shape=3\nunit=1"
+    )
+    assert "untrained" in run("predict m.ini x.npy", status=2).err
+    run("train m.ini --save m.safetensors")
+    expected = nntrain.Model("m.safetensors").predict(x).ravel()
+    for name in ("d.dat", "bare.dat", "x.npy", "named.csv", "bare.csv"):
+        rows = csv.DictReader(io.StringIO(run(f"predict m.safetensors {name}").out))
+        np.testing.assert_allclose([float(row["prediction"]) for row in rows], expected, 1e-5)
+
+
+def test_nothing_is_overwritten_and_faults_are_named(learn, run):
+    write("t.csv", ["a,b,label", "1,9,x", "8,2,y"])
+    learn("t.csv")
+    write("bad.csv", ["a,b,label", "1,9,x", "8,2,y", "8,two,y"])
+    Image.new("L", (2, 2)).save("p.png")
+    for command, message in {
+        "new t.csv --output m.ini": "exists already",
+        "new t.csv --label lable": "did you mean 'label'",
+        "new bad.csv": "bad.csv:4: 'two'",
+        "new absent.csv": "cannot read absent.csv",
+        "new p.png": "is no table",
+        "predict m.safetensors t.csv --output t.csv": "would replace the input",
+        "predict m.safetensors bad.csv --output out.csv": "bad.csv:4: 'two'",
+        "predict m.safetensors p.png": "trained on tables",
+    }.items():
+        assert message in run(command, status=2).err
+    assert not [*Path().glob("bad.ini"), *Path().glob("out.csv")]
