@@ -2,12 +2,14 @@
 
 from nntrain.compiler.autodiff import differentiate
 from nntrain.compiler.graph import Graph, ancestors
+from nntrain.compiler.keeping import kept_bytes
 from nntrain.compiler.memory import Buffer, Plan
-from nntrain.compiler.program import Program, compile_graph
+from nntrain.compiler.program import BudgetError, Program, compile_graph
 from nntrain.compiler.schedule import Phase
 from nntrain.compiler.target import Target
 
 __all__ = [
+    "BudgetError",
     "Buffer",
     "Graph",
     "Phase",
@@ -17,4 +19,5 @@ __all__ = [
     "ancestors",
     "compile_graph",
     "differentiate",
+    "kept_bytes",
 ]

@@ -79,12 +79,16 @@ class Costs:
             )
         return self._known[work]
 
-    def in_parts(self, work: Work) -> tuple[float, int]:
+    def in_parts(self, work: Work, per_sample: bool) -> tuple[float, int]:
         """Seconds and lanes for a node that takes the whole batch, and divides its weights."""
-        batch = self.target.batch
+        batch = self.target.batch if per_sample else 1
         divided = batch * work.flops * FLOP + (work.shared_bytes + work.summed_bytes) * FAR_BYTE
         return min(
-            (divided / lanes + batch * work.sample_bytes * FAR_BYTE + BARRIER * (lanes > 1), lanes)
+            (
+                (divided + batch * work.sample_bytes * FAR_BYTE * (1 + lanes) / 2) / lanes
+                + BARRIER * (lanes > 1),
+                lanes,
+            )
             for lanes in _doublings(self.target.threads)
         )
 

@@ -26,6 +26,7 @@ class Phase:
     """Samples at a time. Without it the nodes run once: on shared values, or in parts."""
     parts: Parts | None = None
     """For one node on the whole batch, of which each lane computes a part."""
+    seconds: float = 0
 
 
 def shares(total: int, ways: int, grain: int = 1) -> list[range]:
@@ -58,10 +59,11 @@ class _Scheduler:
         pending: set[Value] = set()  # What will not be whole until the stretch has ended.
         for node in self.nodes:
             waits = any(x.base in pending for x in node.inputs)
+            phase = self.in_parts(node)
             if not node.per_sample:
-                _append_shared(after if waits else before, node)
+                _append_shared(after if waits else before, node, phase)
                 pending.update(node.outputs if waits else ())
-            elif phase := self.in_parts(node):
+            elif phase:
                 after.append(phase)
                 pending.update(node.outputs)
             else:
@@ -74,24 +76,30 @@ class _Scheduler:
 
     def in_parts(self, node: Node) -> Phase | None:
         """A phase of its own for a node whose weights outweigh its samples."""
-        parts, work = node.op.parts(*node.specs), self.work[node]
+        parts = node.op.parts(*node.specs)
         if parts is None or node in self.pinned:
             return None
+        work = self.work.get(node) or Work.of(node)
         if self.target.eager:
             return Phase([node], self.target.threads, parts=parts)
-        seconds, lanes = self.costs.in_parts(work)
-        # A per-sample result splits the loop that it would have been in.
-        seconds += BARRIER * node.outputs[0].spec.per_sample
-        return (
-            Phase([node], lanes, parts=parts) if seconds < self.costs.in_loop(work).min() else None
-        )
+        seconds, lanes = self.costs.in_parts(work, node.per_sample)
+        if node.per_sample:
+            # A per-sample result splits the loop that it would have been in.
+            pays = (
+                seconds + BARRIER * node.outputs[0].spec.per_sample < self.costs.in_loop(work).min()
+            )
+        else:
+            pays = lanes > 1
+        return Phase([node], lanes, None, parts, seconds) if pays else None
 
     def loops(self, stretch: list[Node]) -> list[Phase]:
-        ways = self.cheapest_ways(stretch) if stretch else []
-        return [
-            Phase([node for node, _ in run], *self.costs.ways[way])
-            for way, run in itertools.groupby(zip(stretch, ways), lambda pair: pair[1])
-        ]
+        ways, phases = self.cheapest_ways(stretch) if stretch else [], []
+        for way, run in itertools.groupby(zip(stretch, ways), lambda pair: pair[1]):
+            nodes = [node for node, _ in run]
+            seconds = sum(self.costs.in_loop(self.work[node])[way] for node in nodes)
+            lanes, tile = self.costs.ways[way]
+            phases.append(Phase(nodes, lanes, tile, seconds=seconds))
+        return phases
 
     def cheapest_ways(self, stretch: list[Node]) -> list[int]:
         best = self.costs.cut(0)  # The least time so far, if the current loop goes each way.
@@ -120,7 +128,8 @@ class _Scheduler:
         return itertools.accumulate(changes)
 
 
-def _append_shared(phases: list[Phase], node: Node) -> None:
-    if not phases or phases[-1].parts:
-        phases.append(Phase([]))
-    phases[-1].nodes.append(node)
+def _append_shared(phases: list[Phase], node: Node, own_phase: Phase | None) -> None:
+    if own_phase or not phases or phases[-1].parts:
+        phases.append(own_phase or Phase([node]))
+    else:
+        phases[-1].nodes.append(node)

@@ -4,6 +4,8 @@ import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from nntrain.ops.precision import Half
+
 
 @functools.cache
 def cache_size() -> int:
@@ -23,5 +25,13 @@ class Target:
     """A ceiling: work in short calls gets fewer lanes."""
     cache: int = field(default_factory=cache_size)
     max_tile: int | None = None
+    budget: int | None = None
+    """The most bytes for the arena."""
+    kept: Half | None = None
+    """The type in which values wait for the backward pass, if not their own."""
+    keep_normalization: bool = True
+    """Batch statistics wait in full precision all the same."""
     eager: bool = False
-    """Use every thread, and every op's `parts`, whether it pays or not. For tests."""
+    """Use every thread and every fast path that applies, whether it pays or not. For tests."""
+    plain: bool = False
+    """Run the graph as it was built. For tests, which hold the fast paths against this."""

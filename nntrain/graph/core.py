@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -84,6 +84,10 @@ class Op:
 
     def parts(self, *inputs: Any, **_: Any) -> Parts | None:
         return None
+
+    def without(self, results: Collection[str]) -> Op:
+        """An op that may spare itself the work for these results, which nothing reads."""
+        return self
 
     @property
     def merge(self) -> np.ufunc:

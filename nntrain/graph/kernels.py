@@ -10,11 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from nntrain.graph.blas import small_product
+
 Array = NDArray[Any]
 Call = Callable[[], object]
 
-ROW = 8192
-"""NumPy broadcasts a row of this length at full speed; shorter ones go through its buffer."""
+BUFFER = 2048
+"""The size that lanes give NumPy's buffer. Rows that are broadcast go through it if shorter."""
+ROW = 4 * BUFFER
 
 
 def scalar(value: float, like: Array) -> Array:
@@ -90,9 +93,54 @@ def total(x: Array, axes: Collection[int], out: Array) -> Call:
     )
 
 
+def flush(x: Array) -> Iterator[Call]:
+    """Round what is nearly too small to square to zero: subnormal arithmetic is 40 times slower."""
+    pivot = scalar(1e4 * math.sqrt(np.finfo(x.dtype).tiny), x)
+    yield partial(np.add, x, pivot, x)
+    yield partial(np.subtract, x, pivot, x)
+
+
+def rows_at_once(depth: int, width: int) -> int:
+    """The most rows that times a (depth, width) matrix make a small product; 0 if too few do."""
+    rows = small_product() // (depth * width)
+    return rows if rows >= 6 else 0
+
+
 def product(a: Array, b: Array, out: Array) -> Iterator[Call]:
-    """`out = a @ b`, over the last two axes."""
-    if a.shape[-1] == 1:  # NumPy's matmul has only a slow loop for outer products.
+    """`out = a @ b` over the last two axes, as a stack of small products where that is faster."""
+    (rows, depth), width = a.shape[-2:], b.shape[-1]
+    by_rows = b.strides[-1] == out.strides[-1] == out.itemsize and width >= 16
+    if depth == 1:  # NumPy's matmul has only a slow loop for outer products.
         yield partial(np.multiply, a, b, out)
+    elif not by_rows or rows * depth * width <= small_product():
+        yield partial(np.matmul, a, b, out)
+    elif most := rows_at_once(depth, width):
+        for part, size in _blocks(rows, most, 6):
+            yield partial(
+                np.matmul,
+                _stack(a[..., part, :], size),
+                b[..., None, :, :],
+                _stack(out[..., part, :], size),
+            )
+    elif (most := rows_at_once(rows, depth)) >= 256:
+        for part, size in _blocks(width, min(most, 1024), 64):
+            b_blocks, out_blocks = (_stack(x[..., part].mT, size).mT for x in (b, out))
+            yield partial(np.matmul, a[..., None, :, :], b_blocks, out_blocks)
     else:
         yield partial(np.matmul, a, b, out)
+
+
+def _blocks(total: int, most: int, grain: int) -> Iterator[tuple[slice, int]]:
+    """Stretches of `total`, each of equal blocks: one stretch if some large block divides it."""
+    size = next(
+        (n for n in range(most, max(most // 2, grain) - 1, -1) if total % n == 0),
+        most - most % grain,
+    )
+    whole = total - total % size
+    yield slice(whole), size
+    if whole < total:
+        yield slice(whole, total), total - whole
+
+
+def _stack(x: Array, rows: int) -> Array:
+    return reshaped(x, *x.shape[:-2], -1, rows, x.shape[-1])

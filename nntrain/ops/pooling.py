@@ -1,20 +1,27 @@
 """Pooling, as a reduction over planes: plane k holds cell k of every window."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from nntrain.graph import BATCH, Array, Call, Op, Spec, Value
+from nntrain.graph import BATCH, Array, Call, Map, Op, Spec, Value
 from nntrain.graph.kernels import reshaped
+from nntrain.ops.activation import Clip
 from nntrain.ops.window import CHANNELS_LAST, Window
 
 _PLANES = (0, 1, 3, 4, 2)
 
 
 def max_pool(x: Value, window: Window) -> Value:
+    # A clip or a shift of whole channels moves no maximum, and is cheaper on the fewer cells after.
+    op, inputs = x.node.op, x.node.inputs
+    if isinstance(op, Clip):
+        return op(max_pool(inputs[0], window))
+    if op == Map(np.add) and inputs[0].shape == x.shape and inputs[1].shape[-2:] == (1, 1):
+        return MaxPool(window)(inputs[0]) + inputs[1]
     return MaxPool(window)(x)
 
 
@@ -91,7 +98,11 @@ class MaxPool(Op):
     """
 
     window: Window
+    finds_winner: bool = True
     results = ("out", "winner")
+
+    def without(self, results: Collection[str]) -> "MaxPool":
+        return MaxPool(self.window, "winner" not in results)
 
     def buffers(self, x: Spec) -> dict[str, Spec]:
         scratch = Planes(self.window).buffers(x)
@@ -111,6 +122,8 @@ class MaxPool(Op):
     ) -> Iterator[Call]:
         yield from Planes(self.window, -math.inf).calls(x, out=planes, **scratch)
         yield partial(np.maximum.reduce, planes, 1, None, out)
+        if not self.finds_winner:
+            return
         yield partial(
             np.equal, planes, out[:, None], ties.view(bool) if ties.itemsize == 1 else ties
         )

@@ -10,6 +10,7 @@ from queue import SimpleQueue
 import numpy as np
 
 from nntrain.graph import Call
+from nntrain.graph.kernels import BUFFER
 
 _Reply = SimpleQueue[BaseException | None]
 _Inbox = SimpleQueue[tuple[Sequence[Call], _Reply] | None]
@@ -28,7 +29,7 @@ def kernel_settings() -> Iterator[None]:
     broadcast directly instead of being copied through it.
     """
     with np.errstate(all="ignore"):
-        np.setbufsize(2048)  # Leaving errstate restores it.
+        np.setbufsize(BUFFER)  # Leaving errstate restores it.
         yield
 
 

@@ -1,0 +1,186 @@
+"""Winograd's convolution: 36 products for a patch of 4x4 outputs of a 3x3 filter, not 144.
+
+Images and filters go to their values at 6x6 points of a polynomial; there the convolution is a
+matrix product over channels at each point. Along one axis, each transform is a banded matrix that
+takes in the patches' overlap, the padding and any ragged edge. So an image is transformed by two
+products, with no copy, and the gradients are the same ops with the matrices transposed.
+"""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nntrain.graph import BATCH, Array, Call, Op, Parts, Spec, Value, constant
+from nntrain.graph.kernels import product, reshaped
+from nntrain.ops.convolution import FILTER_ORDER
+from nntrain.ops.window import CHANNELS_LAST, Window
+
+POINTS = 6
+_BAND = 2 * POINTS
+"""The rows of a banded matrix that go into one product."""
+
+
+def _evaluation(terms: int) -> Array:
+    """From a polynomial's coefficients to its values. These points lose the least to rounding."""
+    finite = np.vander([0, 1, -1, 0.5, -2], terms, increasing=True)
+    return np.vstack([finite, np.eye(terms)[-1]])
+
+
+class Band(NamedTuple):
+    """The transform along one axis of an input (`reads`) or of an output."""
+
+    size: int
+    patches: int
+    kernel: int
+    before: int
+    reads: bool
+
+    @functools.cache  # noqa: B019, as there are few distinct bands
+    def matrix(self, dtype: np.dtype[Any]) -> Array:
+        """(patches · points, size)."""
+        step = POINTS + 1 - self.kernel
+        block = np.linalg.inv(_evaluation(POINTS)).T if self.reads else _evaluation(step)
+        padded = np.zeros(
+            (self.patches, POINTS, self.before + self.size + self.patches * step + POINTS)
+        )
+        for patch in range(self.patches):
+            padded[patch, :, patch * step :][:, : block.shape[1]] = np.where(
+                abs(block) > 1e-9, block, 0
+            )
+        return padded[..., self.before :][..., : self.size].reshape(-1, self.size).astype(dtype)
+
+
+Bands = tuple[Band, Band]
+
+
+def bands(window: Window, image: tuple[int, ...]) -> tuple[Bands, Bands]:
+    """Those of the input and those of the output, each for height and width."""
+    inputs, outputs = [], []
+    for size, positions, kernel, (before, _) in zip(
+        image[-2:], window.positions(image), window.size, window.padding
+    ):
+        patches = -(-positions // (POINTS + 1 - kernel))
+        inputs.append(Band(size, patches, kernel, before, True))
+        outputs.append(Band(positions, patches, kernel, 0, False))
+    return (inputs[0], inputs[1]), (outputs[0], outputs[1])
+
+
+def _banded(matrix: Array, x: Array, out: Array) -> Iterator[Call]:
+    """`out = matrix @ x`, a few rows at a time, each with only the columns that are not zero."""
+    rows = len(matrix) if min(matrix.shape) <= 16 else _BAND
+    for start in range(0, len(matrix), rows):
+        part = slice(start, start + rows)
+        used = np.flatnonzero(matrix[part].any(0))
+        columns = slice(used[0], used[-1] + 1) if used.size else slice(0, 1)
+        yield from product(matrix[part, columns], x[..., columns, :], out[..., part, :])
+
+
+@dataclass(frozen=True)
+class Transform(Op):
+    """Between an image and its points, which are (batch, patch, point, channel)."""
+
+    bands: Bands
+
+    def halfway(self, channels: int, dtype: np.dtype[Any]) -> Spec:
+        down, across = self.bands
+        return Spec.of((BATCH, down.patches, POINTS, across.size, channels), dtype)
+
+    def views(self, image: Array, halfway: Array, points: Array) -> tuple[Array, Array, Array]:
+        """The image and the halfway result by rows, and the points by the latter's columns."""
+        count, channels, height, _ = image.shape
+        down, across = self.bands
+        points = reshaped(points, count, down.patches, across.patches * POINTS, POINTS, channels)
+        rows = reshaped(image.transpose(CHANNELS_LAST), count, height, -1)
+        return rows, reshaped(halfway, count, down.patches * POINTS, -1), points.swapaxes(2, 3)
+
+
+@dataclass(frozen=True)
+class ToPoints(Transform):
+    def buffers(self, image: Spec) -> dict[str, Spec]:
+        patches, channels = self.bands[0].patches * self.bands[1].patches, image.shape[1]
+        out = Spec.of((BATCH, patches, POINTS**2, channels), image.dtype)
+        return {"out": out, "halfway": self.halfway(channels, image.dtype)}
+
+    def calls(self, image: Array, *, out: Array, halfway: Array) -> Iterator[Call]:
+        rows, halfway_rows, points = self.views(image, halfway, out)
+        yield from _banded(self.bands[0].matrix(out.dtype), rows, halfway_rows)
+        yield from _banded(self.bands[1].matrix(out.dtype), halfway, points)
+
+
+@dataclass(frozen=True)
+class FromPoints(Transform):
+    def buffers(self, points: Spec) -> dict[str, Spec]:
+        shape = (BATCH, points.shape[-1], self.bands[0].size, self.bands[1].size)
+        out = Spec.of(shape, points.dtype, CHANNELS_LAST)
+        return {"out": out, "halfway": self.halfway(points.shape[-1], points.dtype)}
+
+    def calls(self, points: Array, *, out: Array, halfway: Array) -> Iterator[Call]:
+        rows, halfway_rows, points = self.views(out, halfway, points)
+        yield from _banded(self.bands[1].matrix(out.dtype).T, points, halfway)
+        yield from _banded(self.bands[0].matrix(out.dtype).T, halfway_rows, rows)
+
+
+def _by_point(x: Array) -> Array:
+    """(point, patches of all samples, channel)."""
+    return reshaped(x, -1, *x.shape[2:]).swapaxes(0, 1)
+
+
+@dataclass(frozen=True)
+class PointProduct(Op):
+    """At each point, the patches times that point's (channels, filters)."""
+
+    def buffers(self, x: Spec, filters: Spec) -> dict[str, Spec]:
+        return {"out": Spec.of((*x.shape[:3], filters.shape[-1]), x.dtype)}
+
+    def calls(self, x: Array, filters: Array, *, out: Array) -> Iterator[Call]:
+        yield from product(_by_point(x), filters, _by_point(out))
+
+    def flops(self, x: Spec, filters: Spec) -> int:
+        return 2 * x.size * filters.shape[-1]
+
+    def parts(self, x: Spec, filters: Spec) -> Parts:
+        return Parts((2, 0), 2)
+
+
+@dataclass(frozen=True)
+class PointOuter(Op):
+    """The gradient of PointProduct's filters."""
+
+    def buffers(self, x: Spec, dy: Spec) -> dict[str, Spec]:
+        return {"out": Spec.of((*x.shape[2:], dy.shape[-1]), x.dtype)}
+
+    def calls(self, x: Array, dy: Array, *, out: Array) -> Iterator[Call]:
+        yield from product(_by_point(x).mT, _by_point(dy), out)
+
+    def flops(self, x: Spec, dy: Spec) -> int:
+        return 2 * x.size * dy.shape[-1]
+
+    def parts(self, x: Spec, dy: Spec) -> Parts:
+        return Parts((2, 2), 0)
+
+
+def _filter_transform(size: tuple[int, ...], dtype: np.dtype[Any]) -> Value:
+    """(points, cells). Points count along the width first, as the images' do."""
+    both = np.einsum("ia,jb->jiab", _evaluation(size[0]), _evaluation(size[1]))
+    return constant(both.reshape(POINTS**2, -1), dtype)
+
+
+def filters_to_points(filters: Value) -> Value:
+    """(F, C, kh, kw) to (point, C, F)."""
+    count, channels, *size = filters.shape
+    cells = filters.transpose(*FILTER_ORDER).reshape(size[0] * size[1], channels * count)
+    return (_filter_transform(tuple(size), filters.dtype) @ cells).reshape(
+        POINTS**2, channels, count
+    )
+
+
+def filters_from_points(points: Value, size: tuple[int, int]) -> Value:
+    """The transpose of `filters_to_points`."""
+    _, channels, count = points.shape
+    cells = _filter_transform(size, points.dtype).swapaxes(0, 1) @ points.reshape(
+        POINTS**2, channels * count
+    )
+    return cells.reshape(*size, channels, count).transpose(3, 2, 0, 1)

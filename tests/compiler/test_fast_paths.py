@@ -1,0 +1,101 @@
+"""Every fast path against the graph as it was built, on drawn shapes."""
+
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from nntrain import ConfigError
+from nntrain.graph import kernels
+
+from harness import Probe, assert_same, network
+
+sizes = st.integers(1, 9)
+targets = st.fixed_dictionaries({"threads": st.integers(1, 3), "max_tile": st.integers(1, 5)})
+
+
+def pair(numbers):
+    return st.tuples(numbers, numbers).map("{0[0]},{0[1]}".format)
+
+
+def image(channels, sizes=sizes):
+    return st.tuples(channels, sizes, sizes).map(
+        "type=input | input_shape={0[0]}:{0[1]}:{0[2]}".format
+    )
+
+
+paddings = st.lists(st.integers(0, 3), min_size=4, max_size=4).map(str)
+
+
+def check(layers, target, uses=None):
+    try:
+        net = network(layers)
+    except ConfigError:
+        assume(False)
+    plain, fast = Probe(net, 5, plain=True), Probe(net, 5, eager=True, **target)
+    assert uses is None or uses in {type(node.op).__name__ for node in fast.program.graph.nodes}
+    for count in (5, 2):
+        assert_same(fast.run(count), plain.run(count))
+
+
+@given(image(sizes, st.integers(1, 23)), sizes, pair(st.integers(2, 5)), paddings, targets)
+def test_winograd(x, filters, kernel, padding, target):
+    conv = f"type=conv2d | filters={filters} | kernel_size={kernel} | padding={padding}"
+    check({"x": x, "conv": conv}, target, "PointProduct")
+
+
+@given(image(sizes), sizes, pair(st.integers(1, 3)), targets)
+def test_pointwise(x, filters, stride, target):
+    conv = f"type=conv2d | filters={filters} | kernel_size=1 | stride={stride}"
+    check({"x": x, "conv": conv}, target, "Outer")
+
+
+@given(image(st.just(3)), pair(st.integers(1, 5)), pair(st.integers(1, 3)), paddings, targets)
+def test_depthwise(x, kernel, stride, padding, target):
+    conv = f"type=conv2d | filters=3 | groups=3 | kernel_size={kernel} | stride={stride}"
+    check({"x": x, "conv": f"{conv} | padding={padding}"}, target, "DepthwiseBack")
+
+
+@given(
+    image(sizes),
+    st.integers(1, 40),
+    pair(st.integers(1, 3)),
+    pair(st.integers(1, 2)),
+    pair(st.integers(1, 2)),
+    paddings,
+    targets,
+)
+def test_any_convolution(x, filters, kernel, stride, dilation, padding, target):
+    window = f"kernel_size={kernel} | stride={stride} | dilation={dilation} | padding={padding}"
+    check({"x": x, "conv": f"type=conv2d | filters={filters} | {window}"}, target)
+
+
+@given(image(sizes), pair(st.integers(1, 3)), pair(st.integers(1, 3)), targets)
+def test_pooling_before_bias_and_relu(x, size, stride, target):
+    conv = "type=conv2d | filters=3 | kernel_size=1 | activation=relu"
+    pool = f"type=pooling2d | pooling=max | pool_size={size} | stride={stride} | padding=same"
+    moved = network({"x": x, "conv": conv, "pool": pool})
+    hidden = network(
+        {"x": x, "conv": conv, "hide": "type=addition | input_layers=conv,conv", "pool": pool}
+    )
+    plain, fast = Probe(hidden, plain=True), Probe(moved, eager=True, **target)
+    plain.slopes = {name: slope / 2 for name, slope in plain.slopes.items()}
+    ([doubled], gradients), actual = plain.run(), fast.run()
+    assert_same(actual, ([doubled / 2], gradients))
+
+
+@pytest.mark.parametrize("limit", [0, 2000, 50_000])
+@given(
+    rows=st.integers(1, 90),
+    depth=st.integers(1, 12),
+    width=st.integers(1, 3000),
+    turned=st.booleans(),
+)
+def test_products_in_blocks(limit, monkeypatch, rows, depth, width, turned):
+    monkeypatch.setattr(kernels, "small_product", lambda: limit)
+    rng = np.random.default_rng(0)
+    a, b = rng.random((2, rows, depth)), rng.random((depth, width))
+    a, out = a.mT.copy().mT if turned else a, np.full((2, rows, width), np.nan)
+    for call in kernels.product(a, b, out):
+        call()
+    np.testing.assert_allclose(out, a @ b, rtol=1e-12)
