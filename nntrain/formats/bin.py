@@ -1,7 +1,8 @@
-"""NNTrainer's `.bin` file: nameless float32 weights, Adam's moments, and two counters."""
+"""NNTrainer's `.bin` file: nameless weights, Adam's moments, and two counters."""
 
 import struct
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,13 +14,16 @@ from nntrain.network import Network
 
 _TAG = b"adam"
 _COUNTERS = struct.Struct("<II")
+_HALF, _SINGLE = np.dtype("<f2"), np.dtype("<f4")
+_SUBNORMAL = 2**23
+"""As the bits of a float32, a whole number below this is too small to be a weight."""
 
 
 def write(path: Path, network: Network, contents: Contents) -> None:
     progress = contents.progress
     with replacing(path) as temporary, temporary.open("wb") as file:
         for name in network.trace.weights:
-            file.write(contents.weights[name].astype("<f4", copy=False).tobytes())
+            file.write(_stored(name, contents.weights[name], _weight_type(network)))
         if progress and progress.moments:
             file.write(_TAG)
             for name in _trained(network):
@@ -30,43 +34,69 @@ def write(path: Path, network: Network, contents: Contents) -> None:
             file.write(_COUNTERS.pack(progress.epochs % 2**32, progress.steps % 2**32))
 
 
+def _weight_type(network: Network) -> np.dtype[Any]:
+    return _HALF if network.settings.model_tensor_type.startswith("FP16") else _SINGLE
+
+
+def _stored(name: str, weight: Array, dtype: np.dtype[Any]) -> bytes:
+    if dtype == _HALF and np.abs(weight[np.isfinite(weight)]).max(initial=0) > np.finfo(dtype).max:
+        raise FormatError(f"{name} is too large for an FP16 .bin file; save as .safetensors")
+    return weight.astype(dtype, copy=False).tobytes()
+
+
 def read(content: bytes, network: Network) -> Contents:
-    infos, position = network.trace.weights, 0
+    specs = {name: info.value.spec for name, info in network.trace.weights.items()}
+    count, position = sum(spec.size for spec in specs.values()), 0
 
-    def take(name: str) -> Array:
+    def take(name: str, dtype: np.dtype[Any]) -> Array:
         nonlocal position
-        spec = infos[name].value.spec
-        position += 4 * spec.size
-        return np.frombuffer(content, "<f4", spec.size, position - 4 * spec.size).reshape(
-            spec.shape
-        )
+        values = np.frombuffer(content, dtype, specs[name].size, position)
+        position += values.nbytes
+        return values.reshape(specs[name].shape).astype(np.float32, copy=False)
 
-    size = 4 * sum(info.value.spec.size for info in infos.values())
-    tail, tagged = len(content) - size, content[size : size + 4] == _TAG
-    # With other layers frozen, a file has more or fewer moments than this model would.
-    if not (
-        tail in (0, _COUNTERS.size) or (tagged and tail % 8 == 4 and 12 <= tail <= 12 + 2 * size)
-    ):
+    # A model in half precision may well start from weights in single.
+    own = _weight_type(network)
+    dtype = next((each for each in (own, _SINGLE) if _holds(content, count, each)), None)
+    if dtype is None:
         raise FormatError(
-            f"it has {len(content):,} bytes ({_weights_in(content):,} weights), but this model's "
-            f"{size // 4:,} weights take {size:,}; use the layers that it was saved from"
+            f"it has {len(content):,} bytes ({_weights_in(content, own):,} weights), but this "
+            f"model's {count:,} weights take {count * own.itemsize:,}; use the layers that it was "
+            "saved from"
         )
-    weights, moments = {name: take(name) for name in infos}, {}
-    if tagged and tail == 12 + 8 * sum(infos[name].value.spec.size for name in _trained(network)):
+    weights, moments = {name: take(name, dtype) for name in specs}, {}
+    if broken := next((name for name, x in weights.items() if np.isnan(x).any()), None):
+        raise FormatError(f"{broken} holds NaN, so it is corrupt or no .bin file; use another copy")
+    tail, trained = len(content) - position, _trained(network)
+    if tail == 12 + 8 * sum(specs[name].size for name in trained):
         position += len(_TAG)
-        moments = {name: (take(name), take(name)) for name in _trained(network)}
-    progress = Progress(*_COUNTERS.unpack(content[-8:]), moments) if tail else None  # type: ignore[call-arg]
+        moments = {name: (take(name, _SINGLE), take(name, _SINGLE)) for name in trained}
+    progress = Progress(*_counters(content), moments) if tail else None
     return Contents(weights=weights, complete=True, trained=True, progress=progress)
+
+
+def _holds(content: bytes, count: int, dtype: np.dtype[Any]) -> bool:
+    """Whether a file is so many weights and a proper ending. Its length is nearly all that tells."""
+    size = count * dtype.itemsize
+    tail, (epochs, steps) = len(content) - size, _counters(content)
+    if tail == 0:  # Two weights too few would be made up for by the counters.
+        return not (0 < epochs < _SUBNORMAL and 0 < steps < _SUBNORMAL and epochs <= steps + 1)
+    if tail == _COUNTERS.size:
+        return epochs < _SUBNORMAL
+    # With other layers frozen, a file has more or fewer moments than this model would.
+    return content[size : size + 4] == _TAG and tail % 8 == 4 and 12 <= tail <= 12 + 8 * count
+
+
+def _counters(content: bytes) -> tuple[int, int]:
+    return _COUNTERS.unpack(content[-8:].rjust(8, b"\xff"))
 
 
 def _trained(network: Network) -> list[str]:
     return [name for name, info in network.trace.weights.items() if info.trained]
 
 
-def _weights_in(content: bytes) -> int:
+def _weights_in(content: bytes, dtype: np.dtype[Any]) -> int:
     """A guess at how many weights a file holds, for a message."""
-    tag = content.find(_TAG)
-    if tag >= 0 and tag % 4 == 0:
-        return tag // 4
-    has_counters = len(content) >= 8 and max(_COUNTERS.unpack(content[-8:])) < 2**23
-    return len(content) // 4 - 2 * has_counters
+    size = content.find(_TAG)
+    if size < 0 or size % dtype.itemsize:
+        size = len(content) - _COUNTERS.size * (max(_counters(content)) < _SUBNORMAL)
+    return size // dtype.itemsize

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from nntrain.config import parse_ini, read_ini, render_ini
+from nntrain.config import Section, parse_ini, read_ini, render_ini
 from nntrain.config.ini import origin_of_file
-from nntrain.errors import Origin
-from nntrain.formats import backbones
+from nntrain.errors import Origin, note
+from nntrain.formats import backbones, portable
 from nntrain.formats import bin as bin_format
-from nntrain.formats.atomic import replacing
+from nntrain.formats.atomic import check_writable, replacing
 from nntrain.formats.contents import Contents
 from nntrain.network import Description, Network, plugins
 from nntrain.network.description import RESERVED, override, target_of
@@ -34,7 +34,7 @@ def read(
 
 
 def write(path: Path, network: Network, contents: Contents) -> None:
-    _write(path, network.description)
+    _write(path, render_ini(_sections(path, network, network.description)))
 
 
 def write_with_bin(path: Path, network: Network, contents: Contents) -> None:
@@ -43,12 +43,23 @@ def write_with_bin(path: Path, network: Network, contents: Contents) -> None:
         path.with_suffix(".ini") if path.suffix.lower() in (".ini", ".bin") else Path(f"{path}.ini")
     )
     weights, description = path.with_suffix(".bin"), network.description
-    model = description.model.without("save_path").with_values(save_path=weights.absolute())
+    model = description.model.without("save_path", "weights")
+    model = model.with_values(save_path=weights.absolute())
+    sections = _sections(path, network, replace(description, model=model))
+    # What can fail does so before either file is replaced.
+    text = render_ini(sections)
+    check_writable(path)
     bin_format.write(weights, network, contents)
-    _write(path, replace(description, model=model))
+    _write(path, text)
+    if unknown := portable.unknown_to_nntrainer(sections):
+        note(f"{path} is beyond NNTrainer, which does not know: {', '.join(unknown)}")
 
 
-def _write(path: Path, description: Description) -> None:
-    text = render_ini(description.canonical(path.parent))
+def _sections(path: Path, network: Network, description: Description) -> list[Section]:
+    description = portable.respelled(network, description)
+    return list(portable.without_idle_keys(description, description.canonical(path.parent)))
+
+
+def _write(path: Path, text: str) -> None:
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
