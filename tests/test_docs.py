@@ -60,7 +60,9 @@ def test_examples_run(page, monkeypatch):
             content = code[named.end() :] if block["language"] == "csv" else code
             Path(named[1]).write_text(content, encoding="utf-8")
         elif group == "setup" or block["language"] == "python":
-            above = "\n" * text.count("\n", 0, block.start(group))  # Tracebacks show the page's line.
+            above = "\n" * text.count(
+                "\n", 0, block.start(group)
+            )  # Tracebacks show the page's line.
             exec(compile(above + code, page, "exec"), vars(module))
         elif block["language"] == "sh":
             run_commands(code)

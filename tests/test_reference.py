@@ -30,7 +30,10 @@ def test_describe_lists_every_type(capsys):
 @pytest.mark.parametrize(
     ("name", "texts"),
     [
-        ("Fully_Connected", ["unit (required)", "weight_initializer = xavier_uniform", "he_normal"]),
+        (
+            "Fully_Connected",
+            ["unit (required)", "weight_initializer = xavier_uniform", "he_normal"],
+        ),
         ("adam", ["beta1 = 0.9", "at least 0 and below 1"]),
         ("[Model]", ["batch_size = 1", "Samples in one step."]),
     ],

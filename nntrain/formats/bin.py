@@ -75,7 +75,7 @@ def read(content: bytes, network: Network) -> Contents:
 
 
 def _holds(content: bytes, count: int, dtype: np.dtype[Any]) -> bool:
-    """Whether a file is so many weights and a proper ending. Its length is nearly all that tells."""
+    """Whether a file is so many weights and a proper ending. Little but its length tells."""
     size = count * dtype.itemsize
     tail, (epochs, steps) = len(content) - size, _counters(content)
     if tail == 0:  # Two weights too few would be made up for by the counters.

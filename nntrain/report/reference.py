@@ -35,12 +35,42 @@ class Topic(NamedTuple):
 
 
 TOPICS = (
-    Topic("model", "Model", "Keys of `[Model]`, and of a backbone's section.", {"model": Settings, "backbone": Backbone}, {}),
-    Topic("layers", "Layers", "The `type` of any section that is not reserved.", layers, {Layer: "Keys of every layer", Weighted: "Weight keys"}),
-    Topic("optimizers", "Optimizers", "The `type` of `[Optimizer]`.", optimizers, {Optimizer: "Keys of every optimizer"}),
-    Topic("schedulers", "Schedulers", "The `type` of `[LearningRateScheduler]`.", schedulers, {Scheduler: "Keys of every scheduler"}),
-    Topic("data", "Data sources", "The `type` of `[train_set]`, `[valid_set]` and `[test_set]`.", sources, {Source: "Keys of every data source"}),
-)  # fmt: skip
+    Topic(
+        "model",
+        "Model",
+        "Keys of `[Model]`, and of a backbone's section.",
+        {"model": Settings, "backbone": Backbone},
+        {},
+    ),
+    Topic(
+        "layers",
+        "Layers",
+        "The `type` of any section that is not reserved.",
+        layers,
+        {Layer: "Keys of every layer", Weighted: "Weight keys"},
+    ),
+    Topic(
+        "optimizers",
+        "Optimizers",
+        "The `type` of `[Optimizer]`.",
+        optimizers,
+        {Optimizer: "Keys of every optimizer"},
+    ),
+    Topic(
+        "schedulers",
+        "Schedulers",
+        "The `type` of `[LearningRateScheduler]`.",
+        schedulers,
+        {Scheduler: "Keys of every scheduler"},
+    ),
+    Topic(
+        "data",
+        "Data sources",
+        "The `type` of `[train_set]`, `[valid_set]` and `[test_set]`.",
+        sources,
+        {Source: "Keys of every data source"},
+    ),
+)
 
 _NOUNS: dict[Any, str] = {
     bool: "true or false",
@@ -172,7 +202,9 @@ def pages() -> dict[str, str]:
 
 
 def _page(topic: Topic) -> Iterator[str]:
-    ours = {n: cls for n, cls in sorted(topic.types.items()) if cls.__module__.startswith("nntrain.")}
+    ours = {
+        n: cls for n, cls in sorted(topic.types.items()) if cls.__module__.startswith("nntrain.")
+    }
     yield "<!-- Generated from the docstrings by `python tools/reference.py`. Edit those. -->"
     yield f"# {topic.title}"
     yield f"{topic.where} `nntrain describe TYPE` prints the same."

@@ -1,8 +1,8 @@
 """List the types of layers, optimizers, schedulers and data, or show one's keys.
 
-  nntrain describe
-  nntrain describe conv2d
-  nntrain describe model
+nntrain describe
+nntrain describe conv2d
+nntrain describe model
 """
 
 import argparse
