@@ -1,6 +1,18 @@
 """The layer types, one family a file. Importing a family registers it."""
 
-from nntrain.layers import convolution, dense, inputs, losses, normalization, pooling, routing
+from nntrain.layers import (  # noqa: F401
+    arithmetic,
+    convolution,
+    dense,
+    elementwise,
+    inputs,
+    losses,
+    normalization,
+    pooling,
+    routing,
+    shapes,
+    upsampling,
+)
 from nntrain.layers.activations import Activation
 from nntrain.layers.base import Connection, Layer, Weighted, layers
 from nntrain.layers.initializers import Initializer
@@ -17,12 +29,5 @@ __all__ = [
     "Trace",
     "WeightInfo",
     "Weighted",
-    "convolution",
-    "dense",
-    "inputs",
     "layers",
-    "losses",
-    "normalization",
-    "pooling",
-    "routing",
 ]

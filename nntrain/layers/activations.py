@@ -21,6 +21,7 @@ class Activation(enum.StrEnum):
     HARD_SIGMOID = "hard_sigmoid"
     TANH = "tanh"
     SOFTMAX = "softmax"
+    LOG_SOFTMAX = "log_softmax"
     SOFTPLUS = "softplus"
     SWISH = "swish"
     HARD_SWISH = "hard_swish"
@@ -33,7 +34,16 @@ class Activation(enum.StrEnum):
         return _FORMULAS[self](x)
 
 
-def _exponential_linear(x: Value, alpha: float) -> Value:
+def leaky_relu(x: Value, alpha: float = 0.01) -> Value:
+    return (x * alpha).map(np.maximum if alpha <= 1 else np.minimum, x)
+
+
+def log_softmax(x: Value, axis: int = -1) -> Value:
+    shifted = x - x.max(axis, keepdims=True)
+    return shifted - shifted.map(np.exp).sum(axis, keepdims=True).map(np.log)
+
+
+def elu(x: Value, alpha: float = 1) -> Value:
     positive = relu(x)
     return positive + (x - positive).map(np.expm1) * alpha
 
@@ -52,13 +62,14 @@ _FORMULAS: dict[Activation, Callable[[Value], Value]] = {
     Activation.NONE: lambda x: x,
     Activation.RELU: relu,
     Activation.RELU6: lambda x: clip(x, 0, 6),
-    Activation.LEAKY_RELU: lambda x: (x * 0.01).map(np.maximum, x),
-    Activation.ELU: lambda x: _exponential_linear(x, 1),
-    Activation.SELU: lambda x: _exponential_linear(x, 1.6732632423543772) * 1.0507009873554805,
+    Activation.LEAKY_RELU: leaky_relu,
+    Activation.ELU: elu,
+    Activation.SELU: lambda x: elu(x, 1.6732632423543772) * 1.0507009873554805,
     Activation.SIGMOID: sigmoid,
     Activation.HARD_SIGMOID: _hard_sigmoid,
     Activation.TANH: lambda x: x.map(np.tanh),
     Activation.SOFTMAX: softmax,
+    Activation.LOG_SOFTMAX: log_softmax,
     Activation.SOFTPLUS: softplus,
     Activation.SWISH: lambda x: x * sigmoid(x),
     Activation.HARD_SWISH: lambda x: x * _hard_sigmoid(x),

@@ -3,13 +3,15 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
-from nntrain.config import Dimensions, Name, NonNegative, Registry
+from nntrain.config import Dimensions, Name, NonNegative, Positive, Registry
 from nntrain.graph import Shape, Value
 from nntrain.layers.activations import Activation
 from nntrain.layers.initializers import Initializer
 from nntrain.layers.scope import Scope
+
+TensorType = Literal["FP32", "FP16"]
 
 
 class Connection(NamedTuple):
@@ -33,6 +35,9 @@ class Connection(NamedTuple):
 class Layer:
     """A layer is its fields, which are its properties, and `lower`."""
 
+    repeats_output: ClassVar[bool] = False
+    """Whether `name(1)`, `name(2)`, ... are all its one output."""
+
     input_layers: tuple[Connection, ...] = ()
     """What it reads; by default, the layer before it."""
     input_shape: tuple[Dimensions, ...] = ()
@@ -41,14 +46,26 @@ class Layer:
     """Applied to its output."""
     flatten: bool = False
     """Flattens its output, after the activation."""
-    trainable: bool = True
-    """False freezes its weights; gradients still pass through."""
+    trainable: Literal["biases"] | bool = True
+    """False freezes its weights, and `biases` all but those; gradients still pass through."""
+    distribute: bool = False
+    """Applies it, with one set of weights, to each row of a 1:T:W input, and stacks the results."""
     shared_from: Name | None = None
     """Uses the weights of this other layer."""
     clip_grad_by_norm: NonNegative | None = None
     """Scales its gradients down where the norm of all clipped gradients exceeds this."""
     learning_rate_scale: NonNegative = 1.0
     """Multiplies the learning rate for its weights."""
+    loss_scale: Positive = 1.0
+    """Ignored, as in NNTrainer: that of `[Model]` counts."""
+    weight_dtype: TensorType | None = None
+    """Ignored: `model_tensor_type` of `[Model]` counts."""
+    packed: bool = True
+    """Ignored, like `weight_dtype`."""
+    engine: Literal["cpu", "gpu", "qnn"] = "cpu"
+    """Ignored: all layers run on the CPU."""
+    print: bool = False
+    """Ignored, as in NNTrainer."""
 
     @property
     def stands_alone(self) -> bool:
@@ -58,6 +75,9 @@ class Layer:
     def lower(self, *arguments: Any, **_: Any) -> Value | Sequence[Value]:
         """Given `(scope, *inputs)`, its output or outputs. It runs once, on symbolic values."""
         raise NotImplementedError
+
+    def activate(self, y: Value) -> Value:
+        return self.activation(y)
 
 
 layers = Registry("layer", Layer)
@@ -82,11 +102,20 @@ class Weighted(Layer):
     disable_bias: bool = False
     """Leaves the biases out."""
 
-    def matrix(self, scope: Scope, name: str, shape: Shape, **options: Any) -> Value:
+    def matrix(
+        self,
+        scope: Scope,
+        name: str,
+        shape: Shape,
+        start: Initializer | None = None,
+        **options: Any,
+    ) -> Value:
         l2 = self.weight_regularizer_constant if self.weight_regularizer == "l2norm" else 0
         return scope.weight(
-            name, shape, self.weight_initializer, l2=l2, decay=self.weight_decay, **options
+            name, shape, start or self.weight_initializer, l2=l2, decay=self.weight_decay, **options
         )
 
     def bias(self, scope: Scope, name: str, size: int, **options: Any) -> Value:
-        return scope.weight(name, (size,), self.bias_initializer, decay=self.bias_decay, **options)
+        return scope.weight(
+            name, (size,), self.bias_initializer, decay=self.bias_decay, is_bias=True, **options
+        )

@@ -1,12 +1,15 @@
-"""Fully connected layers, and the element-wise layers that go between them."""
+"""Layers that are a matrix, a table or a plain tensor of weights."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Annotated
 
-from nntrain.config import Count, Fraction
-from nntrain.graph import Value
-from nntrain.layers.activations import Activation
-from nntrain.layers.base import Layer, Weighted, layers
+from nntrain.config import AtMost, Count, Dimensions, Name, Positive, PropertyError
+from nntrain.graph import BATCH, ShapeError, Value
+from nntrain.layers.axes import Sizes
+from nntrain.layers.base import TensorType, Weighted, layers
+from nntrain.layers.initializers import Initializer
 from nntrain.layers.scope import Scope
+from nntrain.ops.indexing import lookup
 
 
 @layers.register("fully_connected")
@@ -16,31 +19,66 @@ class FullyConnected(Weighted):
 
     unit: Count
     """The number of outputs."""
+    lora_rank: Count | None = None
+    """Freezes the weight and the bias, and trains a correction of this rank."""
+    lora_alpha: Positive | None = None
+    """Scales the correction by `lora_alpha / lora_rank`; without it, by 1."""
 
     def lower(self, scope: Scope, x: Value) -> Value:
-        y = x @ self.matrix(scope, "weight", (x.shape[-1], self.unit))
-        return y if self.disable_bias else y + self.bias(scope, "bias", self.unit)
+        if x.ndim < 2:
+            raise ShapeError("needs an input with an axis; put a reshape before it")
+        width, rank = x.shape[-1], self.lora_rank
+        y = x @ self.matrix(scope, "weight", (width, self.unit), trained=not rank)
+        if not self.disable_bias:
+            y += self.bias(scope, "bias", self.unit, trained=not rank)
+        if not rank:
+            return y
+        down = self.matrix(scope, "lora_a", (width, rank), Initializer.ZEROS)
+        up = self.matrix(scope, "lora_b", (rank, self.unit), Initializer.LECUN_NORMAL)
+        narrow = x @ down
+        return y + (narrow * (self.lora_alpha / rank) if self.lora_alpha else narrow) @ up
 
 
-@layers.register("activation")
+@layers.register("embedding")
 @dataclass(frozen=True, kw_only=True)
-class ActivationLayer(Layer):
-    """An activation by itself."""
+class Embedding(Weighted):
+    """A trained vector for each index: 1:1:L to 1:L:out_dim. Other shapes gain a last axis."""
 
-    activation: Activation = field()
-    """The function."""
+    in_dim: Annotated[Count, AtMost(2**24)]  # Beyond it, float32 skips whole numbers.
+    """The number of indices, which count from 0."""
+    out_dim: Count
+    """The size of a vector."""
 
     def lower(self, scope: Scope, x: Value) -> Value:
-        return x
+        if x.ndim == 4 and x.shape[1:3] == (1, 1):
+            x = x.reshape(BATCH, 1, x.shape[3])
+        table = self.matrix(scope, "embedding", (self.in_dim, self.out_dim))
+        return lookup(table, scope.indices(x, self.in_dim, "raise in_dim, or correct the data"))
 
 
-@layers.register("dropout")
+@layers.register("weight")
 @dataclass(frozen=True, kw_only=True)
-class Dropout(Layer):
-    """In training, zeroes elements at random and scales the others up. One output an input."""
+class WeightLayer(Weighted):
+    """Outputs its weight for every sample, and reads nothing. Frozen, it is a constant."""
 
-    dropout_rate: Fraction = 0.0
-    """The share of elements that are dropped."""
+    dim: Dimensions | None = None
+    """The weight's channel:height:width."""
+    shape: Sizes | None = None
+    """Instead of `dim`: a shape with exactly the axes given, however many."""
+    weight_name: Name | None = None
+    """Ignored: the weight is called `weight`."""
+    tensor_dtype: TensorType = "FP32"
+    """Ignored: weights have the model's type."""
 
-    def lower(self, scope: Scope, *inputs: Value) -> list[Value]:
-        return [scope.dropout(x, self.dropout_rate) for x in inputs]
+    def __post_init__(self) -> None:
+        if (self.dim is None) == (self.shape is None):
+            raise PropertyError("shape", "weight needs either dim or shape, such as 'dim = 1:1:8'")
+
+    @property
+    def stands_alone(self) -> bool:
+        return True
+
+    def lower(self, scope: Scope) -> Value:
+        shape = tuple(self.dim or self.shape or ())
+        weight = self.matrix(scope, "weight", shape or (1,))
+        return weight.reshape(1, *shape).broadcast_to((BATCH, *shape))

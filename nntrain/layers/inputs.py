@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nntrain.config import PropertyError
 from nntrain.graph import Value
+from nntrain.layers.axes import Sizes
 from nntrain.layers.base import Layer, layers
 from nntrain.layers.scope import Scope
 
@@ -14,10 +16,21 @@ from nntrain.layers.scope import Scope
 class InputLayer(Layer):
     """An input of the model, of `input_shape`."""
 
+    shape: Sizes | None = None
+    """Instead of `input_shape`: a shape with exactly the axes given, however many."""
     normalization: bool = False
     """Scales to [0, 1] by the minimum and maximum of the whole batch."""
     standardization: bool = False
     """Gives each sample of n values mean 0 and deviation √n, as NNTrainer does."""
+
+    def __post_init__(self) -> None:
+        if self.shape is not None and (self.input_shape or self.input_layers):
+            message = "shape cannot stand beside input_shape or input_layers; remove one"
+            raise PropertyError("shape", message)
+
+    @property
+    def stands_alone(self) -> bool:
+        return self.shape is not None or bool(self.input_shape)
 
     def lower(self, scope: Scope, x: Value) -> Value:
         tiny = float(np.finfo(x.dtype).tiny)

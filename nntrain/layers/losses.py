@@ -46,6 +46,16 @@ class CrossSoftmax(Loss):
         return probabilities
 
 
+@layers.register("cross_logits")
+@dataclass(frozen=True, kw_only=True)
+class CrossLogits(Loss):
+    """`cross_softmax`, or `cross_sigmoid` for a width of 1, but it outputs the logits."""
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        (CrossSigmoid if x.shape[-1] == 1 else CrossSoftmax)().lower(scope, x)
+        return x
+
+
 @layers.register("constant_derivative")
 @dataclass(frozen=True, kw_only=True)
 class ConstantDerivative(Loss):

@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from nntrain.config import Above, AtLeast, AtMost, Below, NonNegative, Positive
-from nntrain.graph import Shape, Value
+from nntrain.config import Above, Below, Count, NonNegative, Positive, PropertyError
+from nntrain.graph import BATCH, Shape, Value
+from nntrain.layers.axes import along, axes_of, axis_of, sizes_on
 from nntrain.layers.base import Layer, layers
 from nntrain.layers.initializers import Initializer
 from nntrain.layers.scope import Scope
+from nntrain.ops.standardization import standardize
 from nntrain.ops.statistics import batch_moments
 
 
 @dataclass(frozen=True, kw_only=True)
-class Normalization(Layer):
-    epsilon: Positive = 0.001
-    """Added to the variance."""
+class Scaled(Layer):
     gamma_initializer: Initializer = Initializer.ONES
     """How the scale starts."""
     beta_initializer: Initializer = Initializer.ZEROS
@@ -28,7 +28,33 @@ class Normalization(Layer):
         return scope.weight("gamma", shape, self.gamma_initializer, decay=self.weight_decay)
 
     def beta(self, scope: Scope, shape: Shape) -> Value:
-        return scope.weight("beta", shape, self.beta_initializer, decay=self.bias_decay)
+        return scope.weight(
+            "beta", shape, self.beta_initializer, decay=self.bias_decay, is_bias=True
+        )
+
+    def scaled(self, scope: Scope, x: Value, axes: tuple[int, ...], shifted: bool) -> Value:
+        y = x * along(self.gamma(scope, sizes_on(x, axes)), x, axes)
+        return y + along(self.beta(scope, sizes_on(x, axes)), x, axes) if shifted else y
+
+
+@layers.register("affine")
+@dataclass(frozen=True, kw_only=True)
+class Affine(Scaled):
+    """x · gamma + beta, with a trained scale and shift for each channel."""
+
+    axis: tuple[int, ...] = (1,)
+    """The axes along which they differ."""
+    disable_bias: bool = False
+    """Leaves the shift out."""
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        return self.scaled(scope, x, axes_of(x, self.axis), not self.disable_bias)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Normalization(Scaled):
+    epsilon: Positive = 0.001
+    """Added to the variance."""
 
 
 @layers.register("batch_normalization")
@@ -38,8 +64,8 @@ class BatchNormalization(Normalization):
 
     momentum: Annotated[float, Above(0), Below(1)] = 0.99
     """The weight of the old value in a moving average."""
-    axis: Annotated[int, AtLeast(1), AtMost(3)] | None = None
-    """The axis of the features: by default 1, or 3 if there is one channel."""
+    axis: int | None = None
+    """The axis of the features: by default 1, or the last if there is one channel."""
     moving_mean_initializer: Initializer = Initializer.ZEROS
     """How the moving mean starts."""
     moving_variance_initializer: Initializer = Initializer.ONES
@@ -48,7 +74,8 @@ class BatchNormalization(Normalization):
     """Uses the moving averages in training too, and leaves them as they are."""
 
     def lower(self, scope: Scope, x: Value) -> Value:
-        axis = self.axis or (1 if x.shape[1] > 1 else x.ndim - 1)
+        default = -1 if x.shape[1:2] == (1,) else 1
+        axis = axis_of(x, default if self.axis is None else self.axis)
         shape = (x.shape[axis],)
         mean = scope.weight("moving_mean", shape, self.moving_mean_initializer, trained=False)
         variance = scope.weight(
@@ -63,5 +90,50 @@ class BatchNormalization(Normalization):
         # All that is done once a feature is done first, which leaves two passes over the samples.
         scale = self.gamma(scope, shape) / (variance + self.epsilon) ** 0.5
         shift = self.beta(scope, shape) - mean * scale
-        along = shape + (1,) * (x.ndim - 1 - axis)
-        return x * scale.reshape(*along) + shift.reshape(*along)
+        return x * along(scale, x, (axis,)) + along(shift, x, (axis,))
+
+
+@layers.register("layer_normalization")
+@dataclass(frozen=True, kw_only=True)
+class LayerNormalization(Normalization):
+    """Standardizes each sample over some axes, with a scale and shift for each place on them."""
+
+    axis: tuple[int, ...] = (-1,)
+    """The axes."""
+    disable_bias: bool = False
+    """Leaves the shift out."""
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        axes = axes_of(x, self.axis)
+        return self.scaled(scope, standardize(x, axes, self.epsilon), axes, not self.disable_bias)
+
+
+@layers.register("rms_normalization")
+@dataclass(frozen=True, kw_only=True)
+class RmsNormalization(Normalization):
+    """Divides each sample by its root mean square over some axes, then scales it. No shift."""
+
+    axis: tuple[int, ...] = (-1,)
+    """The axes."""
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        axes = axes_of(x, self.axis)
+        y = standardize(x, axes, self.epsilon, centred=False)
+        return self.scaled(scope, y, axes, shifted=False)
+
+
+@layers.register("group_normalization")
+@dataclass(frozen=True, kw_only=True)
+class GroupNormalization(Normalization):
+    """Standardizes each sample's groups of channels, with a scale and shift for each channel."""
+
+    groups: Count
+    """The number of groups; one for each channel is instance normalization."""
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        channels = x.shape[axis_of(x, 1)]
+        if channels % self.groups:
+            raise PropertyError("groups", f"groups must divide the {channels} channels")
+        grouped = x.reshape(BATCH, self.groups, channels // self.groups, *x.shape[2:])
+        y = standardize(grouped, range(2, grouped.ndim), self.epsilon)
+        return self.scaled(scope, y.reshape(*x.shape), (1,), shifted=True)

@@ -6,7 +6,8 @@ from nntrain.config import AtLeast, PropertyError
 from nntrain.graph import Shape
 from nntrain.ops.window import Pair, Window
 
-Padding = tuple[Annotated[int, AtLeast(0)], ...] | Literal["valid", "same"]
+Cells = Annotated[int, AtLeast(0)]
+Padding = tuple[Cells, ...] | Literal["valid", "same"]
 
 
 def window_for(

@@ -1,20 +1,22 @@
 """Pooling."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from nntrain.config import Pair, PropertyError
-from nntrain.graph import Value
+from nntrain.graph import Shape, Value
+from nntrain.layers.axes import require_image
 from nntrain.layers.base import Layer, layers
 from nntrain.layers.padding import Padding, window_for
 from nntrain.layers.scope import Scope
 from nntrain.ops.pooling import average_pool, max_pool
+from nntrain.ops.window import Window
 
 
 @layers.register("pooling2d")
 @dataclass(frozen=True, kw_only=True)
 class Pooling2D(Layer):
-    """The maximum or mean of each window, or of the whole image. Padding never counts."""
+    """The maximum or mean of each window, or of the whole image."""
 
     pooling: Literal["max", "average", "global_max", "global_average"]
     """What is taken; the global kinds give C:1:1."""
@@ -23,7 +25,11 @@ class Pooling2D(Layer):
     stride: Pair = (1, 1)
     """The step between windows."""
     padding: Padding = "valid"
-    """As for `conv2d`."""
+    """As for `conv2d`. It never wins a maximum."""
+    ceil_mode: bool = False
+    """Keeps a last window that hangs over the end, if it starts within the input."""
+    count_padding: bool = False
+    """Counts the padding as zeros in an average."""
 
     def __post_init__(self) -> None:
         if not self.pooling.startswith("global"):
@@ -36,11 +42,35 @@ class Pooling2D(Layer):
 
     def lower(self, scope: Scope, x: Value) -> Value:
         if self.pooling.startswith("global"):
-            return (x.max if self.pooling == "global_max" else x.mean)((2, 3), keepdims=True)
+            take = x.max if self.pooling == "global_max" else x.mean
+            return take(range(2, x.ndim), keepdims=True)
         assert self.pool_size
+        require_image(x)
         window = window_for(x.shape, self.pool_size, self.stride, self.padding)
         if any(max(pads) >= size for pads, size in zip(window.padding, window.size)):
             raise PropertyError(
                 "padding", "padding must be less than pool_size, or a window is empty"
             )
-        return max_pool(x, window) if self.pooling == "max" else average_pool(x, window)
+        if self.pooling == "max":
+            return max_pool(x, _rounded_up(window, x.shape) if self.ceil_mode else window)
+        if not self.ceil_mode:
+            return average_pool(x, window, count_padding=self.count_padding)
+        wider = _rounded_up(window, x.shape)
+        if self.count_padding:
+            # The padding counts, but what hangs over it does not.
+            x = x.pad(window.padding)
+            down, across = ((0, b[1] - a[1]) for a, b in zip(window.padding, wider.padding))
+            wider = replace(window, padding=(down, across))
+        return average_pool(x, wider)
+
+
+def _rounded_up(window: Window, image: Shape) -> Window:
+    """The window with more padding at the ends, where that gives it one more place in the image."""
+
+    def pads(size: int, extent: int, stride: int, before: int, after: int) -> tuple[int, int]:
+        last = -((extent - size - before - after) // stride) * stride
+        return before, last + extent - size - before if 0 <= last < size + before else after
+
+    axes = zip(image[2:], window.extent, window.stride, window.padding)
+    down, across = (pads(size, extent, stride, *ends) for size, extent, stride, ends in axes)
+    return replace(window, padding=(down, across))

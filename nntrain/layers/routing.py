@@ -1,82 +1,18 @@
-"""Layers that reshape, join and cut."""
+"""Layers that join, cut, pad and pick."""
 
-import functools
-import math
-import operator
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Literal
 
-from nntrain.config import AtLeast, AtMost, Dimensions, PropertyError
-from nntrain.graph import BATCH, ShapeError, Value
-from nntrain.graph.spec import broadcast
+import numpy as np
+
+from nntrain.config import Count, PropertyError
+from nntrain.graph import ShapeError, Value
+from nntrain.layers.axes import aligned, axis_of
 from nntrain.layers.base import Layer, layers
+from nntrain.layers.padding import Cells
 from nntrain.layers.scope import Scope
-from nntrain.ops.routing import concat
-
-Axis = Annotated[int, AtLeast(1), AtMost(3)]
-
-
-def flatten(x: Value) -> Value:
-    return x.reshape(BATCH, 1, 1, x.spec.size)
-
-
-@layers.register("flatten")
-@dataclass(frozen=True, kw_only=True)
-class Flatten(Layer):
-    """Moves the product of some axes to the last of them: by default C:H:W to 1:1:C·H·W."""
-
-    start_dimension: Axis = 1
-    """The first of the axes."""
-    end_dimension: Axis = 3
-    """The last of the axes."""
-    target_shape: Dimensions | None = None
-    """Ignored; NNTrainer writes it when it saves."""
-
-    def __post_init__(self) -> None:
-        if self.start_dimension > self.end_dimension:
-            raise PropertyError("start_dimension", "start_dimension must not exceed end_dimension")
-
-    def lower(self, scope: Scope, x: Value) -> Value:
-        start, end = self.start_dimension, self.end_dimension + 1
-        if (start, end) == (1, 4):
-            return flatten(x)
-        merged = (1,) * (end - start - 1) + (math.prod(x.shape[start:end]),)
-        return x.reshape(*x.shape[:start], *merged, *x.shape[end:])
-
-
-@layers.register("reshape")
-@dataclass(frozen=True, kw_only=True)
-class Reshape(Layer):
-    """The same values of each sample, in another shape."""
-
-    target_shape: Literal[-1] | Dimensions
-    """The new shape; -1 flattens."""
-
-    def lower(self, scope: Scope, x: Value) -> Value:
-        if not isinstance(self.target_shape, Dimensions):
-            return flatten(x)
-        if (size := math.prod(self.target_shape)) != x.spec.size:
-            raise ShapeError(f"needs {size} values for target_shape, not {x.spec.size}")
-        return x.reshape(BATCH, *self.target_shape)
-
-
-@layers.register("addition")
-@dataclass(frozen=True, kw_only=True)
-class Addition(Layer):
-    """The sum of its inputs. Later ones may be stretched along axes of size 1 to fit the first."""
-
-    def lower(self, scope: Scope, first: Value, *others: Value) -> Value:
-        require_fit(first, *others)
-        return functools.reduce(operator.add, others, first)
-
-
-def require_fit(first: Value, *others: Value) -> None:
-    try:
-        fits = broadcast(first.shape, *(x.shape for x in others)) == first.shape
-    except ShapeError:
-        fits = False
-    if not fits:
-        raise ShapeError("needs equal shapes, or size 1 where a later input differs from the first")
+from nntrain.ops.indexing import take, take_along, take_range
+from nntrain.ops.routing import concat, split
 
 
 @layers.register("concat")
@@ -84,8 +20,117 @@ def require_fit(first: Value, *others: Value) -> None:
 class Concat(Layer):
     """Joins its inputs along an axis."""
 
-    axis: Axis | None = None
-    """By default 3, or 1 if the first input has one channel."""
+    axis: int | None = None
+    """By default the last, or 1 if the first input has one channel."""
 
     def lower(self, scope: Scope, first: Value, *others: Value) -> Value:
-        return concat((first, *others), self.axis or (3 if first.shape[1] > 1 else 1))
+        first, *rest = aligned(first, *others)
+        default = 1 if first.shape[1:2] == (1,) else -1
+        return concat((first, *rest), axis_of(first, default if self.axis is None else self.axis))
+
+
+@layers.register("split")
+@dataclass(frozen=True, kw_only=True)
+class Split(Layer):
+    """Cuts its input along an axis. The parts are read as `name(0)`, `name(1)`, ..."""
+
+    axis: int
+    """The axis to cut."""
+    split_number: Count | None = None
+    """The number of equal parts; by default, the size of the axis."""
+    sizes: tuple[Count, ...] = ()
+    """Instead of `split_number`: the size of each part."""
+
+    def __post_init__(self) -> None:
+        if self.sizes and self.split_number:
+            raise PropertyError("sizes", "sizes cannot stand beside split_number; remove one")
+
+    def lower(self, scope: Scope, x: Value) -> tuple[Value, ...]:
+        axis = axis_of(x, self.axis)
+        size, count = x.shape[axis], self.split_number or x.shape[axis]
+        if size % count:
+            message = f"split_number must divide {size}, the size of axis {axis}; or give sizes"
+            raise PropertyError("split_number", message)
+        return split(x, self.sizes or [size // count] * count, axis)
+
+
+@layers.register("slice")
+@dataclass(frozen=True, kw_only=True)
+class Slice(Layer):
+    """A range along an axis, counted from 1 and without its end."""
+
+    axis: int
+    """The axis to cut."""
+    start_index: Count
+    """The first element."""
+    end_index: int
+    """Where to stop, before taking this element."""
+    step: int = 1
+    """The distance between elements; a negative one goes backwards."""
+
+    def __post_init__(self) -> None:
+        if not self.step:
+            raise PropertyError("step", "step must not be 0")
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        axis = axis_of(x, self.axis)
+        taken, size = range(self.start_index - 1, self.end_index - 1, self.step), x.shape[axis]
+        if not taken or taken[-1] < 0 or max(taken[0], taken[-1]) >= size:
+            raise PropertyError(
+                "end_index",
+                f"start_index and end_index must take some of the elements 1 to {size} of axis "
+                f"{axis}; all of them are start_index = 1, end_index = {size + 1}",
+            )
+        return take_range(x, taken, axis)
+
+
+@layers.register("pad")
+@dataclass(frozen=True, kw_only=True)
+class Pad(Layer):
+    """Adds cells at both ends of the last axes."""
+
+    padding: tuple[Cells, ...]
+    """Cells before and after each of the last axes: four numbers are top, bottom, left, right."""
+    mode: Literal["constant", "reflect", "symmetric", "edge"] = "constant"
+    """What the cells hold, as in `numpy.pad`."""
+    value: float = 0.0
+    """The constant."""
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        widths = list(zip(self.padding[::2], self.padding[1::2]))
+        if len(self.padding) % 2 or len(widths) >= x.ndim:
+            message = f"padding must be two numbers for each of up to {x.ndim - 1} axes"
+            raise PropertyError("padding", message)
+        if self.mode == "constant":
+            return x.pad(widths, self.value)
+        for axis, width in enumerate(widths, x.ndim - len(widths)):
+            x = take(x, np.pad(np.arange(x.shape[axis]), width, self.mode).tolist(), axis)
+        return x
+
+
+@layers.register("gather")
+@dataclass(frozen=True, kw_only=True)
+class Gather(Layer):
+    """Picks along an axis by indices from 0: those of `indices`, or of a second input.
+
+    That input has an index for each element of the output, or size 1 on axes where all are alike.
+    """
+
+    axis: int
+    """The axis that the indices point along."""
+    indices: tuple[int, ...] = ()
+    """Fixed indices; negative ones count from the end."""
+
+    def lower(self, scope: Scope, x: Value, indices: Value | None = None) -> Value:
+        axis = axis_of(x, self.axis)
+        size = x.shape[axis]
+        if bool(self.indices) == (indices is not None):
+            raise PropertyError("indices", "gather needs either indices or a second input")
+        if indices is None:
+            if not all(-size <= index < size for index in self.indices):
+                raise PropertyError("indices", f"indices must be from {-size} to {size - 1}")
+            return take(x, [index % size for index in self.indices], axis)
+        if indices.ndim > x.ndim:
+            raise ShapeError("needs indices with no more axes than its data")
+        checked = scope.indices(aligned(x, indices)[1], size, "correct the data")
+        return take_along(x, checked, axis)

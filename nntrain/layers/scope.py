@@ -2,15 +2,16 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from nntrain.config import PropertyError
-from nntrain.graph import BATCH, Input, Shape, Spec, Value, Weight
+from nntrain.graph import BATCH, Copy, Input, Shape, Spec, Value, Weight
 from nntrain.graph.spec import show
 from nntrain.layers import initializers
 from nntrain.layers.initializers import Initializer
+from nntrain.ops.indexing import Indices
 from nntrain.ops.random import uniform
 
 
@@ -62,7 +63,7 @@ class Scope:
     layer: str
     owner: str
     """The layer whose weights it uses: itself, unless it has `shared_from`."""
-    trainable: bool
+    trainable: bool | Literal["biases"]
 
     @property
     def training(self) -> bool:
@@ -75,6 +76,7 @@ class Scope:
         initializer: Initializer = Initializer.XAVIER_UNIFORM,
         *,
         trained: bool = True,
+        is_bias: bool = False,
         l2: float = 0,
         decay: float = 0,
         order: tuple[int, ...] | None = None,
@@ -90,7 +92,8 @@ class Scope:
                 weights[key] = weights.pop(key)  # A `.bin` file has it where its last user stands.
             return known.value
         value = Weight(key, Spec.of(shape, self.trace.dtype, order))()
-        fans, trained = fans or initializers.fans(shape), trained and self.trainable
+        fans = fans or initializers.fans(shape)
+        trained &= is_bias if self.trainable == "biases" else bool(self.trainable)
         weights[key] = WeightInfo(self.owner, value, initializer, fans, trained, l2, decay)
         return value
 
@@ -109,6 +112,16 @@ class Scope:
         if not self.training or rate <= 0.001:  # NNTrainer's threshold.
             return x
         return x * (self.uniform(x) >= rate) * (1 / (1 - rate))
+
+    def indices(self, x: Value, count: int, advice: str) -> Value:
+        """`x` as whole numbers. One outside [0, count) stops the run, with this advice."""
+        source = x.base
+        while isinstance(source.node.op, Copy):
+            source = source.node.inputs[0].base
+        for name, value in self.trace.inputs.items():
+            if value is source:
+                self.trace.indices[name] = max(count, self.trace.indices.get(name, 0))
+        return Indices(count, self.layer, advice)(x)
 
     def label(self, shape: Shape, *, categorical: bool = False) -> Value:
         """The label of this layer; a categorical one holds a probability for each class."""

@@ -10,9 +10,14 @@ from nntrain.errors import ConfigError
 from nntrain.graph import BATCH, Input, ShapeError, Spec, Value
 from nntrain.graph.spec import show
 from nntrain.layers import Connection, Layer, Scope, Trace, layers
-from nntrain.layers.routing import flatten
+from nntrain.layers.inputs import InputLayer
+from nntrain.layers.shapes import flatten
 from nntrain.network.wiring import Wired
 from nntrain.ops.activation import Sigmoid, Softmax
+
+
+class _Repeated(tuple[Value, ...]):
+    """One output that answers to any index."""
 
 
 @contextmanager
@@ -31,11 +36,13 @@ def blamed(node: Wired, inputs: Sequence[Value] = ()) -> Iterator[None]:
 def inputs_of(node: Wired, trace: Trace) -> list[Value]:
     shapes = node.layer.input_shape
     if not node.sources:
+        if _arity(type(node.layer)) == (0, 0):  # type: ignore[arg-type]
+            return []
         if len(shapes) > 1:
             raise PropertyError("input_shape", "an input has one shape; write a section for each")
-        trace.inputs[node.name] = Input(
-            f"input {node.name}", Spec.of((BATCH, *shapes[0]), trace.dtype)
-        )()
+        exact = node.layer.shape if isinstance(node.layer, InputLayer) else None
+        spec = Spec.of((BATCH, *(shapes[0] if exact is None else exact)), trace.dtype)
+        trace.inputs[node.name] = Input(f"input {node.name}", spec)()
         return [trace.inputs[node.name]]
     inputs = [_output(source, trace) for source in node.sources]
     if shapes and list(shapes) != [x.shape[1:] for x in inputs]:
@@ -48,6 +55,8 @@ def inputs_of(node: Wired, trace: Trace) -> list[Value]:
 
 def _output(source: Connection, trace: Trace) -> Value:
     outputs = trace.values[source.layer]
+    if isinstance(outputs, _Repeated):
+        return outputs[0]
     if source.output >= len(outputs):
         message = f"there is no {source}: that layer has {len(outputs)} output(s), counted from 0"
         raise PropertyError("input_layers", message)
@@ -57,7 +66,7 @@ def _output(source: Connection, trace: Trace) -> Value:
 def lower_layer(node: Wired, scope: Scope, inputs: Sequence[Value]) -> tuple[Value, ...]:
     layer = node.layer
     least, most = _arity(type(layer))  # type: ignore[arg-type]
-    if not least <= len(inputs) <= (most or len(inputs)):
+    if not least <= len(inputs) <= (len(inputs) if most is None else most):
         wanted = (
             f"{least} or more" if most is None else least if least == most else f"{least} to {most}"
         )
@@ -67,8 +76,9 @@ def lower_layer(node: Wired, scope: Scope, inputs: Sequence[Value]) -> tuple[Val
         )
     result = layer.lower(scope, *inputs)
     first, *others = [result] if isinstance(result, Value) else result
-    first = layer.activation(first)
-    return (flatten(first) if layer.flatten else first, *others)
+    first = layer.activate(first)
+    outputs = (flatten(first) if layer.flatten else first, *others)
+    return _Repeated(outputs) if layer.repeats_output else outputs
 
 
 @functools.cache

@@ -1,0 +1,333 @@
+"""Element-wise arithmetic, matrix products and reductions."""
+
+import functools
+import math
+import operator
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from nntrain.config import PropertyError
+from nntrain.graph import BATCH, ShapeError, Value
+from nntrain.graph.spec import broadcast
+from nntrain.layers.axes import aligned, axes_of, unstretched
+from nntrain.layers.base import Layer, layers
+from nntrain.layers.scope import Scope
+from nntrain.ops.activation import clip, erf
+from nntrain.ops.indexing import select
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arithmetic(Layer):
+    inplace: bool = False
+    """Ignored: the memory plan works in place wherever it can."""
+    inplace_direction: Literal["none", "left", "right"] = "none"
+    """Ignored, like `inplace`."""
+
+
+def _per_sample(y: Value) -> Value:
+    return y.broadcast_to((BATCH, *y.shape[1:]))
+
+
+def _fold(function: np.ufunc, *inputs: Value) -> Value:
+    operands = aligned(*map(unstretched, inputs))
+    return _per_sample(functools.reduce(lambda a, b: a.map(function, b), operands))
+
+
+@layers.register("addition")
+@dataclass(frozen=True, kw_only=True)
+class Addition(Layer):
+    """The sum of its inputs. Later ones may be stretched along axes of size 1 to fit the first."""
+
+    def lower(self, scope: Scope, first: Value, *others: Value) -> Value:
+        try:
+            fits = broadcast(*(x.shape for x in aligned(first, *others))) == first.shape
+        except ShapeError:
+            fits = False
+        if not fits:
+            raise ShapeError(
+                "needs equal shapes, or size 1 where a later input differs from the first"
+            )
+        return _fold(np.add, first, *others)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fold(Arithmetic):
+    function: ClassVar[np.ufunc]
+
+    def lower(self, scope: Scope, first: Value, second: Value, *others: Value) -> Value:
+        return _fold(self.function, first, second, *others)
+
+
+@layers.register("add")
+@dataclass(frozen=True, kw_only=True)
+class Add(Fold):
+    """The sum of two or more inputs, any of which is stretched along its axes of size 1."""
+
+    function = np.add
+
+
+@layers.register("multiply")
+@dataclass(frozen=True, kw_only=True)
+class Multiply(Fold):
+    """The element-wise product of two or more inputs, stretched as in `add`."""
+
+    function = np.multiply
+
+
+@layers.register("maximum")
+@dataclass(frozen=True, kw_only=True)
+class Maximum(Fold):
+    """The element-wise maximum of two or more inputs, stretched as in `add`."""
+
+    function = np.maximum
+
+
+@layers.register("minimum")
+@dataclass(frozen=True, kw_only=True)
+class Minimum(Fold):
+    """The element-wise minimum of two or more inputs, stretched as in `add`."""
+
+    function = np.minimum
+
+
+@layers.register("subtract")
+@dataclass(frozen=True, kw_only=True)
+class Subtract(Arithmetic):
+    """The first input less the second, stretched as in `add`."""
+
+    def lower(self, scope: Scope, a: Value, b: Value) -> Value:
+        return _fold(np.subtract, a, b)
+
+
+@layers.register("divide")
+@dataclass(frozen=True, kw_only=True)
+class Divide(Arithmetic):
+    """The first input over the second, stretched as in `add`."""
+
+    def lower(self, scope: Scope, a: Value, b: Value) -> Value:
+        return _fold(np.divide, a, b)
+
+
+@layers.register("compare")
+@dataclass(frozen=True, kw_only=True)
+class Compare(Layer):
+    """1 where the first input has a relation to the second, else 0; stretched as in `add`."""
+
+    relation: Literal["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]
+    """What is tested."""
+
+    def lower(self, scope: Scope, a: Value, b: Value) -> Value:
+        return _fold(getattr(np, self.relation), a, b).astype(a.dtype)
+
+
+@layers.register("where")
+@dataclass(frozen=True, kw_only=True)
+class Where(Layer):
+    """The second input where the first is not 0, else the third; stretched as in `add`."""
+
+    def lower(self, scope: Scope, condition: Value, a: Value, b: Value) -> Value:
+        condition, a, b = aligned(condition, a, b)
+        return select(condition.map(np.not_equal, 0), a, b)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unary(Arithmetic):
+    function: ClassVar[np.ufunc]
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        return x.map(self.function)
+
+
+@layers.register("negative")
+@dataclass(frozen=True, kw_only=True)
+class Negative(Unary):
+    """Each element with the other sign."""
+
+    function = np.negative
+
+
+@layers.register("abs")
+@dataclass(frozen=True, kw_only=True)
+class Absolute(Unary):
+    """The absolute value of each element."""
+
+    function = np.absolute
+
+
+@layers.register("sqrt")
+@dataclass(frozen=True, kw_only=True)
+class SquareRoot(Unary):
+    """The square root of each element."""
+
+    function = np.sqrt
+
+
+@layers.register("exp")
+@dataclass(frozen=True, kw_only=True)
+class Exponential(Unary):
+    """The exponential of each element."""
+
+    function = np.exp
+
+
+@layers.register("log")
+@dataclass(frozen=True, kw_only=True)
+class Logarithm(Unary):
+    """The natural logarithm of each element."""
+
+    function = np.log
+
+
+@layers.register("sin")
+@dataclass(frozen=True, kw_only=True)
+class Sine(Unary):
+    """The sine of each element, in radians."""
+
+    function = np.sin
+
+
+@layers.register("cos")
+@dataclass(frozen=True, kw_only=True)
+class Cosine(Unary):
+    """The cosine of each element, in radians."""
+
+    function = np.cos
+
+
+@layers.register("tan")
+@dataclass(frozen=True, kw_only=True)
+class Tangent(Unary):
+    """The tangent of each element, in radians."""
+
+    function = np.tan
+
+
+@layers.register("erf")
+@dataclass(frozen=True, kw_only=True)
+class ErrorFunction(Layer):
+    """Gauss's error function of each element."""
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        return erf(x)
+
+
+@layers.register("pow")
+@dataclass(frozen=True, kw_only=True)
+class Power(Arithmetic):
+    """Each element to a fixed power."""
+
+    exponent: float = 1.0
+    """The power."""
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        # NumPy's general power is slow, most of all on negative numbers.
+        return x**2 * x if self.exponent == 3 else x**self.exponent
+
+
+@layers.register("clip")
+@dataclass(frozen=True, kw_only=True)
+class Clip(Layer):
+    """Holds each element between two limits."""
+
+    min: float | None = None
+    """The lower limit, if any."""
+    max: float | None = None
+    """The upper limit, if any."""
+
+    def __post_init__(self) -> None:
+        if operator.gt(*self.limits):
+            raise PropertyError("min", "min must not exceed max")
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        return (
+            -math.inf if self.min is None else self.min,
+            math.inf if self.max is None else self.max,
+        )
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        return clip(x, *self.limits)
+
+
+@layers.register("rescale")
+@dataclass(frozen=True, kw_only=True)
+class Rescale(Layer):
+    """x · scale + offset, with two fixed numbers."""
+
+    scale: float = 1.0
+    """The factor."""
+    offset: float = 0.0
+    """What is added afterwards."""
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        x = x if self.scale == 1 else x * self.scale
+        return x + self.offset if self.offset else x
+
+
+@layers.register("matmul")
+@dataclass(frozen=True, kw_only=True)
+class MatrixProduct(Arithmetic):
+    """The matrix product over the last two axes: (..., M, K) and (..., K, N) to (..., M, N)."""
+
+    def lower(self, scope: Scope, a: Value, b: Value) -> Value:
+        if min(a.ndim, b.ndim) < 2:
+            raise ShapeError("needs vectors or matrices, not single numbers")
+        # As in NumPy, a vector is a row on the left and a column on the right.
+        rows, columns = a.shape[1:][-2:-1], b.shape[2:][-1:]
+        b = unstretched(b)
+        a, b = aligned(
+            a if rows else a.reshape(BATCH, 1, a.shape[1]),
+            b if columns else b.reshape(*b.shape, 1),
+        )
+        if set(b.shape[:-2]) == {1}:
+            b = b.reshape(*b.shape[-2:])  # One product serves all samples.
+        y = a @ b
+        return y.reshape(*y.shape[:-2], *rows, *columns)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reduction(Layer):
+    method: ClassVar[str]
+
+    axis: tuple[int, ...]
+    """The axes to reduce."""
+    keep_dims: bool = True
+    """Leaves those axes in place, with size 1."""
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        y: Value = getattr(x, self.method)(axes_of(x, self.axis), self.keep_dims)
+        return y
+
+
+@layers.register("reduce_sum")
+@dataclass(frozen=True, kw_only=True)
+class ReduceSum(Reduction):
+    """The sum over some axes."""
+
+    method = "sum"
+
+
+@layers.register("reduce_mean")
+@dataclass(frozen=True, kw_only=True)
+class ReduceMean(Reduction):
+    """The mean over some axes."""
+
+    method = "mean"
+
+
+@layers.register("reduce_max")
+@dataclass(frozen=True, kw_only=True)
+class ReduceMax(Reduction):
+    """The maximum over some axes. Ties share the gradient."""
+
+    method = "max"
+
+
+@layers.register("reduce_min")
+@dataclass(frozen=True, kw_only=True)
+class ReduceMin(Reduction):
+    """The minimum over some axes. Ties share the gradient."""
+
+    method = "min"

@@ -1,0 +1,63 @@
+"""The keys that name axes and shapes, and how values of different ranks meet."""
+
+from collections.abc import Iterable
+from typing import Self
+
+from nntrain.config import PropertyError
+from nntrain.graph import Shape, ShapeError, Value
+from nntrain.graph.core import Broadcast
+from nntrain.graph.spec import show
+
+
+class Sizes(tuple[int, ...]):
+    """The shape of one sample with any number of axes, typed as `12:64`, or `scalar` for none."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        sizes = [] if text.lower() == "scalar" else [size.strip() for size in text.split(":")]
+        if len(sizes) > 16 or not all(size.isdecimal() and int(size) for size in sizes):
+            raise ValueError("must be up to 16 positive sizes with colons between, such as 12:64")
+        return cls(map(int, sizes))
+
+    def __str__(self) -> str:
+        return ":".join(map(str, self)) or "scalar"
+
+
+def axis_of(x: Value, axis: int, key: str = "axis") -> int:
+    """An axis of a sample, which users count from 1, or from the end if it is negative."""
+    if not 0 < abs(axis) < x.ndim:
+        choices = f"1 to {x.ndim - 1}, or -1 for the last (0 is the batch)"
+        raise PropertyError(key, f"{key} cannot be {axis}: {show(x.shape)} has the axes {choices}")
+    return axis % x.ndim
+
+
+def axes_of(x: Value, axes: Iterable[int]) -> tuple[int, ...]:
+    return tuple(sorted({axis_of(x, axis) for axis in axes}))
+
+
+def sizes_on(x: Value, axes: Iterable[int]) -> Shape:
+    """The shape of a weight that has a value for each place on these axes."""
+    return tuple(x.shape[axis] for axis in axes) or (1,)
+
+
+def along(weight: Value, x: Value, axes: tuple[int, ...]) -> Value:
+    """A weight of the shape `sizes_on(x, axes)`, ready to be combined with `x`."""
+    return weight.reshape(*(size if axis in axes else 1 for axis, size in enumerate(x.shape)))
+
+
+def unstretched(x: Value) -> Value:
+    """The output of a `weight` layer with a batch of 1, so that its gradient needs no more."""
+    if isinstance(x.node.op, Broadcast) and x.node.inputs[0].shape == (1, *x.shape[1:]):
+        return x.node.inputs[0]
+    return x
+
+
+def aligned(*inputs: Value) -> list[Value]:
+    """The inputs at one rank: NumPy's rule for each sample, so new axes come after the batch."""
+    rank = max(x.ndim for x in inputs)
+    return [x.reshape(x.shape[0], *(1,) * (rank - x.ndim), *x.shape[1:]) for x in inputs]
+
+
+def require_image(x: Value) -> None:
+    if x.ndim != 4:
+        raise ShapeError("needs an input of channel:height:width; put a reshape before it")

@@ -1,0 +1,71 @@
+"""Activations as layers, and dropout."""
+
+from dataclasses import dataclass, field
+
+from nntrain.config import Fraction, PropertyError
+from nntrain.graph import Value
+from nntrain.layers.activations import Activation, elu, leaky_relu, log_softmax
+from nntrain.layers.axes import along, axes_of, axis_of, sizes_on
+from nntrain.layers.base import Layer, layers
+from nntrain.layers.initializers import Initializer
+from nntrain.layers.scope import Scope
+from nntrain.ops.activation import relu, softmax
+
+_WITH_ALPHA = {Activation.LEAKY_RELU: leaky_relu, Activation.ELU: elu}
+_WITH_AXIS = {Activation.SOFTMAX: softmax, Activation.LOG_SOFTMAX: log_softmax}
+
+
+@layers.register("activation")
+@dataclass(frozen=True, kw_only=True)
+class ActivationLayer(Layer):
+    """An activation by itself."""
+
+    activation: Activation = field()
+    """The function."""
+    alpha: float | None = None
+    """Scales the negative side of `leaky_relu` (by default 0.01) and `elu` (1)."""
+    axis: int | None = None
+    """The axis of `softmax` and `log_softmax`; by default, the last."""
+
+    def __post_init__(self) -> None:
+        for key, takers in (("alpha", _WITH_ALPHA), ("axis", _WITH_AXIS)):
+            if getattr(self, key) is not None and self.activation not in takers:
+                raise PropertyError(key, f"{key} is only for {' and '.join(takers)}; remove it")
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        return x
+
+    def activate(self, y: Value) -> Value:
+        if self.alpha is not None:
+            return _WITH_ALPHA[self.activation](y, self.alpha)
+        if self.axis is not None:
+            return _WITH_AXIS[self.activation](y, axis_of(y, self.axis))
+        return self.activation(y)
+
+
+@layers.register("prelu")
+@dataclass(frozen=True, kw_only=True)
+class ParametricRelu(Layer):
+    """A ReLU whose slope on the negative side is trained."""
+
+    axis: tuple[int, ...] = ()
+    """The axes along which slopes differ, such as 1 for the channels; by default there is one."""
+    alpha_initializer: Initializer = Initializer.ZEROS
+    """How the slopes start."""
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        axes, positive = axes_of(x, self.axis), relu(x)
+        alpha = scope.weight("alpha", sizes_on(x, axes), self.alpha_initializer)
+        return positive + (x - positive) * along(alpha, x, axes)
+
+
+@layers.register("dropout")
+@dataclass(frozen=True, kw_only=True)
+class Dropout(Layer):
+    """In training, zeroes elements at random and scales the others up. One output an input."""
+
+    dropout_rate: Fraction = 0.0
+    """The share of elements that are dropped."""
+
+    def lower(self, scope: Scope, *inputs: Value) -> list[Value]:
+        return [scope.dropout(x, self.dropout_rate) for x in inputs]
