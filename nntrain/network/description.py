@@ -1,5 +1,6 @@
 """A model as its user described it: sections of entries, not yet checked."""
 
+import difflib
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -26,6 +27,12 @@ RESERVED = {
     "dataset": "DataSet",
 }
 """The sections that are not layers, and their usual spelling."""
+
+_TYPED: dict[str, Registry[Any]] = {
+    "optimizer": optimizers,
+    "learningratescheduler": schedulers,
+    **dict.fromkeys(ROLES.values(), sources),
+}
 
 MAX_LAYERS = 100_000
 
@@ -78,6 +85,20 @@ class Description:
             Section.of(name, **_canonical(section, registry, folder))
             for name, section, registry in self.parts()
         ]
+
+
+def check_meant_as_layer(section: Section) -> None:
+    """Refuse a reserved section under a wrong name, which would pass for a faulty layer."""
+    kind = section.get("type").lower()
+    if kind in layers:
+        return
+    by_type = [name for name, kinds in _TYPED.items() if kind in kinds]
+    meant = difflib.get_close_matches(section.name, RESERVED.keys() - {"dataset"}, 1, 0.75)
+    if not kind and section.entries.keys() & {"epochs", "batch_size", "loss"}:
+        meant = ["model"]
+    if meant or by_type:
+        names = " or ".join(f"[{RESERVED[name]}]" for name in meant or by_type)
+        raise ConfigError(f"this is no layer; did you mean to call it {names}?", section.origin)
 
 
 def check_layer_count(count: int, origin: Origin) -> None:

@@ -1,7 +1,7 @@
 """A description that has been checked and wired, and can be lowered to a graph."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import TypeVar
 
@@ -17,7 +17,7 @@ from nntrain.network import plugins
 from nntrain.network.description import Description, check_layer_count
 from nntrain.network.lowering import blamed, inputs_of, lower_layer, lower_model_loss
 from nntrain.network.settings import Settings
-from nntrain.network.wiring import Wired, wire
+from nntrain.network.wiring import Wired, wire_sound
 from nntrain.optim import Optimizer, Scheduler, Treatment, optimizers, schedulers
 
 T = TypeVar("T")
@@ -54,11 +54,16 @@ class Network:
             if not description.layers:
                 message = "the model has no layers; add a section with 'type = input'"
                 raise ConfigError(message, description.model.origin)
-            wired = wire(description.layers, self.settings.input_layers)
+            earlier = len(problems.errors)
+            wired = wire_sound(description.layers, self.settings.input_layers, problems)
             self.layers = {node.name: node for node in wired}
             """In running order."""
-            self.trace = self.lower(training=False)
-            """Lowered for inference, which tells every shape and weight."""
+            if len(problems.errors) > earlier:
+                # The shapes ahead of the faults can be checked, but which layers are last cannot.
+                self._lower_all(Trace(False, np.dtype(np.float32), 0), last=())
+            else:
+                self.trace = self.lower(training=False)
+                """Lowered for inference, which tells every shape and weight."""
         self._warn_of_unstated_order()
 
     def _bind_settings(self) -> Settings:
@@ -91,16 +96,19 @@ class Network:
     def lower(self, training: bool, dtype: DTypeLike = np.float32) -> Trace:
         trace = Trace(training, np.dtype(dtype), self.settings.seed)
         read = {source.layer for node in self.layers.values() for source in node.sources}
+        self._lower_all(trace, last=self.layers.keys() - read)
+        trace.inputs = self._ordered("input_layers", trace.inputs)
+        trace.outputs = self._ordered("label_layers", trace.outputs)
+        trace.labels = {name: trace.labels[name] for name in trace.outputs if name in trace.labels}
+        return trace
+
+    def _lower_all(self, trace: Trace, last: Collection[str]) -> None:
         with Problems() as problems:
             for node in self.layers.values():
                 # What follows a faulty layer has no shapes to be checked against.
                 if all(source.layer in trace.values for source in node.sources):
                     with problems.gather(), building(Site(node.name)):
-                        self._lower(node, trace, is_last=node.name not in read)
-        trace.inputs = self._ordered("input_layers", trace.inputs)
-        trace.outputs = self._ordered("label_layers", trace.outputs)
-        trace.labels = {name: trace.labels[name] for name in trace.outputs if name in trace.labels}
-        return trace
+                        self._lower(node, trace, is_last=node.name in last)
 
     def _lower(self, node: Wired, trace: Trace, is_last: bool) -> None:
         owner = self._owner(node)
@@ -121,7 +129,7 @@ class Network:
     def _owner(self, node: Wired) -> Wired:
         """The layer at the end of a chain of `shared_from`."""
         chain = {node.name: node}
-        while name := node.layer.shared_from:
+        while (name := node.layer.shared_from) and name in self.layers:
             if name in chain:
                 if len(chain) == 1:
                     break

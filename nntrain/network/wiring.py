@@ -1,12 +1,13 @@
 """Which layer reads which, and the order that they run in."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from nntrain.config import Name, Section
 from nntrain.errors import ConfigError, Problems, suggest
 from nntrain.layers import Connection, Layer, layers
+from nntrain.network.description import check_meant_as_layer
 
 
 @dataclass(frozen=True)
@@ -23,17 +24,24 @@ class Wired:
 
 def wire(sections: Iterable[Section], inputs: Collection[str]) -> list[Wired]:
     """The layers in running order. `inputs` are those that `[Model]` names as its inputs."""
-    sections = list(sections)
+    with Problems() as problems:
+        return wire_sound(list(sections), inputs, problems)
+
+
+def wire_sound(
+    sections: Sequence[Section], inputs: Collection[str], problems: Problems
+) -> list[Wired]:
+    """As `wire`, but a faulty layer is left out, and `problems` hears why."""
     names = {section.name for section in sections}
     wired: dict[str, Wired] = {}
-    with Problems() as problems:
-        for before, section in zip([None, *sections], sections):
-            with problems.gather():
-                wired[section.name] = _connect(section, before, section.name in inputs)
-            for key, name in references(section):
-                if name not in names:
-                    message = f"{key} names {name!r}, which is no layer; {suggest(name, names)}"
-                    problems.add(ConfigError(message, section.origin_of(key)))
+    for before, section in zip([None, *sections], sections):
+        with problems.gather():
+            wired[section.name] = _connect(section, before, section.name in inputs)
+        for key, name in references(section):
+            if name not in names:
+                hint = suggest(name, names - {section.name})
+                message = f"{key} names {name!r}, which is no layer; {hint}"
+                problems.add(ConfigError(message, section.origin_of(key)))
     return _sorted(wired)
 
 
@@ -48,6 +56,7 @@ def references(section: Section) -> Iterator[tuple[str, str]]:
 
 
 def _connect(section: Section, before: Section | None, is_input: bool) -> Wired:
+    check_meant_as_layer(section)
     try:
         Name.parse(section.name)
     except ValueError as rule:
@@ -92,7 +101,12 @@ def _sorted(wired: dict[str, Wired]) -> list[Wired]:
 
 def _readers(wired: dict[str, Wired]) -> dict[str, list[str]]:
     place = {name: index for index, name in enumerate(wired)}
-    edges = [(source, node.name) for node in wired.values() for source in node.sources]
+    edges = [
+        (source, node.name)
+        for node in wired.values()
+        for source in node.sources
+        if source.layer in wired
+    ]
     fan_out = Counter(source for source, _ in edges)
 
     def rank(edge: tuple[Connection, str]) -> tuple[int, ...]:
