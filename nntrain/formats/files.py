@@ -1,14 +1,18 @@
 """Which format a file has, and the way to its reader or writer."""
 
+import importlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from nntrain.errors import ConfigError, FormatError, Origin, located, suggest
 from nntrain.formats import bin as bin_format
 from nntrain.formats import ini, native
+from nntrain.formats.atomic import replacing
 from nntrain.formats.contents import Contents, check_fit
+from nntrain.formats.foreign import FOREIGN, Imported, Original, recognize
 from nntrain.network import Network
 
 RUN_MODEL = "model.safetensors"
@@ -20,21 +24,91 @@ _WRITERS: dict[str, Callable[[Path, Network, Contents], None]] = {
     "ini": ini.write,
     "ini_with_bin": ini.write_with_bin,
 }
+_FORMATS = (*_WRITERS, *FOREIGN)
 
 
 def format_of(path: Path, stated: str | None = None) -> str:
     """The format to write: the stated one, or else the extension's."""
     name = (stated or path.suffix.removeprefix(".")).lower()
-    if name not in _WRITERS:
+    if name not in _FORMATS:
         problem = (
             f"there is no format {name!r}" if name else "it has no extension to tell the format"
         )
-        raise FormatError(f"{problem}; {suggest(name, _WRITERS)}", Origin(str(path)))
+        raise FormatError(f"{problem}; {suggest(name, _FORMATS)}", Origin(str(path)))
     return name
 
 
-def write(path: Path, network: Network, contents: Contents, format: str | None = None) -> None:
-    _WRITERS[format_of(path, format)](path, network, contents)
+def write(
+    path: Path,
+    network: Network,
+    contents: Contents,
+    format: str | None = None,
+    *,
+    template: Path | bytes | None = None,
+    inference: bool = False,
+) -> None:
+    """Write a model. One from a foreign file, or with such a `template`, goes back into that.
+
+    With `inference`, a training file is not updated but exported.
+    """
+    format = format_of(path, format)
+    original = original_for(path, contents, format, template)
+    if original:
+        from nntrain.formats import importing
+
+        with located(Origin(str(path))):
+            content = importing.write_back(original, network, contents, inference)
+        if content is not None:
+            with replacing(path) as temporary:
+                temporary.write_bytes(content)
+            return
+    if format in FOREIGN:
+        with located(Origin(str(path))):
+            exporter = importlib.import_module(f"nntrain.formats.{format}.export")
+            exporter.write(path, network, contents)
+    elif format == "ini" and (
+        isinstance(contents, Imported) or "weights" in network.description.model
+    ):
+        _write_ini_with_weights(path, network, contents)
+    else:
+        _WRITERS[format](path, network, contents)
+
+
+def original_for(
+    path: Path, contents: Contents, format: str, template: Path | bytes | None = None
+) -> Original | None:
+    """The file that a model is written back into, if any. It refuses a save that cannot work."""
+    original = contents.original if isinstance(contents, Imported) else None
+    if template is not None:
+        with _opening(template) as (template, _):
+            if (kind := _stored_format(template)) != format or kind not in FOREIGN:
+                raise FormatError(
+                    f"it is no template for a .{format} file; name the {_listed(FOREIGN)} file "
+                    "that the model was imported from, and save in its format"
+                )
+            return Original.of(kind, template)
+    if original and original.format == format:
+        return original
+    if format in FOREIGN and not FOREIGN[format].exports:
+        raise FormatError(
+            f"only a model that came from a .{format} file can be saved as one; "
+            "name that file as the template (--template)",
+            Origin(str(path)),
+        )
+    return None
+
+
+def _listed(formats: Sequence[str] | dict[str, Any]) -> str:
+    *others, last = (f".{name}" for name in formats)
+    return f"{', '.join(others)} or {last}"
+
+
+def _write_ini_with_weights(path: Path, network: Network, contents: Contents) -> None:
+    """Layers that came with weights are of no use without them: the INI file names their file."""
+    weights, description = path.with_suffix(".weights.safetensors"), network.description
+    native.write(weights, network, contents)
+    model = description.model.without("weights").with_values(weights=weights.absolute())
+    ini.write(path, Network(replace(description, model=model)), contents)
 
 
 @contextmanager
@@ -57,10 +131,32 @@ def _stored_format(source: Path | bytes) -> str:
     """By the extension, or else by the first bytes. Anything else is taken for an INI file."""
     if isinstance(source, Path):
         with source.open("rb") as file:
-            if (extension := source.suffix.lower().removeprefix(".")) in _WRITERS:
+            if (extension := source.suffix.lower().removeprefix(".")) in _FORMATS:
                 return extension
-            source = file.read(16)
-    return "safetensors" if native.recognizes(source) else "ini"
+            head = file.read(16)
+    else:
+        head = source[:16]
+    return "safetensors" if native.recognizes(head) else recognize(head, source) or "ini"
+
+
+def is_foreign(source: Path | bytes) -> bool:
+    """Whether it is another runtime's model file."""
+    with _opening(source) as (source, _):
+        return _stored_format(source) in FOREIGN
+
+
+def read_foreign(source: Path | bytes, overrides: Sequence[str] = (), **options: Any) -> Contents:
+    """Another runtime's model file, with the options of `import_model` applied."""
+    from nntrain.formats import importing
+
+    asked = importing.ImportOptions(**options)
+    with _opening(source) as (source, origin):
+        if (kind := _stored_format(source)) not in FOREIGN:
+            raise FormatError(
+                f"it is no {_listed(FOREIGN)} file, so it takes no options for importing; "
+                "open it as it is, and change it with --set or overrides"
+            )
+        return importing.read(Original.of(kind, source), origin, asked, overrides)
 
 
 def read_model(
@@ -73,6 +169,8 @@ def read_model(
             return ini.read(source, origin, profile, overrides)
         if profile:
             raise ConfigError("only an INI file has profiles; leave the profile out")
+        if kind in FOREIGN:
+            return read_foreign(source, overrides)
         contents = Contents() if kind == "bin" else native.read(source, origin)
         if contents.description is None:
             raise FormatError(
@@ -81,8 +179,13 @@ def read_model(
         return replace(contents, description=contents.description.overridden(overrides))
 
 
-def read_weights(source: Path | bytes, network: Network, format: str | None = None) -> Contents:
-    """All the weights of a network, from a file that must fit it."""
+def read_weights(
+    source: Path | bytes, network: Network, format: str | None = None, *, partial: bool = False
+) -> Contents:
+    """A network's weights, from a file that must fit it.
+
+    With `partial`, and from another maker's safetensors file, it takes those that fit, by name.
+    """
     with _opening(source) as (source, origin):
         kind = format or _stored_format(source)
         if kind == "ini" and isinstance(source, Path) and source.suffix.lower() == ".ini":
@@ -91,6 +194,14 @@ def read_weights(source: Path | bytes, network: Network, format: str | None = No
             return bin_format.read(
                 source.read_bytes() if isinstance(source, Path) else source, network
             )
-        contents = native.read(source, origin)
+        if kind in FOREIGN:
+            shapes = {name: x.shape[1:] for name, x in network.trace.inputs.items()}
+            contents = read_foreign(source, input_shape=shapes)
+        else:
+            contents = native.read(source, origin)
+        if partial or contents.description is None:
+            from nntrain.formats import by_name
+
+            return by_name.matched(contents, network, origin)
         check_fit(contents.weights, network)
         return contents

@@ -1,0 +1,25 @@
+"""What the importers of all foreign formats share, so that each is only a table of operators.
+
+A format's package is an `Importer`. Its `build` hands the file's operators to `ops`, which appends
+layers to a `Builder`; all that a user can ask of an import is applied here, once.
+"""
+
+from nntrain.formats.importing import ops
+from nntrain.formats.importing.builder import Builder, UnsupportedError
+from nntrain.formats.importing.options import ImportOptions
+from nntrain.formats.importing.reading import Importer, read
+from nntrain.formats.importing.tensors import Const, Tensor
+from nntrain.formats.importing.writing import Tuned, write_back
+
+__all__ = [
+    "Builder",
+    "Const",
+    "ImportOptions",
+    "Importer",
+    "Tensor",
+    "Tuned",
+    "UnsupportedError",
+    "ops",
+    "read",
+    "write_back",
+]

@@ -1,0 +1,115 @@
+"""A foreign file's tensors, as its importer sees them: constants, and views of layers' outputs."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from nntrain.graph import Array, Shape
+from nntrain.layers import Connection
+
+Axes = tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Const:
+    """A constant of the file. One with a key can train, and is written back under that key."""
+
+    array: Array
+    key: Hashable = None
+    undo: tuple[Callable[[Array], Array], ...] = ()
+    """The steps back to the file's layout, the latest first."""
+    node: str = ""
+    """The node that reads it, once it is a layer's weight."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.array.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.array.ndim
+
+    def viewed(self, array: Array, back: Callable[[Array], Array]) -> Self:
+        """The same values in another arrangement, which `back` undoes."""
+        return replace(self, array=array, undo=(back, *self.undo))
+
+    def transpose(self, *order: int) -> Self:
+        return self.viewed(self.array.transpose(order), lambda x: x.transpose(np.argsort(order)))
+
+    def reshape(self, *shape: int) -> Self:
+        array, before = self.array.reshape(shape), self.shape
+
+        def back(x: Array) -> Array:
+            if x.shape == array.shape:
+                return x.reshape(before)
+            # A new head has changed one size, and the file's shape changes where it had the old.
+            old = next(n for n, new in zip(array.shape, x.shape) if n != new)
+            axis = len(before) - 1 - before[::-1].index(old)
+            return x.reshape(*before[:axis], -1, *before[axis + 1 :])
+
+        return self.viewed(array, back)
+
+    def restored(self, array: Array) -> Array:
+        """Values that are arranged like this constant's, in the file's layout."""
+        for step in self.undo:
+            array = step(array)
+        return array
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A layer's output, seen with the file's axes. Changing the view makes no layer."""
+
+    source: Connection
+    stored: Shape
+    """The shape that the layer gives, with the file's batch size."""
+    axes: Axes
+    """For each axis of the file, the stored axes that it is made of.
+
+    An axis of size 1 may have none. Only the one that holds the batch may have several, as when
+    attention folds its heads into it. Stored axes that are not named have size 1.
+    """
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(math.prod(self.stored[axis] for axis in group) for group in self.axes)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.axes)
+
+    @property
+    def batch_axis(self) -> int:
+        return next(axis for axis, group in enumerate(self.axes) if 0 in group)
+
+    def counted(self, axes: Iterable[int]) -> tuple[int, ...]:
+        """Axes that may count from the end, counted from the start."""
+        return normalize_axis_tuple(tuple(map(int, axes)), self.ndim)
+
+    def transpose(self, *order: int) -> Self:
+        if len(order) != self.ndim:
+            raise ValueError(f"{list(order)} is no order of {self.ndim} axes")
+        return replace(self, axes=tuple(self.axes[axis] for axis in self.counted(order)))
+
+    def channels_first(self) -> Self:
+        return self.transpose(0, -1, *range(1, self.ndim - 1))
+
+    def channels_last(self) -> Self:
+        return self.transpose(0, *range(2, self.ndim), 1)
+
+    def unsqueeze(self, *axes: int) -> Self:
+        rank, groups = self.ndim + len(axes), iter(self.axes)
+        new = normalize_axis_tuple(tuple(map(int, axes)), rank)
+        return replace(self, axes=tuple(() if n in new else next(groups) for n in range(rank)))
+
+    def squeeze(self, *axes: int) -> Self:
+        """Drop axes of size 1: by default, all but the batch."""
+        ones = [n for n, size in enumerate(self.shape) if size == 1 and n != self.batch_axis]
+        gone = self.counted(axes) or ones
+        if not set(gone) <= set(ones):
+            raise ValueError(f"{self.shape} cannot lose the axes {list(axes)} and keep its samples")
+        return replace(self, axes=tuple(x for n, x in enumerate(self.axes) if n not in gone))
