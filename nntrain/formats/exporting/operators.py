@@ -1,0 +1,114 @@
+"""A model as inference runtimes take it: a flat list of operators that a writer only serializes.
+
+Shapes are those of the file, with `BATCH` first. Images are channels-last, unless the writer asked
+otherwise. An operator has one output, and its kind is one of these:
+
+| Kind                            | Inputs           | Fields                                     |
+|---------------------------------|------------------|--------------------------------------------|
+| convolve, convolve_transposed   | x, filters, bias | window, groups, activation                 |
+| dense                           | x, matrix, bias  | activation                                 |
+| max_pool, average_pool          | x                | window; padding never counts               |
+| matmul                          | a, b             |                                            |
+| add, subtract, multiply         | a, b             | activation                                 |
+| NumPy's other functions by name | one or two       |                                            |
+| an activation by name, erf      | x                | softmax is over the last axis              |
+| clip                            | x                | numbers: the lowest and the highest        |
+| cast, reshape                   | x                | the output has the type and the shape      |
+| transpose                       | x                | axes                                       |
+| sum, mean, max, min             | x                | axes, which stay with size 1               |
+| concat                          | two or more      | axes: one                                  |
+| slice                           | x                | axes: one; taken                           |
+| pad                             | x                | widths; numbers: the value                 |
+| tile                            | x                | the output has the shape                   |
+| where                           | condition, a, b  |                                            |
+| gather                          | x, indices       | axes: one; as NumPy's `take`               |
+| pick                            | rows, indices    | each row of indices is for one of the rows |
+| standardize                     | x                | numbers: epsilon; over the last axis       |
+| rnn, gru, lstm                  | x, matrix        | as `Recur`; the last step if of rank 2     |
+
+Filters are (outputs, height, width, inputs of a group), and a matrix is (outputs, inputs). The two
+operands of an element-wise operator have the same rank and type, and broadcast.
+"""
+
+import json
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from nntrain.graph import Array, Shape
+from nntrain.ops.window import Pair, Window
+
+FLOAT = np.dtype(np.float32)
+
+SCALING = "/scaling:"
+"""Is in the name of each constant of an operator that `scales`, and in no layer's name."""
+
+WEIGHTED = frozenset({"convolve", "convolve_transposed", "dense"})
+"""The kinds whose inputs are x, weights with the outputs on axis 0, and a bias."""
+
+
+@dataclass(eq=False)
+class Tensor:
+    shape: Shape
+    dtype: np.dtype[Any] = FLOAT
+    data: Array | None = None
+    """Of a constant."""
+    name: str = ""
+    """Unique in a finished listing."""
+
+    @staticmethod
+    def of(data: Array) -> "Tensor":
+        return Tensor(data.shape, data.dtype, np.asarray(data, order="C"))
+
+
+@dataclass(eq=False)
+class Operator:
+    kind: str
+    inputs: list[Tensor]
+    output: Tensor
+    layer: str = ""
+    """The layer that it comes from."""
+    scales: bool = False
+    """It standardizes an input or restores an output's units, and so must stay in float32."""
+    activation: Literal["none", "relu", "relu6"] = "none"
+    window: Window = field(default_factory=lambda: Window((1, 1)))
+    groups: int = 1
+    axes: tuple[int, ...] = ()
+    taken: range = range(0)
+    widths: tuple[Pair, ...] = ()
+    numbers: tuple[float, ...] = ()
+
+
+class Boundary(NamedTuple):
+    """How an input or an output of the model appears in the file."""
+
+    name: str
+    shape: Shape
+    """With `BATCH` first."""
+    order: tuple[int, ...]
+    """The model's axes as they follow each other in the file, before the reshape to `shape`."""
+    logits: bool = False
+    """An output is taken before its last softmax or sigmoid."""
+
+
+@dataclass
+class Listing:
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    operators: list[Operator]
+    """In running order."""
+    classes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The names of an output's classes, by its name."""
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """Each tensor once: the inputs, and then the others as they are first needed."""
+        used = (x for operator in self.operators for x in (*operator.inputs, operator.output))
+        return list(dict.fromkeys([*self.inputs, *used]))
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        """Class names as JSON lists: `classes` for the first output, `classes:NAME` for others."""
+        keys = {y.name: f"classes:{y.name}" for y in self.outputs[1:]}
+        return {keys.get(name, "classes"): json.dumps(each) for name, each in self.classes.items()}

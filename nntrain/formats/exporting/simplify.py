@@ -1,0 +1,144 @@
+"""A model without what only training needs, still as ordinary layers."""
+
+from collections import Counter
+
+import numpy as np
+
+from nntrain.config import Section
+from nntrain.formats.contents import Contents
+from nntrain.graph import Array, Copy, Value
+from nntrain.layers import Activation, Connection, Loss
+from nntrain.layers.normalization import BatchNormalization
+from nntrain.layers.pooling import Pooling2D
+from nntrain.network import Description, Network
+from nntrain.network.wiring import Wired
+from nntrain.ops.activation import Sigmoid, Softmax
+
+_ONLY_IN_TRAINING = ("dropout", "preprocess_flip", "preprocess_translate")
+_SETTINGS = ("batch_size", "plugins")
+
+
+def simplified(network: Network, contents: Contents) -> tuple[Network, Contents]:
+    """No losses, dropout, augmentation, optimizer or data, and batch normalization folded.
+
+    The outputs keep their order and meaning: a loss that gave probabilities leaves its activation.
+    """
+    editor = _Editor(network, dict(contents.weights))
+    for node in network.layers.values():
+        editor.take(node)
+    model = network.description.model
+    model = model.without(*model.entries.keys() - set(_SETTINGS)).with_values(
+        input_layers=list(network.trace.inputs),
+        label_layers=[editor.end(name) for name in network.trace.outputs],
+    )
+    simple = Network(Description(model, tuple(editor.sections.values())))
+    return simple, Contents(
+        simple.description,
+        {name: editor.weights[name] for name in simple.trace.weights},
+        complete=True,
+        trained=contents.trained,
+        preprocessing=contents.preprocessing,
+    )
+
+
+class _Editor:
+    def __init__(self, network: Network, weights: dict[str, Array]) -> None:
+        self.network, self.trace, self.weights = network, network.trace, weights
+        self.sections: dict[str, Section] = {}
+        self.bypassed: dict[Connection, Connection] = {}
+        nodes = network.layers.values()
+        self.readers = Counter([*self.trace.outputs, *(s.layer for n in nodes for s in n.sources)])
+        self.sharing = {
+            name for n in nodes if n.layer.shared_from for name in (n.name, n.layer.shared_from)
+        }
+
+    def take(self, node: Wired) -> None:
+        sources = [self.bypassed.get(source, source) for source in node.sources]
+        section, activation = node.section.without("dropout_rate"), self._remainder(node)
+        if activation is not None:
+            plain = activation is Activation.NONE and not node.layer.flatten
+            if plain and sources and node.name not in self.trace.outputs:
+                self.bypassed |= {Connection(node.name, n): s for n, s in enumerate(sources)}
+                return
+            section = section.without(*section.entries.keys() - {"input_shape", "flatten"})
+            section = section.with_values(type="identity", activation=activation)
+        self.sections[node.name] = section.with_values(input_layers=sources or None)
+
+    def _remainder(self, node: Wired) -> Activation | None:
+        """All that is left of a layer whose own work goes away. None for any other."""
+        if node.kind in _ONLY_IN_TRAINING or self._fold(node):
+            return node.layer.activation
+        if isinstance(node.layer, Loss) and node.sources:
+            return _added(self.trace.values[node.name][0], self._input(node))
+        return None
+
+    def _input(self, node: Wired) -> Value:
+        return self.trace.values[node.sources[0].layer][node.sources[0].output]
+
+    def end(self, name: str) -> str:
+        """The layer that gives an output, with what the `loss` of `[Model]` did to it."""
+        activation = _added(self.trace.outputs[name], self.trace.values[name][0])
+        if activation in (None, Activation.NONE):
+            return name
+        end = Section.of(f"{name}/{activation}", type="activation", input_layers=name)
+        self.sections[end.name] = end.with_values(activation=activation)
+        return end.name
+
+    def _fold(self, node: Wired) -> bool:
+        """Put a batch normalization into the weights before it, if that changes no result."""
+        layer = node.layer
+        if type(layer) is not BatchNormalization or not node.sources or node.name in self.sharing:
+            return False
+        gamma, beta, mean, variance = (
+            self.weights[f"{node.name}.{name}"].astype(np.float64)
+            for name in ("gamma", "beta", "moving_mean", "moving_variance")
+        )
+        scale, x = gamma / np.sqrt(variance + layer.epsilon), self._input(node)
+        axis = (layer.axis or (1 if x.shape[1] > 1 else -1)) % x.ndim
+        source = self._before(node, axis == 1, keeps_maximum=bool(scale.min() >= 0))
+        if source is None or source.name in self.sharing:
+            return False
+        own = {
+            key.rpartition(".")[2]
+            for key, w in self.trace.weights.items()
+            if w.layer == source.name
+        }
+        if source.kind in ("conv1d", "conv2d", "conv2dtranspose") and axis == 1:
+            key, factor = f"{source.name}.filter", scale.reshape(-1, 1, 1, 1)
+        elif source.kind == "fully_connected" and axis == x.ndim - 1 and own <= {"weight", "bias"}:
+            key, factor = f"{source.name}.weight", scale
+        else:
+            return False
+        bias = self.weights.get(f"{source.name}.bias", 0)
+        self.weights[key] = (self.weights[key] * factor).astype(np.float32)
+        self.weights[f"{source.name}.bias"] = ((bias - mean) * scale + beta).astype(np.float32)
+        self.sections[source.name] = self.sections[source.name].without("disable_bias")
+        return True
+
+    def _before(self, node: Wired, by_channel: bool, keeps_maximum: bool) -> Wired | None:
+        """The layer that only this one reads, past those that a scale and a shift go through."""
+        while node.sources:
+            node = self.network.layers[node.sources[0].layer]
+            layer = node.layer
+            if self.readers[node.name] > 1 or layer.flatten or layer.activation != Activation.NONE:
+                return None
+            if by_channel and type(layer) is Pooling2D:
+                if layer.count_padding:
+                    return None
+                if "max" in layer.pooling and not keeps_maximum:
+                    return None
+            elif node.kind != "dropout" or len(node.sources) > 1:
+                return node
+        return None
+
+
+def _added(y: Value, x: Value) -> Activation | None:
+    """The activation that makes `y` of `x`, among those that losses apply."""
+    if y is x:
+        return Activation.NONE
+    source = y.node.inputs[0] if y.node.inputs else y
+    if source is x or (isinstance(source.node.op, Copy) and source.node.inputs[0] is x):
+        return {Softmax(y.ndim - 1): Activation.SOFTMAX, Sigmoid(): Activation.SIGMOID}.get(
+            y.node.op
+        )
+    return None

@@ -1,0 +1,194 @@
+"""A TFLite file as the objects of the makers' schema, and the edits that we make to those."""
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nntrain.errors import FormatError, require
+from nntrain.graph import Array, Shape
+
+tfl: Any = require("ai_edge_litert.schema_py_generated", "tflite", "a TFLite file")
+flatbuffers: Any = require("flatbuffers", "tflite", "a TFLite file")
+
+IDENTIFIER = b"TFL3"
+ABSENT = -1
+"""In place of an operator's optional input."""
+
+
+def _names(enum: type) -> dict[int, str]:
+    return {number: name for name, number in vars(enum).items() if not name.startswith("_")}
+
+
+_OPERATORS, _TYPES = _names(tfl.BuiltinOperator), _names(tfl.TensorType)
+_DTYPES = {
+    getattr(tfl.TensorType, name.upper()): np.dtype(name)
+    for name in (
+        "float16",
+        "float32",
+        "float64",
+        "bool",
+        "uint8",
+        "int8",
+        "int16",
+        "int32",
+        "int64",
+    )
+}
+TYPE_OF = {dtype: number for number, dtype in _DTYPES.items()}
+
+
+class _AligningBuilder(flatbuffers.Builder):  # type: ignore[misc]
+    def CreateNumpyVector(self, x: Array) -> int:
+        # The schema asks for it and microcontrollers need it, but its Python code leaves it out.
+        if x.dtype == np.uint8:
+            self.Prep(16, x.nbytes)
+        return super().CreateNumpyVector(x)
+
+
+class Flat:
+    """A model and its main graph. Tensors are known by their numbers in that graph."""
+
+    def __init__(self, model: Any = None) -> None:
+        self.model = model or tfl.ModelT(3, [], [tfl.SubGraphT()], buffers=[tfl.BufferT()])
+        self.graph = self.model.subgraphs[0]
+        self.tensors: list[Any] = self.graph.tensors or []
+        self.operators: list[Any] = self.graph.operators or []
+        self.graph.tensors, self.graph.operators = self.tensors, self.operators
+        for each in (self.graph, *self.operators):
+            each.inputs, each.outputs = numbers(each.inputs), numbers(each.outputs)
+
+    @staticmethod
+    def parse(content: bytes) -> "Flat":
+        if content[4:8] != IDENTIFIER:
+            raise FormatError("it is no TFLite file: it lacks the mark TFL3; check the path")
+        try:
+            flat = Flat(tfl.ModelT.InitFromPackedBuf(content, 0))
+            for buffer in flat.model.buffers:
+                if buffer.offset > 1:  # The data lies behind the flatbuffer.
+                    buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
+                buffer.offset = buffer.size = 0
+            for code in flat.model.operatorCodes or []:
+                code.builtinCode = max(code.builtinCode, code.deprecatedBuiltinCode)
+            flat._check()
+        except (struct.error, ValueError, TypeError, LookupError, OverflowError) as error:
+            raise FormatError(f"it is cut short or corrupt ({error}); use another copy") from None
+        return flat
+
+    def _check(self) -> None:
+        for operator in self.operators:
+            self.kind(operator)
+            if not operator.outputs or ABSENT in operator.outputs:
+                raise ValueError("an operator has no output")
+        if ABSENT in self.graph.inputs + self.graph.outputs:
+            raise ValueError("an input or output is missing")
+        for each in (self.graph, *self.operators):
+            if not all(ABSENT <= n < len(self.tensors) for n in each.inputs + each.outputs):
+                raise ValueError("it names a tensor that it lacks")
+        if not all(tensor.buffer < len(self.model.buffers) for tensor in self.tensors):
+            raise ValueError("it names a buffer that it lacks")
+
+    def pack(self) -> bytes:
+        builder = _AligningBuilder(1024)
+        builder.Finish(self.model.Pack(builder), IDENTIFIER)
+        return bytes(builder.Output())
+
+    def kind(self, operator: Any) -> str:
+        code = self.model.operatorCodes[operator.opcodeIndex]
+        if code.builtinCode == tfl.BuiltinOperator.CUSTOM:
+            return f"CUSTOM {text(code.customCode)}"
+        return _OPERATORS.get(code.builtinCode, f"number {code.builtinCode}")
+
+    def name(self, tensor: int) -> str:
+        return text(self.tensors[tensor].name)
+
+    def shape(self, tensor: int) -> Shape:
+        return tuple(numbers(self.tensors[tensor].shape))
+
+    def dtype(self, tensor: int) -> np.dtype[Any]:
+        if (number := self.tensors[tensor].type) not in _DTYPES:
+            raise FormatError(
+                f"its tensor {self.name(tensor)!r} has the type {_TYPES.get(number, number)}, "
+                "which nntrain lacks; export the model in float32 or int8"
+            )
+        return _DTYPES[number]
+
+    def data(self, tensor: int) -> Array | None:
+        """A constant's values as they are stored. None for any other tensor."""
+        data = None if tensor == ABSENT else self.model.buffers[self.tensors[tensor].buffer].data
+        if data is None or not len(data):
+            return None
+        if self.tensors[tensor].sparsity:
+            raise FormatError("it has sparse weights, which nntrain lacks; export it without those")
+        try:
+            return data.view(self.dtype(tensor)).reshape(self.shape(tensor))
+        except ValueError:
+            message = f"its tensor {self.name(tensor)!r} is cut short or corrupt; use another copy"
+            raise FormatError(message) from None
+
+    def add_buffer(self, content: bytes) -> int:
+        self.model.buffers.append(tfl.BufferT(np.frombuffer(content, np.uint8)))
+        return len(self.model.buffers) - 1
+
+    def add_tensor(self, name: str, shape: Shape, dtype: np.dtype[Any]) -> int:
+        """A size of -1 is free, and is 1 until the caller resizes the inputs."""
+        signature = list(shape) if -1 in shape else None
+        sizes = [abs(size) for size in shape]
+        self.tensors.append(tfl.TensorT(sizes, TYPE_OF[dtype], name=name, shapeSignature=signature))
+        return len(self.tensors) - 1
+
+    def add_constant(self, name: str, array: Array) -> int:
+        tensor = self.add_tensor(name, array.shape, array.dtype)
+        self.tensors[tensor].buffer = self.add_buffer(array.tobytes())
+        return tensor
+
+    def operator(
+        self, kind: str, inputs: Sequence[int], output: int, options: Any = None, version: int = 1
+    ) -> Any:
+        """A new operator, which the caller puts in its place."""
+        codes, number = self.model.operatorCodes, getattr(tfl.BuiltinOperator, kind)
+        if number not in (known := [code.builtinCode for code in codes]):
+            known.append(number)
+            old = min(number, tfl.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES)
+            codes.append(tfl.OperatorCodeT(deprecatedBuiltinCode=old, builtinCode=number))
+        index = known.index(number)
+        codes[index].version = max(codes[index].version, version)
+        table = getattr(tfl.BuiltinOptions, type(options).__name__[:-1]) if options else 0
+        return tfl.OperatorT(index, list(inputs), [output], table, options)
+
+    def add_signature(self) -> None:
+        """The usual one, whose arguments are named like the tensors."""
+        inputs, outputs = (
+            [tfl.TensorMapT(self.name(tensor), tensor) for tensor in side]
+            for side in (self.graph.inputs, self.graph.outputs)
+        )
+        self.model.signatureDefs = [tfl.SignatureDefT(inputs, outputs, "serving_default")]
+
+    def drop_unused(self) -> None:
+        """Remove the tensors, and empty the buffers, that edits have left behind."""
+        users = (self.graph, *self.operators)
+        kept = sorted({n for each in users for n in each.inputs + each.outputs} - {ABSENT})
+        places = {ABSENT: ABSENT, **{old: new for new, old in enumerate(kept)}}
+        self.tensors[:] = [self.tensors[old] for old in kept]
+        for each in users:
+            each.inputs = [places[n] for n in each.inputs]
+            each.outputs = [places[n] for n in each.outputs]
+        for entry in self.signature_entries():
+            entry.tensorIndex = places[entry.tensorIndex]
+        holders = [x for graph in self.model.subgraphs for x in graph.tensors or []]
+        used = {each.buffer for each in (*holders, *(self.model.metadata or []))}
+        for number, buffer in enumerate(self.model.buffers):
+            buffer.data = buffer.data if number in used else None
+
+    def signature_entries(self) -> list[Any]:
+        signatures = [each for each in self.model.signatureDefs or [] if not each.subgraphIndex]
+        return [entry for s in signatures for entry in (*(s.inputs or []), *(s.outputs or []))]
+
+
+def numbers(vector: Any) -> list[int]:
+    return [] if vector is None else [int(number) for number in vector]
+
+
+def text(stored: bytes | str | None) -> str:
+    return stored.decode(errors="replace") if isinstance(stored, bytes) else stored or ""

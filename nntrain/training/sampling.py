@@ -1,0 +1,35 @@
+"""A set's samples as an exported model takes them: raw, since the standardization is inside."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from nntrain.data import Feed
+from nntrain.graph import Array
+
+_BATCH = 16
+_PLACES = 32
+
+
+def raw_batches(feed: Feed, skip: int = 0) -> Iterator[tuple[list[Array], list[Array]]]:
+    """Inputs and labels in their original units, from the batch with the number `skip` on."""
+    signature, learned = feed.signature, feed.learned
+    inputs, labels = (
+        [np.empty((_BATCH, *port.shape), np.float32) for port in ports]
+        for ports in (signature.inputs, signature.labels)
+    )
+    scalings = [learned.input_coding(index).scaling for index in range(len(inputs))]
+    for batch in feed.batches(inputs, labels, skip=skip):
+        xs, ys = ([array[: batch.count].copy() for array in side] for side in (inputs, labels))
+        yield [each.undo(x) if each else x for x, each in zip(xs, scalings)], learned.outputs(ys)
+
+
+def spread_samples(feed: Feed) -> list[Array]:
+    """Up to 512 raw inputs from all over a set, since it may be sorted by class or by time."""
+    batches = -(-(feed.count or 0) // _BATCH)
+    if batches <= _PLACES:
+        taken = list(itertools.islice(raw_batches(feed), _PLACES))
+    else:
+        taken = [next(raw_batches(feed, n * batches // _PLACES)) for n in range(_PLACES)]
+    return [np.concatenate(parts) for parts in zip(*(inputs for inputs, _ in taken))]
