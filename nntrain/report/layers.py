@@ -1,38 +1,26 @@
 """What each layer of a network holds and costs."""
 
 from collections import Counter
-from collections.abc import Iterable
 from typing import Any
 
-from nntrain.compiler import ancestors
-from nntrain.graph import Node, Site, Weight
+from nntrain.compiler import Program, ancestors
+from nntrain.graph import Node
 from nntrain.graph.spec import show
 from nntrain.network import Network
+from nntrain.training import Engine, Mode
 
 
-def operations(nodes: Iterable[Node]) -> Counter[Site]:
+def _operations(network: Network) -> Counter[str]:
     """Multiplications and additions in matrix products and convolutions, for one sample."""
-    counts: Counter[Site] = Counter()
-    for node in nodes:
-        counts[node.site] += node.op.flops(*node.specs)
-    return counts
-
-
-def weights_used(network: Network) -> dict[str, list[str]]:
-    """By layer, the full names of its weights, those that it shares included."""
-    used: dict[str, list[str]] = {name: [] for name in network.layers}
-    for name, weight in network.trace.weights.items():
-        used[weight.layer].append(name)
+    counts: Counter[str] = Counter()
     for node in _nodes(network):
-        for op in (x.base.node.op for x in node.inputs):
-            if isinstance(op, Weight) and op.name not in used[node.site.layer]:
-                used[node.site.layer].append(op.name)
-    return used
+        counts[node.site.layer] += node.op.flops(*node.specs)
+    return counts
 
 
 def layer_figures(network: Network) -> list[dict[str, Any]]:
     """The `layers` of `summary --json`. A shared weight counts for the layer that owns it."""
-    trace, counts = network.trace, operations(_nodes(network))
+    trace, counts = network.trace, _operations(network)
     copies = 2 + len(network.optimizer.state) if trains(network) and network.optimizer else 1
     trained, frozen, memory = Counter[str](), Counter[str](), Counter[str]()
     for weight in trace.weights.values():
@@ -48,7 +36,7 @@ def layer_figures(network: Network) -> list[dict[str, Any]]:
             "parameters": trained[name] + frozen[name],
             "trained": trained[name],
             "frozen": frozen[name],
-            "operations": counts[Site(name)],
+            "operations": counts[name],
             "weight_bytes": memory[name],
             "output_bytes": network.settings.batch_size
             * sum(y.spec.nbytes for y in trace.values[name]),
@@ -59,6 +47,10 @@ def layer_figures(network: Network) -> list[dict[str, Any]]:
 
 def trains(network: Network) -> bool:
     return bool(network.optimizer and network.trace.losses)
+
+
+def step_program(engine: Engine) -> Program:
+    return engine.program(Mode.TRAIN if trains(engine.network) else Mode.PREDICT)
 
 
 def _nodes(network: Network) -> list[Node]:

@@ -16,7 +16,7 @@ from nntrain.layers import layers
 from nntrain.network import Description, Network
 from nntrain.report.layers import layer_figures, trains
 from nntrain.report.tables import Block, Table, as_html, as_text, count_text, size_text
-from nntrain.training import Engine, Mode
+from nntrain.training import Engine
 
 LEVELS = ("model", "layer", "tensor")
 
@@ -57,7 +57,7 @@ def summarize(engine: Engine, level: str, weights: Mapping[str, Array] | None = 
     """Only the level `tensor` reads weights: the given ones, or else the engine's."""
     _check_level(level)
     network = engine.network
-    rows, memory = layer_figures(network), _memory(engine)
+    rows, memory = layer_figures(network), engine.memory()
     if level == "tensor" and weights is None:
         weights = engine.weights
     _add_details(rows, level, network.description, network, weights or {})
@@ -215,15 +215,3 @@ def _totals(figures: Figures) -> str:
         f"{count_text(figures['operations'])} FLOPs to predict one sample\n"
         f"{total} to {task} in batches of {figures['batch_size']:,}: {parts}"
     )
-
-
-def _memory(engine: Engine) -> dict[str, int]:
-    network, store = engine.network, engine.store
-    optimizer = network.optimizer if network.trace.losses else None
-    trained = store.trained_size * store.dtype.itemsize
-    return {
-        "weights": trained + store.fixed_size * store.dtype.itemsize,
-        "gradients": trained if optimizer else 0,
-        "optimizer": trained * len(optimizer.state) if optimizer else 0,
-        "arena": engine.program(Mode.TRAIN if optimizer else Mode.PREDICT).plan.size,
-    }

@@ -1,0 +1,54 @@
+"""Figures in one style, as SVG or PNG, with no window and no trace in matplotlib's settings."""
+
+import io
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from nntrain.errors import FormatError, Origin, require
+from nntrain.formats import replacing
+
+Figure = Any
+Drawing = Callable[[Figure], None]
+
+COLORS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#555555")
+"""Okabe and Ito's, which stay apart under colour blindness."""
+
+_DPI = 130
+_MOST_PIXELS = 12_000
+_STYLE = {
+    "text.parse_math": False,  # A user's name with dollars in it stays text.
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10,
+    "grid.color": "#e8e8e8",
+    "legend.frameon": False,
+    "svg.fonttype": "none",  # The viewer sets the text, in any script, and can search it.
+    "svg.hashsalt": "nntrain",  # The same picture gives the same bytes.
+}
+
+
+def render(draw: Drawing, format: str) -> bytes:
+    style = require("matplotlib.style", "plot", "a plot")
+    from matplotlib.figure import Figure
+
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        if format == "svg":
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure, content = Figure(layout="constrained"), io.BytesIO()
+        draw(figure)
+        dpi = min(_DPI, _MOST_PIXELS / max(figure.get_size_inches()))
+        figure.savefig(content, format=format, dpi=dpi, metadata={"Date": None})
+    return content.getvalue()
+
+
+def save(draw: Drawing, path: Path) -> None:
+    format = path.suffix.lower().removeprefix(".")
+    if format not in ("svg", "png"):
+        raise FormatError("a plot is SVG or PNG; end the name in .svg or .png", Origin(str(path)))
+    content = render(draw, format)
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)

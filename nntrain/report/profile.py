@@ -1,0 +1,155 @@
+"""Where the time of a step goes. It runs the calls that training runs, on the same lanes."""
+
+import itertools
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from nntrain.data import Batch
+from nntrain.graph import Call, Node, Site
+from nntrain.report.layers import layer_figures
+from nntrain.report.tables import Block, Table, count_text, size_text
+from nntrain.runtime.lanes import run_calls
+from nntrain.training import Engine, Mode, Stepper
+from nntrain.training.engine import Runner
+
+Times = defaultdict[Site, float]
+
+_UPDATE, _WHOLE = Site("[update]"), Site("[step]")  # No layer can have such a name.
+_LEAST_STEPS = 3
+
+
+class _Lane:
+    """A lane's calls, with a look at the clock wherever the layer changes."""
+
+    def __init__(self, calls: Iterable[tuple[Node, Call]]) -> None:
+        self.stretches = [
+            (site, [call for _, call in stretch])
+            for site, stretch in itertools.groupby(calls, lambda pair: pair[0].site)
+        ]
+        self.seconds = [0.0] * len(self.stretches)
+
+    def __call__(self) -> None:
+        start = perf_counter()
+        for index, (_, calls) in enumerate(self.stretches):
+            run_calls(calls)
+            now = perf_counter()
+            self.seconds[index], start = now - start, now
+
+
+def profile(engine: Engine, mode: Mode, seconds: float) -> dict[str, Any]:
+    """The figures of `profile --json`: medians over the steps that fit into `seconds`."""
+    runner, size = engine.runner(mode), engine.target.batch
+    update = partial(Stepper(engine).update.apply, 0, 0.0) if mode is Mode.TRAIN else None
+    with engine.running():
+        _make_up_samples(engine, runner)
+        runner.run(Batch(size, size, 0, np.arange(size)), seed=1 / size)
+        step = partial(_step, engine, list(_phases(runner)), update)
+        step()  # Pages are touched, and caches filled.
+        steps, end = list[Times](), perf_counter() + seconds
+        while len(steps) < _LEAST_STEPS or perf_counter() < end:
+            steps.append(step())
+
+    def median(site: Site) -> float:
+        return statistics.median(times[site] for times in steps)
+
+    return {
+        "training": mode is Mode.TRAIN,
+        "batch_size": size,
+        "threads": max((phase.lanes for phase in runner.executable.program.phases), default=1),
+        "steps": len(steps),
+        "step_seconds": median(_WHOLE),
+        "update_seconds": median(_UPDATE),
+        "layers": [
+            row
+            | {"forward_seconds": median(Site(row["name"]))}
+            | {"backward_seconds": median(Site(row["name"], backward=True))}
+            for row in layer_figures(engine.network)
+        ],
+    }
+
+
+def _make_up_samples(engine: Engine, runner: Runner) -> None:
+    """Time does not depend on the values, as long as they are ordinary ones."""
+    rng = np.random.default_rng(0)
+    for port, buffer in zip(engine.network.signature.inputs, runner.inputs):
+        indices = rng.integers(port.index_count or 1, size=buffer.shape)
+        buffer[...] = indices if port.categorical else rng.random(buffer.shape)
+    for buffer in runner.labels:
+        buffer[...] = rng.random(buffer.shape) / buffer.shape[-1]
+
+
+def _phases(runner: Runner) -> Iterator[list[_Lane]]:
+    binder = runner.executable.binder
+    for number in range(len(binder.program.phases)):
+        lanes = [_Lane(calls) for calls in binder.lanes(number, runner.batch_size)]
+        yield lanes
+        if (merges := _Lane(binder.merges(number, len(lanes)))).stretches:
+            yield [merges]
+
+
+def _step(engine: Engine, phases: list[list[_Lane]], update: Callable[[], object] | None) -> Times:
+    """Lanes work side by side, so a layer's time in a phase is its mean over the lanes."""
+    times: Times = defaultdict(float)
+    start = perf_counter()
+    for lanes in phases:
+        if len(lanes) == 1:
+            lanes[0]()
+        else:
+            engine.lanes.run([[lane] for lane in lanes])
+    if update:
+        middle = perf_counter()
+        update()
+        times[_UPDATE] = perf_counter() - middle
+    times[_WHOLE] = perf_counter() - start
+    for lanes in phases:
+        for lane in lanes:
+            for (site, _), seconds in zip(lane.stretches, lane.seconds):
+                times[site] += seconds / len(lanes)
+    return times
+
+
+def profile_blocks(figures: dict[str, Any]) -> list[Block]:
+    whole, size, rows = figures["step_seconds"], figures["batch_size"], figures["layers"]
+
+    def milliseconds(seconds: float) -> str:
+        return f"{seconds * 1e3:.3f}" if seconds else "-"
+
+    def costs(row: dict[str, Any]) -> list[str]:
+        forward, backward, flops = (row[key] for key in summed[:3])
+        return [
+            *map(milliseconds, (forward, backward, forward + backward)),
+            f"{(forward + backward) / whole:.1%}",
+            count_text(flops) if flops else "-",
+            f"{flops * size / forward / 1e9:.1f}" if flops and forward else "-",
+            *(size_text(row[key]) if row[key] else "-" for key in summed[3:]),
+        ]
+
+    def other(name: str, seconds: float) -> list[str]:
+        return [name, *[""] * 3, milliseconds(seconds), f"{seconds / whole:.1%}", *[""] * 4]
+
+    summed = ("forward_seconds", "backward_seconds", "operations", "weight_bytes", "output_bytes")
+    total = {key: sum(row[key] for row in rows) for key in summed}
+    rest = whole - figures["update_seconds"] - sum(total[key] for key in summed[:2])
+    header = ["layer", "type", "forward", "backward", "ms", "share", "FLOPs", "GFLOP/s"]
+    table = Table(
+        [*header, "weights", "outputs"],
+        [[row["name"], row["type"], *costs(row)] for row in rows],
+        range(2, 10),
+        [
+            ["all layers", "", *costs(total)],
+            *[other("optimizer", figures["update_seconds"])] * figures["training"],
+            other("waiting", max(rest, 0)),
+        ],
+    )
+    return [
+        table,
+        f"{whole * 1e3:,.3f} ms to {'train on' if figures['training'] else 'predict'} a batch of "
+        f"{size:,}, or {size / whole:,.0f} samples a second, on {figures['threads']} thread(s); "
+        f"medians of {figures['steps']:,} steps",
+    ]
