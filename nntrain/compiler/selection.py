@@ -73,7 +73,12 @@ class _Selector:
             return _pointwise(op, a, b, result)
         if self.winograd_pays(window, x, filters):
             return self.winograd(op, a, b, x)
-        return _reversed(op, a, b) if isinstance(op, ConvolveBack) else None
+        if not isinstance(op, ConvolveBack):
+            return None
+        rows = self.target.batch * a.spec.size // filters[0]
+        if _worth_transposing((filters[0], b.spec.size // filters[0]), rows):
+            return _reversed(op, a, b) or op(a, b.contiguous(CHANNELS_LAST))
+        return _reversed(op, a, b)
 
     def winograd_pays(self, window: Window, x: Shape, filters: Shape) -> bool:
         if (
@@ -92,26 +97,37 @@ class _Selector:
         )
         direct = positions * window.cells * channels * (2 * count * cost.FLOP + 4 * cost.FAR_BYTE)
         fast = points * (2 * channels * count * cost.FLOP + 8 * (channels + count) * cost.FAR_BYTE)
-        transformed = 4 * winograd.POINTS**2 * channels * count
-        setup = 3 * transformed * cost.FAR_BYTE
-        return transformed <= 16 << 20 and self.target.batch * (direct - fast) > setup
+        setup = 8 * winograd.POINTS**2 * channels * count * cost.FAR_BYTE
+        return self.target.batch * (direct - fast) > setup
 
     def winograd(self, op: Convolution, a: Value, b: Value, x: Shape) -> Value:
         of_input, of_output = winograd.bands(op.window, x)
-        if isinstance(op, Convolve):
-            product = winograd.PointProduct()(_points(a, of_input), winograd.filters_to_points(b))
-            return winograd.FromPoints(of_output)(product)
         if isinstance(op, FilterGradient):
-            points = winograd.PointOuter()(_points(a, of_input), self.gradient_points(b, of_output))
-            return winograd.filters_from_points(points, op.window.size)
-        rows = self.target.batch * of_input[0].patches * of_input[1].patches
-        if _worth_transposing(b.shape[:2], rows):
-            filters = winograd.filters_to_points(b.swapaxes(0, 1))
+            a, b = _points(a, of_input), self.gradient_points(b, of_output)
+            if self.is_wide(a.shape[-1], b.shape[-1]):
+                cells = winograd.BlockedOuter(op.window.size)(a, b)
+            else:
+                cells = winograd.filters_from_points(winograd.PointOuter()(a, b), op.window.size)
+            return cells.transpose(3, 2, 0, 1)
+        if isinstance(op, Convolve):
+            points, cells, back = _points(a, of_input), b.transpose(2, 3, 1, 0), of_output
         else:
-            filters = winograd.filters_to_points(b).swapaxes(1, 2)
-        return winograd.FromPoints(of_input)(
-            winograd.PointProduct()(self.gradient_points(a, of_output), filters)
+            points, cells, back = (
+                self.gradient_points(a, of_output),
+                b.transpose(2, 3, 0, 1),
+                of_input,
+            )
+        if self.is_wide(*b.shape[:2]):
+            return winograd.FromPoints(back)(winograd.BlockedProduct()(points, cells))
+        return winograd.FromPoints(back)(
+            winograd.PointProduct()(points, winograd.filters_to_points(cells))
         )
+
+    def is_wide(self, *channels: int) -> bool:
+        return 4 * winograd.POINTS**2 * math.prod(channels) > WIDE * self.target.cache
+
+
+WIDE = 3
 
 
 def _points(image: Value, bands: winograd.Bands) -> Value:

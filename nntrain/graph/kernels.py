@@ -103,7 +103,7 @@ def flush(x: Array) -> Iterator[Call]:
 def rows_at_once(depth: int, width: int) -> int:
     """The most rows that times a (depth, width) matrix make a small product; 0 if too few do."""
     rows = small_product() // (depth * width)
-    return rows if rows >= 6 else 0
+    return rows if rows >= 8 else 0
 
 
 def product(a: Array, b: Array, out: Array) -> Iterator[Call]:
@@ -114,7 +114,7 @@ def product(a: Array, b: Array, out: Array) -> Iterator[Call]:
         yield partial(np.multiply, a, b, out)
     elif not by_rows or rows * depth * width <= small_product():
         yield partial(np.matmul, a, b, out)
-    elif most := rows_at_once(depth, width):
+    elif (most := rows_at_once(depth, width)) and _stay_cached(a, b):
         for part, size in _blocks(rows, most, 6):
             yield partial(
                 np.matmul,
@@ -128,6 +128,12 @@ def product(a: Array, b: Array, out: Array) -> Iterator[Call]:
             yield partial(np.matmul, a[..., None, :, :], b_blocks, out_blocks)
     else:
         yield partial(np.matmul, a, b, out)
+
+
+def _stay_cached(a: Array, b: Array) -> bool:
+    """Whether long strides along the depth leave the operands fast to read again and again."""
+    depth = a.shape[-1]
+    return depth <= 128 or depth * max(a.strides[-1], b.strides[-2]) <= 1 << 20
 
 
 def _blocks(total: int, most: int, grain: int) -> Iterator[tuple[slice, int]]:

@@ -7,20 +7,23 @@ products, with no copy, and the gradients are the same ops with the matrices tra
 """
 
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nntrain.graph import BATCH, Array, Call, Op, Parts, Spec, Value, constant
 from nntrain.graph.kernels import product, reshaped
-from nntrain.ops.convolution import FILTER_ORDER
-from nntrain.ops.window import CHANNELS_LAST, Window
+from nntrain.ops.window import CHANNELS_LAST, Pair, Window
 
 POINTS = 6
 _BAND = 2 * POINTS
 """The rows of a banded matrix that go into one product."""
+_BLOCK = 64
+"""The filters or channels of a wide layer that are transformed at once."""
 
 
 def _evaluation(terms: int) -> Array:
@@ -162,25 +165,105 @@ class PointOuter(Op):
         return Parts((2, 2), 0)
 
 
-def _filter_transform(size: tuple[int, ...], dtype: np.dtype[Any]) -> Value:
+def _filter_transform(size: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """(points, cells). Points count along the width first, as the images' do."""
     both = np.einsum("ia,jb->jiab", _evaluation(size[0]), _evaluation(size[1]))
-    return constant(both.reshape(POINTS**2, -1), dtype)
+    return both.reshape(POINTS**2, -1).astype(dtype)
 
 
-def filters_to_points(filters: Value) -> Value:
-    """(F, C, kh, kw) to (point, C, F)."""
-    count, channels, *size = filters.shape
-    cells = filters.transpose(*FILTER_ORDER).reshape(size[0] * size[1], channels * count)
-    return (_filter_transform(tuple(size), filters.dtype) @ cells).reshape(
-        POINTS**2, channels, count
-    )
+def filters_to_points(cells: Value) -> Value:
+    """(kh, kw, channel, filter) to (point, channel, filter)."""
+    transform = constant(_filter_transform(cells.shape, cells.dtype), cells.dtype)
+    points = transform @ cells.reshape(transform.shape[1], cells.shape[2] * cells.shape[3])
+    return points.reshape(POINTS**2, *cells.shape[2:])
 
 
-def filters_from_points(points: Value, size: tuple[int, int]) -> Value:
+def filters_from_points(points: Value, size: Pair) -> Value:
     """The transpose of `filters_to_points`."""
-    _, channels, count = points.shape
-    cells = _filter_transform(size, points.dtype).swapaxes(0, 1) @ points.reshape(
-        POINTS**2, channels * count
-    )
-    return cells.reshape(*size, channels, count).transpose(3, 2, 0, 1)
+    transform = constant(_filter_transform(size, points.dtype).T, points.dtype)
+    cells = transform @ points.reshape(POINTS**2, points.shape[1] * points.shape[2])
+    return cells.reshape(*size, *points.shape[1:])
+
+
+def _blocks(size: int) -> list[slice]:
+    return [slice(start, min(start + _BLOCK, size)) for start in range(0, size, _BLOCK)]
+
+
+def _front(scratch: Array, *shape: int) -> Array:
+    return reshaped(reshaped(scratch, -1)[: math.prod(shape)], *shape)
+
+
+@dataclass(frozen=True)
+class BlockedProduct(Op):
+    """PointProduct with `filters_to_points` inside, a block at a time.
+
+    At the points, filters are four times as large: those of a wide layer would leave the cache.
+    """
+
+    def buffers(self, x: Spec, cells: Spec) -> dict[str, Spec]:
+        *size, channels, count = cells.shape
+        return {
+            "out": Spec.of((*x.shape[:3], count), x.dtype),
+            "block": Spec.of((*size, channels, _BLOCK), x.dtype),
+            "points": Spec.of((POINTS, channels, _BLOCK), x.dtype),
+        }
+
+    def calls(
+        self, x: Array, cells: Array, *, out: Array, block: Array, points: Array
+    ) -> Iterator[Call]:
+        transform = _filter_transform(cells.shape, x.dtype)
+        for filters in _blocks(cells.shape[-1]):
+            own = _front(block, *cells[..., filters].shape)
+            values = _front(points, POINTS, *own.shape[2:])
+            yield partial(np.copyto, own, cells[..., filters])
+            for start in range(0, POINTS**2, POINTS):
+                some = slice(start, start + POINTS)
+                yield from product(
+                    transform[some],
+                    reshaped(own, transform.shape[1], -1),
+                    reshaped(values, POINTS, -1),
+                )
+                yield from product(_by_point(x)[some], values, _by_point(out)[some, :, filters])
+
+    def flops(self, x: Spec, cells: Spec) -> int:
+        return 2 * x.size * cells.shape[-1]
+
+    def rounds(self, x: Spec, cells: Spec) -> int:
+        return POINTS
+
+    def parts(self, x: Spec, cells: Spec) -> Parts:
+        return Parts((None, 3), 3)
+
+
+@dataclass(frozen=True)
+class BlockedOuter(Op):
+    """PointOuter with `filters_from_points` inside, a block at a time."""
+
+    size: Pair
+
+    def buffers(self, x: Spec, dy: Spec) -> dict[str, Spec]:
+        return {
+            "out": Spec.of((*self.size, x.shape[-1], dy.shape[-1]), x.dtype),
+            "block": Spec.of((*dy.shape[:3], _BLOCK), x.dtype),
+            "points": Spec.of((POINTS**2, _BLOCK, _BLOCK), x.dtype),
+        }
+
+    def calls(
+        self, x: Array, dy: Array, *, out: Array, block: Array, points: Array
+    ) -> Iterator[Call]:
+        transform = _filter_transform(self.size, x.dtype).T.copy()
+        by_channel = reshaped(out, -1, *out.shape[2:]).swapaxes(0, 1)
+        for filters in _blocks(dy.shape[-1]):
+            own = _front(block, *_by_point(dy)[..., filters].shape)
+            yield partial(np.copyto, own, _by_point(dy)[..., filters])
+            for channels in _blocks(x.shape[-1]):
+                target = by_channel[channels, :, filters]
+                values = _front(points, POINTS**2, len(target), target.shape[-1])
+                yield from product(_by_point(x)[..., channels].mT, own, values)
+                yield from product(transform, values.swapaxes(0, 1), target)
+
+    def flops(self, x: Spec, dy: Spec) -> int:
+        return 2 * x.size * dy.shape[-1]
+
+    def parts(self, x: Spec, dy: Spec) -> Parts:
+        return Parts((None, 3), 3)

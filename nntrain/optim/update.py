@@ -57,12 +57,13 @@ class Update:
         }
         self._clip_factors = {t.clip: np.ones((), weights.dtype) for _, t in segments if t.clip}
         self._clipped = [weights.gradient[span] for span, treatment in segments if treatment.clip]
-        self._steps: list[list[Call]] = []
+        self.calls: list[list[Call]] = []
+        """For each lane."""
         self._flushes: list[list[Call]] = []
         for share in shares(weights.trained_size, lane_count(weights.trained_size, threads), 16):
             scratch = allocate(2 * CHUNK, weights.dtype).reshape(2, CHUNK)
             chunks = list(_chunks(segments, share))
-            self._steps.append([call for chunk in chunks for call in self._step(chunk, scratch)])
+            self.calls.append([call for chunk in chunks for call in self._step(chunk, scratch)])
             self._flushes.append(
                 [call for chunk in chunks for call in self._flush(chunk.span, scratch)]
             )
@@ -98,7 +99,7 @@ class Update:
             norm = math.hypot(*map(_norm, self._clipped)) + 1e-6
             for limit, factor in self._clip_factors.items():
                 factor[()] = min(1, limit / norm)
-        self._lanes.run(self._steps)
+        self._lanes.run(self.calls)
         if (step + 1) % _FLUSH_PERIOD == 0:
             self._lanes.run(self._flushes)
 

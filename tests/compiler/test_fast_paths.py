@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from nntrain import ConfigError
@@ -42,6 +42,13 @@ def check(layers, target, uses=None):
 def test_winograd(x, filters, kernel, padding, target):
     conv = f"type=conv2d | filters={filters} | kernel_size={kernel} | padding={padding}"
     check({"x": x, "conv": conv}, target, "PointProduct")
+
+
+@given(image(st.integers(1, 140)), st.integers(1, 140), pair(st.integers(2, 5)), paddings, targets)
+@settings(max_examples=15)
+def test_winograd_in_blocks(x, filters, kernel, padding, target):
+    conv = f"type=conv2d | filters={filters} | kernel_size={kernel} | padding={padding}"
+    check({"x": x, "conv": conv}, {**target, "cache": 1}, "BlockedOuter")
 
 
 @given(image(sizes), sizes, pair(st.integers(1, 3)), targets)

@@ -1,0 +1,59 @@
+"""Budgets, recomputation and half precision."""
+
+import numpy as np
+import pytest
+
+from nntrain.compiler import BudgetError, kept_bytes
+
+from harness import Probe, assert_same, network
+
+
+def residual(blocks=4):
+    conv = "type=conv2d | filters=8 | kernel_size=3 | padding=same"
+    layers = {"x": "type=input | input_shape=3:12:12", "b0": conv}
+    for n in range(1, blocks + 1):
+        layers |= {
+            f"conv{n}": conv,
+            f"norm{n}": "type=batch_normalization | activation=relu",
+            f"drop{n}": "type=dropout | dropout_rate=0.2",
+            f"b{n}": f"type=addition | input_layers=drop{n},b{n - 1} | activation=tanh",
+        }
+    return network(layers | {"pool": "type=pooling2d | pooling=global_average"}, "loss=mse")
+
+
+def test_any_budget_from_the_least_up_is_kept_with_the_same_results():
+    free = Probe(residual(), 32, threads=2)
+    with pytest.raises(BudgetError) as refusal:
+        Probe(residual(), 32, threads=2, budget=0)
+    least, most = refusal.value.least, free.program.plan.size
+    assert least < 0.6 * most
+    for budget in (least, (least + most) // 2):
+        tight = Probe(residual(), 32, threads=2, budget=budget)
+        assert tight.program.plan.size <= budget
+        assert_same(tight.run(), free.run())
+
+
+def test_a_relu_whose_output_nothing_else_needs_keeps_only_a_mask():
+    net = network(
+        {
+            "x": "type=input | input_shape=1000",
+            "scale": "type=fully_connected | unit=1000 | activation=relu",
+            "frozen": "type=fully_connected | unit=1 | trainable=false",
+        }
+    )
+    assert kept_bytes(Probe(net, 2).program.graph, 2) == 2 * 1000
+
+
+@pytest.mark.parametrize(("half", "bits"), [("float16", 11), ("bfloat16", 8)])
+def test_half_precision_rounds_only_what_is_kept(half, bits):
+    layers = {f"l{n}": "type=fully_connected | unit=64 | activation=tanh" for n in range(2)}
+    net = network(
+        {"x": "type=input | input_shape=4", **layers, "y": "type=fully_connected | unit=2"}
+    )
+    full, halved = Probe(net, 8, np.float32), Probe(net, 8, np.float32, kept=half)
+    assert 2 * kept_bytes(halved.program.graph, 8) == kept_bytes(full.program.graph, 8)
+    (outputs, gradients), expected = halved.run(), full.run()
+    np.testing.assert_array_equal(outputs, expected[0])
+    # Each gradient meets at most three rounded values, two of them squared.
+    assert_same((outputs, gradients), expected, 5 * 2.0**-bits)
+    assert not np.array_equal(gradients["y.weight"], expected[1]["y.weight"])
