@@ -12,7 +12,7 @@ FLOP = 1 / 100e9
 CACHED_BYTE = 1 / 50e9
 FAR_BYTE = 1 / 12e9
 CALL = 1.5e-6
-CONTENDED_CALL = 8e-6
+CONTENDED_CALL = 4e-6
 """With several lanes, each call hands over the GIL."""
 BARRIER = 100e-6
 

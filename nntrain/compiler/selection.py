@@ -124,10 +124,7 @@ class _Selector:
         )
 
     def is_wide(self, *channels: int) -> bool:
-        return 4 * winograd.POINTS**2 * math.prod(channels) > WIDE * self.target.cache
-
-
-WIDE = 3
+        return 4 * winograd.POINTS**2 * math.prod(channels) > self.target.cache
 
 
 def _points(image: Value, bands: winograd.Bands) -> Value:
