@@ -102,9 +102,42 @@ SAMPLES = {
         f"reduce_{kind}": [("axis=2", IMAGE), ("axis=1,3 | keep_dims=false", IMAGE)]
         for kind in ("sum", "mean", "max", "min")
     },
-    "mse": [("", IMAGE)],
-    "cross_sigmoid": [("", IMAGE)],
-    "cross_softmax": [("", IMAGE)],
+    **{
+        kind: [
+            ("unit=3", ["1:4:2"]),
+            ("unit=2 | return_sequences=true | bidirectional=true | integrate_bias=true", ["3:2"]),
+            (
+                "unit=2 | hidden_state_activation=softplus | dropout_rate=0.3 | reverse=true",
+                ["3:2"],
+            ),
+        ]
+        for kind in ("rnn", "lstm", "gru")
+    },
+    "rnncell": [("unit=3", ["1:1:2", "1:1:3"])],
+    "grucell": [(f"unit=3 | reset_after={after}", ["2", "3"]) for after in (True, False)],
+    "lstmcell": [("unit=3 | disable_bias=true", ["1:1:2", "1:1:3", "1:1:3"])],
+    "zoneout_lstmcell": [
+        ("unit=3 | hidden_state_zoneout_rate=0.5 | cell_state_zoneout_rate=0.3", ["2", "3", "3"])
+    ],
+    "attention": [("", ["1:2:3", "1:4:3"]), ("causal_mask=true", ["3:2", "3:4", "3:2"])],
+    "multi_head_attention": [
+        ("num_heads=2 | causal_mask=true | dropout_rate=0.3", ["1:3:4"]),
+        (
+            "num_heads=2 | projected_key_dim=2 | projected_value_dim=1 | output_shape=5"
+            " | return_attention_weight=before",
+            ["1:2:3", "1:4:2", "1:4:5", "2:2:4"],
+        ),
+    ],
+    "mol_attention": [("unit=3 | mol_k=2", ["1:1:4", "1:5:4", "1:1:2", "1:1:1"])],
+    "positional_encoding": [("", ["1:3:5"])],
+    "masking": [("", ["1:3:4"])],
+    "preprocess_flip": [("", IMAGE)],
+    "preprocess_translate": [("random_translate=0.4", IMAGE)],
+    "preprocess_l2norm": [("", ["1:1:4"])],
+    "centroid_knn": [],  # It has no gradient.
+    **{kind: [("", IMAGE), ("", ["2:3:4", "1:1:1"])] for kind in ("mse", "mae", "huber", "kld")},
+    "cross_sigmoid": [("", IMAGE), ("class_weights=1,3 | label_smoothing=0.1", ["2:1"])],
+    "cross_softmax": [("", IMAGE), ("class_weights=1,2,3 | label_smoothing=0.1", ["2:3", "2:1"])],
     "cross_logits": [("", IMAGE), ("", ["1:1:1"])],
     "constant_derivative": [],  # Its gradient is not that of its loss, on purpose.
 }
@@ -119,6 +152,7 @@ DOMAINS = {
     **{kind: {0: lambda x: abs(x) + 0.2} for kind in ("sqrt", "log", "pow")},
     "embedding": {0: whole(3)},
     "gather": {1: whole(3)},
+    "mol_attention": {3: whole(5)},
 }
 
 

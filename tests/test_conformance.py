@@ -21,10 +21,7 @@ def test_case(case):
     folder = SHARED / "conformance" / case
     expected = json.loads((folder / "expected.json").read_text())
     model = nntrain.Model(folder / "model.ini")
-    try:
-        model.compile()
-    except nntrain.ConfigError as error:
-        pytest.skip(str(error))
+    model.compile()
     model.load(folder / "initial.bin")
 
     sizes = expected["input_sizes"] + expected["label_sizes"]

@@ -2,6 +2,9 @@
 
 from nntrain.layers import (  # noqa: F401
     arithmetic,
+    attention,
+    cells,
+    centroids,
     convolution,
     dense,
     elementwise,
@@ -9,6 +12,9 @@ from nntrain.layers import (  # noqa: F401
     losses,
     normalization,
     pooling,
+    preprocessing,
+    recurrent,
+    retired,
     routing,
     shapes,
     upsampling,

@@ -30,6 +30,10 @@ class Activation(enum.StrEnum):
     TANH_GELU = "tanh_gelu"
     SIGMOID_GELU = "sigmoid_gelu"
 
+    @property
+    def is_softmax(self) -> bool:
+        return self in (Activation.SOFTMAX, Activation.LOG_SOFTMAX)
+
     def __call__(self, x: Value) -> Value:
         return _FORMULAS[self](x)
 

@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -12,14 +13,15 @@ from nntrain.config import PropertyError
 from nntrain.graph import BATCH, ShapeError, Value
 from nntrain.graph.spec import broadcast
 from nntrain.layers.axes import aligned, axes_of, unstretched
-from nntrain.layers.base import Layer, layers
+from nntrain.layers.base import Layer, Pointwise, layers
+from nntrain.layers.masks import reduce_real
 from nntrain.layers.scope import Scope
 from nntrain.ops.activation import clip, erf
 from nntrain.ops.indexing import select
 
 
 @dataclass(frozen=True, kw_only=True)
-class Arithmetic(Layer):
+class Arithmetic(Pointwise):
     inplace: bool = False
     """Ignored: the memory plan works in place wherever it can."""
     inplace_direction: Literal["none", "left", "right"] = "none"
@@ -37,7 +39,7 @@ def _fold(function: np.ufunc, *inputs: Value) -> Value:
 
 @layers.register("addition")
 @dataclass(frozen=True, kw_only=True)
-class Addition(Layer):
+class Addition(Pointwise):
     """The sum of its inputs. Later ones may be stretched along axes of size 1 to fit the first."""
 
     def lower(self, scope: Scope, first: Value, *others: Value) -> Value:
@@ -112,7 +114,7 @@ class Divide(Arithmetic):
 
 @layers.register("compare")
 @dataclass(frozen=True, kw_only=True)
-class Compare(Layer):
+class Compare(Pointwise):
     """1 where the first input has a relation to the second, else 0; stretched as in `add`."""
 
     relation: Literal["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]
@@ -124,7 +126,7 @@ class Compare(Layer):
 
 @layers.register("where")
 @dataclass(frozen=True, kw_only=True)
-class Where(Layer):
+class Where(Pointwise):
     """The second input where the first is not 0, else the third; stretched as in `add`."""
 
     def lower(self, scope: Scope, condition: Value, a: Value, b: Value) -> Value:
@@ -206,7 +208,7 @@ class Tangent(Unary):
 
 @layers.register("erf")
 @dataclass(frozen=True, kw_only=True)
-class ErrorFunction(Layer):
+class ErrorFunction(Pointwise):
     """Gauss's error function of each element."""
 
     def lower(self, scope: Scope, x: Value) -> Value:
@@ -228,7 +230,7 @@ class Power(Arithmetic):
 
 @layers.register("clip")
 @dataclass(frozen=True, kw_only=True)
-class Clip(Layer):
+class Clip(Pointwise):
     """Holds each element between two limits."""
 
     min: float | None = None
@@ -253,7 +255,7 @@ class Clip(Layer):
 
 @layers.register("rescale")
 @dataclass(frozen=True, kw_only=True)
-class Rescale(Layer):
+class Rescale(Pointwise):
     """x · scale + offset, with two fixed numbers."""
 
     scale: float = 1.0
@@ -270,6 +272,9 @@ class Rescale(Layer):
 @dataclass(frozen=True, kw_only=True)
 class MatrixProduct(Arithmetic):
     """The matrix product over the last two axes: (..., M, K) and (..., K, N) to (..., M, N)."""
+
+    def mixes(self, x: Value) -> Collection[int]:
+        return range(1, x.ndim)
 
     def lower(self, scope: Scope, a: Value, b: Value) -> Value:
         if min(a.ndim, b.ndim) < 2:
@@ -296,9 +301,14 @@ class Reduction(Layer):
     keep_dims: bool = True
     """Leaves those axes in place, with size 1."""
 
+    def mixes(self, x: Value) -> Collection[int]:
+        return axes_of(x, self.axis) if self.keep_dims else range(1, x.ndim)
+
     def lower(self, scope: Scope, x: Value) -> Value:
-        y: Value = getattr(x, self.method)(axes_of(x, self.axis), self.keep_dims)
-        return y
+        axes = axes_of(x, self.axis)
+        y = reduce_real(x, scope.mask(x), self.method, axes)
+        kept = (size for axis, size in enumerate(y.shape) if self.keep_dims or axis not in axes)
+        return y.reshape(*kept)
 
 
 @layers.register("reduce_sum")

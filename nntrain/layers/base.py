@@ -1,7 +1,7 @@
 """What all layers have in common."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -35,6 +35,10 @@ class Connection(NamedTuple):
 class Layer:
     """A layer is its fields, which are its properties, and `lower`."""
 
+    retired: ClassVar[Mapping[str, str]] = {
+        "hiddensize": "write 'unit', or on an input 'input_shape'",
+        "softmax": "write 'activation = softmax'",
+    }
     repeats_output: ClassVar[bool] = False
     """Whether `name(1)`, `name(2)`, ... are all its one output."""
 
@@ -76,8 +80,24 @@ class Layer:
         """Given `(scope, *inputs)`, its output or outputs. It runs once, on symbolic values."""
         raise NotImplementedError
 
-    def activate(self, y: Value) -> Value:
-        return self.activation(y)
+    def mixes(self, x: Value) -> Collection[int]:
+        """The axes of an input along which it combines or moves values; by default, all.
+
+        If the steps of a padded sequence are not among them, the outputs have the same padding.
+        If they are, `lower` finds zeros in the padding.
+        """
+        return range(1, x.ndim)
+
+    def activate(self, scope: Scope, y: Value) -> Value:
+        return self.activation(scope.blocked(y, -1) if self.activation.is_softmax else y)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pointwise(Layer):
+    """A layer in which each element of the output depends on the inputs at its place alone."""
+
+    def mixes(self, x: Value) -> Collection[int]:
+        return ()
 
 
 layers = Registry("layer", Layer)

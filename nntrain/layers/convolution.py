@@ -154,7 +154,9 @@ class Conv1D(Convolution):
             y += scope.weight("bias", (self.filters,), Initializer.ZEROS, trained=False).reshape(
                 self.filters, 1, 1
             )
-        return y.reshape(BATCH, self.filters, *x.shape[2:-1], y.shape[-1])
+        y, mask = y.reshape(BATCH, self.filters, *x.shape[2:-1], y.shape[-1]), scope.mask(x)
+        keeps_steps = mask and mask.spec.size == mask.shape[-1] == y.shape[-1]
+        return scope.masked(y, mask if keeps_steps else None)
 
     def _pads(self, width: int, extent: int) -> tuple[int, int]:
         match self.padding:

@@ -1,9 +1,12 @@
 """Layers that are a matrix, a table or a plain tensor of weights."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Annotated
 
-from nntrain.config import AtMost, Count, Dimensions, Name, Positive, PropertyError
+import numpy as np
+
+from nntrain.config import AtLeast, AtMost, Count, Dimensions, Name, Positive, PropertyError
 from nntrain.graph import BATCH, ShapeError, Value
 from nntrain.layers.axes import Sizes
 from nntrain.layers.base import TensorType, Weighted, layers
@@ -23,6 +26,9 @@ class FullyConnected(Weighted):
     """Freezes the weight and the bias, and trains a correction of this rank."""
     lora_alpha: Positive | None = None
     """Scales the correction by `lora_alpha / lora_rank`; without it, by 1."""
+
+    def mixes(self, x: Value) -> Collection[int]:
+        return [x.ndim - 1]
 
     def lower(self, scope: Scope, x: Value) -> Value:
         if x.ndim < 2:
@@ -48,12 +54,23 @@ class Embedding(Weighted):
     """The number of indices, which count from 0."""
     out_dim: Count
     """The size of a vector."""
+    padding_index: Annotated[int, AtLeast(0)] | None = None
+    """The index that fills sequences up. It gives zeros, and later layers ignore those steps."""
+
+    def __post_init__(self) -> None:
+        if (self.padding_index or 0) >= self.in_dim:
+            raise PropertyError("padding_index", "padding_index must be less than in_dim")
 
     def lower(self, scope: Scope, x: Value) -> Value:
         if x.ndim == 4 and x.shape[1:3] == (1, 1):
             x = x.reshape(BATCH, 1, x.shape[3])
         table = self.matrix(scope, "embedding", (self.in_dim, self.out_dim))
-        return lookup(table, scope.indices(x, self.in_dim, "raise in_dim, or correct the data"))
+        indices = scope.indices(x, self.in_dim, "raise in_dim, or correct the data")
+        y = lookup(table, indices)
+        if self.padding_index is None:
+            return y
+        mask = indices.map(np.not_equal, self.padding_index).astype(x.dtype).reshape(*x.shape, 1)
+        return scope.masked(y * mask, mask)
 
 
 @layers.register("weight")

@@ -6,7 +6,7 @@ from nntrain.config import Fraction, PropertyError
 from nntrain.graph import Value
 from nntrain.layers.activations import Activation, elu, leaky_relu, log_softmax
 from nntrain.layers.axes import along, axes_of, axis_of, sizes_on
-from nntrain.layers.base import Layer, layers
+from nntrain.layers.base import Pointwise, layers
 from nntrain.layers.initializers import Initializer
 from nntrain.layers.scope import Scope
 from nntrain.ops.activation import relu, softmax
@@ -17,7 +17,7 @@ _WITH_AXIS = {Activation.SOFTMAX: softmax, Activation.LOG_SOFTMAX: log_softmax}
 
 @layers.register("activation")
 @dataclass(frozen=True, kw_only=True)
-class ActivationLayer(Layer):
+class ActivationLayer(Pointwise):
     """An activation by itself."""
 
     activation: Activation = field()
@@ -35,17 +35,18 @@ class ActivationLayer(Layer):
     def lower(self, scope: Scope, x: Value) -> Value:
         return x
 
-    def activate(self, y: Value) -> Value:
+    def activate(self, scope: Scope, y: Value) -> Value:
         if self.alpha is not None:
             return _WITH_ALPHA[self.activation](y, self.alpha)
         if self.axis is not None:
-            return _WITH_AXIS[self.activation](y, axis_of(y, self.axis))
-        return self.activation(y)
+            axis = axis_of(y, self.axis)
+            return _WITH_AXIS[self.activation](scope.blocked(y, axis), axis)
+        return super().activate(scope, y)
 
 
 @layers.register("prelu")
 @dataclass(frozen=True, kw_only=True)
-class ParametricRelu(Layer):
+class ParametricRelu(Pointwise):
     """A ReLU whose slope on the negative side is trained."""
 
     axis: tuple[int, ...] = ()
@@ -61,7 +62,7 @@ class ParametricRelu(Layer):
 
 @layers.register("dropout")
 @dataclass(frozen=True, kw_only=True)
-class Dropout(Layer):
+class Dropout(Pointwise):
     """In training, zeroes elements at random and scales the others up. One output an input."""
 
     dropout_rate: Fraction = 0.0

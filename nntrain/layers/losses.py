@@ -1,11 +1,21 @@
-"""Losses. Each takes a label of its input's shape, and hands on the model's prediction."""
+"""Losses. Each takes a label of its input's shape, and hands on the model's prediction.
 
+A second input weighs the samples, or their rows. Padding counts for nothing.
+"""
+
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from nntrain.graph import BATCH, Value, sample_count
+import numpy as np
+
+from nntrain.config import Fraction, NonNegative, Positive, PropertyError
+from nntrain.graph import BATCH, Array, ShapeError, Value, sample_count
+from nntrain.graph.spec import show
+from nntrain.layers.axes import aligned
 from nntrain.layers.base import Layer, layers
+from nntrain.layers.masks import reduce_real
 from nntrain.layers.scope import Scope
-from nntrain.ops.activation import sigmoid, softplus
+from nntrain.ops.activation import clip, sigmoid, softplus
 from nntrain.ops.loss import slope_only, softmax_cross_entropy
 
 
@@ -13,47 +23,143 @@ from nntrain.ops.loss import slope_only, softmax_cross_entropy
 class Loss(Layer):
     """A layer that asks its scope for a label, and adds a loss to it."""
 
+    def mixes(self, x: Value) -> Collection[int]:
+        return ()
+
+
+def _add(scope: Scope, x: Value, terms: Value, weights: Value | None, method: str) -> None:
+    """Make the `mean` or the `sum` of the terms that are no padding of `x` each sample's loss."""
+    if weights:
+        weights = aligned(terms, scope.verbatim(weights))[1]
+        sizes = zip(weights.shape, terms.shape)
+        if weights.ndim > terms.ndim or any(size not in (1, full) for size, full in sizes):
+            raise ShapeError(
+                f"needs one weight a sample, or {show(terms.shape)}, as a second input"
+            )
+        terms *= weights
+    mask = scope.mask(x)
+    terms = terms * mask if mask else terms
+    scope.add_loss(reduce_real(terms, mask, method, tuple(range(1, terms.ndim))))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Regression(Loss):
+    def cost(self, error: Value) -> Value:
+        raise NotImplementedError
+
+    def lower(self, scope: Scope, x: Value, weights: Value | None = None) -> Value:
+        _add(scope, x, self.cost(x - scope.label(x.shape)), weights, "mean")
+        return x
+
 
 @layers.register("mse")
 @dataclass(frozen=True, kw_only=True)
-class MeanSquaredError(Loss):
+class MeanSquaredError(Regression):
     """The mean of the squared errors, over all elements."""
 
-    def lower(self, scope: Scope, x: Value) -> Value:
-        scope.add_loss(((x - scope.label(x.shape)) ** 2).mean(range(1, x.ndim)))
-        return x
+    def cost(self, error: Value) -> Value:
+        return error**2
+
+
+@layers.register("mae")
+@dataclass(frozen=True, kw_only=True)
+class MeanAbsoluteError(Regression):
+    """The mean of the absolute errors, over all elements."""
+
+    def cost(self, error: Value) -> Value:
+        return abs(error)
+
+
+@layers.register("huber")
+@dataclass(frozen=True, kw_only=True)
+class Huber(Regression):
+    """Half the squared error while that is small, then linear; the mean over all elements."""
+
+    delta: Positive = 1.0
+    """The error at which it turns linear."""
+
+    def cost(self, error: Value) -> Value:
+        slope = clip(error, -self.delta, self.delta)
+        return slope * (error - slope * 0.5)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CrossEntropy(Loss):
+    label_smoothing: Fraction = 0.0
+    """The share of each label that is spread evenly over the classes."""
+    class_weights: tuple[NonNegative, ...] = ()
+    """A factor on the loss for each class; for one output, those of 0 and of 1."""
+
+    def _label(self, scope: Scope, x: Value, classes: int) -> Value:
+        if x.ndim < 2:
+            raise ShapeError("needs an input with an axis; put a reshape before it")
+        label, share = scope.label(x.shape, categorical=True), self.label_smoothing
+        return label * (1 - share) + share / classes if share else label
+
+    def _factors(self, count: int) -> Array:
+        if len(self.class_weights) != count:
+            message = f"class_weights needs {count} numbers, one a class"
+            raise PropertyError("class_weights", f"{message}; got {len(self.class_weights)}")
+        return np.array(self.class_weights)
+
+    def binary(self, scope: Scope, x: Value, weights: Value | None) -> Value:
+        label, if_no = self._label(scope, x, 2), softplus(x)
+        if not self.class_weights:
+            terms = if_no - x * label
+        else:
+            no, yes = self._factors(2) if x.shape[-1] == 1 else (1, self._factors(x.shape[-1]))
+            terms = if_no * ((1 - label) * no) + (if_no - x) * (label * yes)
+        _add(scope, x, terms, weights, "mean")
+        return sigmoid(x)
+
+    def categorical(self, scope: Scope, x: Value, weights: Value | None) -> Value:
+        label = self._label(scope, x, x.shape[-1])
+        if self.class_weights:
+            label *= self._factors(x.shape[-1])
+        probabilities, rows = softmax_cross_entropy(x, label)
+        _add(scope, x, rows, weights, "sum")
+        return probabilities
 
 
 @layers.register("cross_sigmoid")
 @dataclass(frozen=True, kw_only=True)
-class CrossSigmoid(Loss):
+class CrossSigmoid(CrossEntropy):
     """Binary cross-entropy of logits, averaged over all elements. It outputs probabilities."""
 
-    def lower(self, scope: Scope, x: Value) -> Value:
-        label = scope.label(x.shape, categorical=True)
-        scope.add_loss((softplus(x) - x * label).mean(range(1, x.ndim)))
-        return sigmoid(x)
+    def lower(self, scope: Scope, x: Value, weights: Value | None = None) -> Value:
+        return self.binary(scope, x, weights)
 
 
 @layers.register("cross_softmax")
 @dataclass(frozen=True, kw_only=True)
-class CrossSoftmax(Loss):
+class CrossSoftmax(CrossEntropy):
     """Cross-entropy of logits along the width, summed over rows. It outputs probabilities."""
 
-    def lower(self, scope: Scope, x: Value) -> Value:
-        probabilities, rows = softmax_cross_entropy(x, scope.label(x.shape, categorical=True))
-        scope.add_loss(rows)
-        return probabilities
+    def lower(self, scope: Scope, x: Value, weights: Value | None = None) -> Value:
+        return self.categorical(scope, x, weights)
 
 
 @layers.register("cross_logits")
 @dataclass(frozen=True, kw_only=True)
-class CrossLogits(Loss):
+class CrossLogits(CrossEntropy):
     """`cross_softmax`, or `cross_sigmoid` for a width of 1, but it outputs the logits."""
 
-    def lower(self, scope: Scope, x: Value) -> Value:
-        (CrossSigmoid if x.shape[-1] == 1 else CrossSoftmax)().lower(scope, x)
+    def lower(self, scope: Scope, x: Value, weights: Value | None = None) -> Value:
+        (self.binary if x.shape[-1] == 1 else self.categorical)(scope, x, weights)
         return x
+
+
+@layers.register("kld")
+@dataclass(frozen=True, kw_only=True)
+class KullbackLeibler(Loss):
+    """The label's KL divergence from the softmax of logits, which it outputs; summed over rows."""
+
+    def lower(self, scope: Scope, x: Value, weights: Value | None = None) -> Value:
+        label = scope.label(x.shape, categorical=True)
+        probabilities, rows = softmax_cross_entropy(x, label)
+        logs = clip(label, float(np.finfo(x.dtype).tiny)).map(np.log)
+        _add(scope, x, rows + (label * logs).sum(-1, keepdims=True), weights, "sum")
+        return probabilities
 
 
 @layers.register("constant_derivative")

@@ -1,7 +1,11 @@
 """Layers that standardize their input, then scale and shift it by trained weights."""
 
+import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Annotated
+
+import numpy as np
 
 from nntrain.config import Above, Below, Count, NonNegative, Positive, PropertyError
 from nntrain.graph import BATCH, Shape, Value
@@ -47,6 +51,9 @@ class Affine(Scaled):
     disable_bias: bool = False
     """Leaves the shift out."""
 
+    def mixes(self, x: Value) -> Collection[int]:
+        return ()
+
     def lower(self, scope: Scope, x: Value) -> Value:
         return self.scaled(scope, x, axes_of(x, self.axis), not self.disable_bias)
 
@@ -73,6 +80,9 @@ class BatchNormalization(Normalization):
     freeze_statistics: bool = False
     """Uses the moving averages in training too, and leaves them as they are."""
 
+    def mixes(self, x: Value) -> Collection[int]:
+        return ()
+
     def lower(self, scope: Scope, x: Value) -> Value:
         default = -1 if x.shape[1:2] == (1,) else 1
         axis = axis_of(x, default if self.axis is None else self.axis)
@@ -83,7 +93,9 @@ class BatchNormalization(Normalization):
         )
         if scope.training and not self.freeze_statistics:
             others = tuple(other for other in range(x.ndim) if other != axis)
-            moments = [moment.reshape(*shape) for moment in batch_moments(x, others)]
+            mask = scope.mask(x)
+            found = _real_moments(x, mask, others) if mask else batch_moments(x, others)
+            moments = [moment.reshape(*shape) for moment in found]
             for moving, moment in zip((mean, variance), moments):
                 scope.update(moving, moving * self.momentum + moment * (1 - self.momentum))
             mean, variance = moments
@@ -91,6 +103,14 @@ class BatchNormalization(Normalization):
         scale = self.gamma(scope, shape) / (variance + self.epsilon) ** 0.5
         shift = self.beta(scope, shape) - mean * scale
         return x * along(scale, x, (axis,)) + along(shift, x, (axis,))
+
+
+def _real_moments(x: Value, mask: Value, axes: tuple[int, ...]) -> tuple[Value, Value]:
+    """The mean and the variance of what is no padding."""
+    repeats = math.prod(x.shape[axis] // mask.shape[axis] for axis in axes)
+    count = (mask.sum(axes, keepdims=True) * repeats).map(np.maximum, 1)
+    mean = (x * mask).sum(axes, keepdims=True) / count
+    return mean, (((x - mean) * mask) ** 2).sum(axes, keepdims=True) / count
 
 
 @layers.register("layer_normalization")
@@ -102,6 +122,9 @@ class LayerNormalization(Normalization):
     """The axes."""
     disable_bias: bool = False
     """Leaves the shift out."""
+
+    def mixes(self, x: Value) -> Collection[int]:
+        return axes_of(x, self.axis)
 
     def lower(self, scope: Scope, x: Value) -> Value:
         axes = axes_of(x, self.axis)
@@ -115,6 +138,9 @@ class RmsNormalization(Normalization):
 
     axis: tuple[int, ...] = (-1,)
     """The axes."""
+
+    def mixes(self, x: Value) -> Collection[int]:
+        return axes_of(x, self.axis)
 
     def lower(self, scope: Scope, x: Value) -> Value:
         axes = axes_of(x, self.axis)

@@ -7,6 +7,7 @@ from nntrain.config import Pair, PropertyError
 from nntrain.graph import Shape, Value
 from nntrain.layers.axes import require_image
 from nntrain.layers.base import Layer, layers
+from nntrain.layers.masks import reduce_real
 from nntrain.layers.padding import Padding, window_for
 from nntrain.layers.scope import Scope
 from nntrain.ops.pooling import average_pool, max_pool
@@ -42,8 +43,8 @@ class Pooling2D(Layer):
 
     def lower(self, scope: Scope, x: Value) -> Value:
         if self.pooling.startswith("global"):
-            take = x.max if self.pooling == "global_max" else x.mean
-            return take(range(2, x.ndim), keepdims=True)
+            method = "max" if self.pooling == "global_max" else "mean"
+            return reduce_real(x, scope.mask(x), method, tuple(range(2, x.ndim)))
         assert self.pool_size
         require_image(x)
         window = window_for(x.shape, self.pool_size, self.stride, self.padding)

@@ -9,6 +9,7 @@ from nntrain.config import Count, PropertyError
 from nntrain.graph import ShapeError, Value
 from nntrain.layers.axes import aligned, axis_of
 from nntrain.layers.base import Layer, layers
+from nntrain.layers.masks import varies
 from nntrain.layers.padding import Cells
 from nntrain.layers.scope import Scope
 from nntrain.ops.indexing import take, take_along, take_range
@@ -24,9 +25,16 @@ class Concat(Layer):
     """By default the last, or 1 if the first input has one channel."""
 
     def lower(self, scope: Scope, first: Value, *others: Value) -> Value:
-        first, *rest = aligned(first, *others)
-        default = 1 if first.shape[1:2] == (1,) else -1
-        return concat((first, *rest), axis_of(first, default if self.axis is None else self.axis))
+        parts = aligned(first, *others)
+        default = 1 if parts[0].shape[1:2] == (1,) else -1
+        axis = axis_of(parts[0], default if self.axis is None else self.axis)
+        y, masks = concat(parts, axis), [scope.mask(x) for x in parts]
+        known = next(filter(None, masks), None)
+        if known is None or not varies(known, [axis]):
+            return scope.masked(y, known)
+        shapes = ((*known.shape[:axis], x.shape[axis], *known.shape[axis + 1 :]) for x in parts)
+        whole = [mask or known.full(1, shape) for mask, shape in zip(masks, shapes)]
+        return scope.masked(y, concat(whole, axis))
 
 
 @layers.register("split")
@@ -51,7 +59,10 @@ class Split(Layer):
         if size % count:
             message = f"split_number must divide {size}, the size of axis {axis}; or give sizes"
             raise PropertyError("split_number", message)
-        return split(x, self.sizes or [size // count] * count, axis)
+        sizes, mask = self.sizes or [size // count] * count, scope.mask(x)
+        parts = split(x, sizes, axis)
+        masks = split(mask, sizes, axis) if mask and varies(mask, [axis]) else [mask] * len(sizes)
+        return tuple(map(scope.masked, parts, masks))
 
 
 @layers.register("slice")
@@ -81,7 +92,9 @@ class Slice(Layer):
                 f"start_index and end_index must take some of the elements 1 to {size} of axis "
                 f"{axis}; all of them are start_index = 1, end_index = {size + 1}",
             )
-        return take_range(x, taken, axis)
+        if (mask := scope.mask(x)) and varies(mask, [axis]):
+            mask = take_range(mask, taken, axis)
+        return scope.masked(take_range(x, taken, axis), mask)
 
 
 @layers.register("pad")

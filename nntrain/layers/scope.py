@@ -7,10 +7,11 @@ from typing import Any, Literal
 import numpy as np
 
 from nntrain.config import PropertyError
-from nntrain.graph import BATCH, Copy, Input, Shape, Spec, Value, Weight
+from nntrain.graph import BATCH, Copy, Input, Shape, ShapeError, Spec, Value, Weight
 from nntrain.graph.spec import show
 from nntrain.layers import initializers
 from nntrain.layers.initializers import Initializer
+from nntrain.layers.masks import blocking, varies
 from nntrain.ops.indexing import Indices
 from nntrain.ops.random import uniform
 
@@ -52,6 +53,10 @@ class Trace:
     """Each layer's outputs."""
     indices: dict[str, int] = field(default_factory=dict)
     """The inputs that hold indices, which must not be scaled, and how many each may tell apart."""
+    verbatim: set[str] = field(default_factory=set)
+    """Other inputs that must not be scaled: masks, lengths, the weights of samples."""
+    masks: dict[Value, Value] = field(default_factory=dict)
+    """For each value that is a padded sequence, its mask."""
     random_streams: int = 0
 
 
@@ -108,20 +113,53 @@ class Scope:
         self.trace.random_streams += 1
         return uniform(spec, self.trace.seed, self.trace.random_streams, self.trace.dtype)
 
+    def is_random(self, rate: float) -> bool:
+        """Whether dropout or the like is at work at this rate."""
+        return self.training and rate > 0.001  # NNTrainer's threshold.
+
     def dropout(self, x: Value, rate: float) -> Value:
-        if not self.training or rate <= 0.001:  # NNTrainer's threshold.
+        if not self.is_random(rate):
             return x
         return x * (self.uniform(x) >= rate) * (1 / (1 - rate))
 
     def indices(self, x: Value, count: int, advice: str) -> Value:
         """`x` as whole numbers. One outside [0, count) stops the run, with this advice."""
-        source = x.base
-        while isinstance(source.node.op, Copy):
-            source = source.node.inputs[0].base
-        for name, value in self.trace.inputs.items():
-            if value is source:
-                self.trace.indices[name] = max(count, self.trace.indices.get(name, 0))
+        for name in self._inputs_behind(x):
+            self.trace.indices[name] = max(count, self.trace.indices.get(name, 0))
         return Indices(count, self.layer, advice)(x)
+
+    def verbatim(self, x: Value) -> Value:
+        """`x`, whose values matter as they are, so that no data set may standardize them."""
+        self.trace.verbatim.update(self._inputs_behind(x))
+        return x
+
+    def _inputs_behind(self, x: Value) -> list[str]:
+        """The input of the model that `x` is a part or a copy of, if there is one."""
+        while isinstance(x.base.node.op, Copy):
+            x = x.base.node.inputs[0]
+        return [name for name, value in self.trace.inputs.items() if value is x.base]
+
+    def mask(self, x: Value) -> Value | None:
+        """If `x` is a padded sequence: 1 at its real steps and 0 at the others, in its rank."""
+        return self.trace.masks.get(x)
+
+    def masked(self, y: Value, mask: Value | None) -> Value:
+        """`y`, from now on with this mask. A single step is no sequence, and has none."""
+        if mask and mask.spec.size > 1:
+            self.trace.masks[y] = mask
+        return y
+
+    def row_mask(self, x: Value) -> Value | None:
+        """The mask as (batch, step), for a layer that takes the rows of `x` as its steps."""
+        mask = self.mask(x)
+        if mask and not mask.spec.size == mask.shape[-2] == x.shape[-2]:
+            raise ShapeError("needs the steps of a padded sequence as its rows; permute it back")
+        return mask and mask.reshape(BATCH, x.shape[-2])
+
+    def blocked(self, scores: Value, axis: int) -> Value:
+        """Scores in which padding gets nothing from a softmax along this axis."""
+        mask = self.mask(scores)
+        return scores + blocking(mask) if mask and varies(mask, [axis]) else scores
 
     def label(self, shape: Shape, *, categorical: bool = False) -> Value:
         """The label of this layer; a categorical one holds a probability for each class."""

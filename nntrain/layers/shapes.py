@@ -7,7 +7,7 @@ from typing import Literal
 from nntrain.config import Count, Dimensions, PropertyError
 from nntrain.graph import BATCH, ShapeError, Value
 from nntrain.layers.axes import Sizes, axis_of
-from nntrain.layers.base import Layer, TensorType, layers
+from nntrain.layers.base import Layer, Pointwise, TensorType, Weighted, layers
 from nntrain.layers.scope import Scope
 from nntrain.ops.rounding import to_half
 
@@ -76,13 +76,17 @@ class Permute(Layer):
         if sorted(self.direction) != list(range(1, x.ndim)):
             message = f"direction must name each of the input's axes, 1 to {x.ndim - 1}, once"
             raise PropertyError("direction", message)
-        return x.transpose(0, *self.direction)
+        order, mask = (0, *self.direction), scope.mask(x)
+        return scope.masked(x.transpose(*order), mask and mask.transpose(*order))
 
 
 @layers.register("channel_shuffle")
 @dataclass(frozen=True, kw_only=True)
-class ChannelShuffle(Layer):
-    """Deals out the channels: the first of each group, then the second of each, and so on."""
+class ChannelShuffle(Weighted):
+    """Deals out the channels: the first of each group, then the second of each, and so on.
+
+    As in NNTrainer, it takes the keys for weights, and has none.
+    """
 
     split_number: Count
     """The number of groups."""
@@ -99,7 +103,7 @@ class ChannelShuffle(Layer):
 
 @layers.register("identity")
 @dataclass(frozen=True, kw_only=True)
-class Identity(Layer):
+class Identity(Pointwise):
     """Hands on its inputs, one output each."""
 
     def lower(self, scope: Scope, first: Value, *others: Value) -> list[Value]:
@@ -108,7 +112,7 @@ class Identity(Layer):
 
 @layers.register("multiout")
 @dataclass(frozen=True, kw_only=True)
-class MultiOut(Layer):
+class MultiOut(Pointwise):
     """Hands on its input as `name(0)`, `name(1)`, ... Any layer may have several readers anyway."""
 
     repeats_output = True
@@ -119,7 +123,7 @@ class MultiOut(Layer):
 
 @layers.register("cast")
 @dataclass(frozen=True, kw_only=True)
-class Cast(Layer):
+class Cast(Pointwise):
     """Rounds to the values of another type. What follows still computes in the model's type."""
 
     tensor_dtype: TensorType = "FP32"

@@ -6,14 +6,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from nntrain.config import PropertyError
-from nntrain.errors import ConfigError
+from nntrain.errors import ConfigError, warn
 from nntrain.graph import BATCH, Input, ShapeError, Spec, Value
 from nntrain.graph.spec import show
 from nntrain.layers import Connection, Layer, Scope, Trace, layers
 from nntrain.layers.inputs import InputLayer
+from nntrain.layers.masks import common, varies
 from nntrain.layers.shapes import flatten
 from nntrain.network.wiring import Wired
 from nntrain.ops.activation import Sigmoid, Softmax
+from nntrain.ops.routing import concat, split
 
 
 class _Repeated(tuple[Value, ...]):
@@ -39,7 +41,9 @@ def inputs_of(node: Wired, trace: Trace) -> list[Value]:
         if _arity(type(node.layer)) == (0, 0):  # type: ignore[arg-type]
             return []
         if len(shapes) > 1:
-            raise PropertyError("input_shape", "an input has one shape; write a section for each")
+            raise PropertyError(
+                "input_shape", "an input has one shape, written with colons, such as 1:28:28"
+            )
         exact = node.layer.shape if isinstance(node.layer, InputLayer) else None
         spec = Spec.of((BATCH, *(shapes[0] if exact is None else exact)), trace.dtype)
         trace.inputs[node.name] = Input(f"input {node.name}", spec)()
@@ -74,11 +78,51 @@ def lower_layer(node: Wired, scope: Scope, inputs: Sequence[Value]) -> tuple[Val
             "input_layers",
             f"{node.kind} takes {wanted} input(s), got {len(inputs)}; set input_layers",
         )
-    result = layer.lower(scope, *inputs)
-    first, *others = [result] if isinstance(result, Value) else result
-    first = layer.activate(first)
-    outputs = (flatten(first) if layer.flatten else first, *others)
-    return _Repeated(outputs) if layer.repeats_output else outputs
+    first, *others = (_by_rows if layer.distribute else _apply)(layer, scope, inputs)
+    if layer.flatten and layer.distribute:
+        message = "flatten has no effect beside distribute; add a layer with 'type = flatten'"
+        warn(message, node.section.origin_of("flatten"))
+    elif layer.flatten:
+        first = flatten(_zeroed(scope, first))
+    return _Repeated([first]) if layer.repeats_output else (first, *others)
+
+
+def _apply(layer: Layer, scope: Scope, inputs: Sequence[Value]) -> list[Value]:
+    """The layer and its activation, with the padding of sequences passed on or zeroed."""
+    ready, passed = [], []
+    for x in inputs:
+        mask = scope.mask(x)
+        if mask and varies(mask, layer.mixes(x)):
+            x = _zeroed(scope, x)
+        elif mask:
+            passed.append(mask)
+        ready.append(x)
+    result = layer.lower(scope, *ready)
+    outputs = [result] if isinstance(result, Value) else list(result)
+    for y in outputs:
+        if not scope.mask(y):
+            scope.masked(y, common(passed, y))
+    outputs[0] = scope.masked(layer.activate(scope, outputs[0]), scope.mask(outputs[0]))
+    return outputs
+
+
+def _zeroed(scope: Scope, x: Value) -> Value:
+    mask = scope.mask(x)
+    return scope.masked(x * mask, mask) if mask else x
+
+
+def _by_rows(layer: Layer, scope: Scope, inputs: Sequence[Value]) -> list[Value]:
+    if len(inputs) != 1 or inputs[0].ndim < 3:
+        raise PropertyError("distribute", "distribute needs one input, of 1:rows:width")
+    (x,) = inputs
+    axis = x.ndim - 2
+    if axis not in layer.mixes(x):
+        return _apply(layer, scope, inputs)
+    rows = [_apply(layer, scope, [row]) for row in split(x, [1] * x.shape[axis], axis)]
+    if scope.layer in scope.trace.labels or any(y.ndim < 3 for y in rows[0]):
+        raise PropertyError("distribute", "this layer cannot work row by row; remove distribute")
+    outputs = [concat(column, -2) for column in zip(*rows)]
+    return [scope.masked(y, common(filter(None, [scope.mask(x)]), y)) for y in outputs]
 
 
 @functools.cache
@@ -96,10 +140,14 @@ def lower_model_loss(kind: str, scope: Scope, y: Value) -> Value:
         # The cross-entropy of logits is exact where that of probabilities underflows.
         op = y.node.op
         if isinstance(op, Softmax | Sigmoid) and getattr(op, "axis", y.ndim - 1) == y.ndim - 1:
-            kind, y = f"cross_{type(op).__name__.lower()}", y.node.inputs[0]
+            kind = f"cross_{type(op).__name__.lower()}"
+            y = scope.masked(y.node.inputs[0], scope.mask(y))
         else:
-            message = "loss = cross needs this last layer to have 'activation = softmax' or sigmoid"
-            raise PropertyError("activation", message)
+            raise PropertyError(
+                "activation",
+                "no layer reads this one, so it is an output, and loss = cross needs it to have "
+                "'activation = softmax' or sigmoid",
+            )
     prediction = layers[kind]().lower(scope, y)
     assert isinstance(prediction, Value)
     return prediction

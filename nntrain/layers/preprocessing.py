@@ -1,0 +1,89 @@
+"""Layers that prepare or vary samples."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+
+from nntrain.config import AtLeast, AtMost, Positive
+from nntrain.graph import BATCH, ShapeError, Value
+from nntrain.layers.axes import require_image
+from nntrain.layers.base import Layer, layers
+from nntrain.layers.scope import Scope
+from nntrain.ops.activation import relu
+from nntrain.ops.indexing import select, take
+
+_ONE_EACH = (BATCH, 1, 1, 1)
+
+
+@layers.register("masking")
+@dataclass(frozen=True, kw_only=True)
+class Masking(Layer):
+    """Marks as padding each row of a sequence that holds only `mask_value`, and zeroes it."""
+
+    mask_value: float = 0.0
+    """What padding is filled with."""
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        if x.ndim < 3 or x.shape[1:-2] not in ((), (1,)):
+            raise ShapeError("needs 1:steps:features; put a reshape or a permute before it")
+        differs = scope.verbatim(x).map(np.not_equal, self.mask_value)
+        mask = differs.max(-1, keepdims=True).astype(x.dtype)
+        return scope.masked(x * mask, mask)
+
+
+@layers.register("preprocess_flip")
+@dataclass(frozen=True, kw_only=True)
+class Flip(Layer):
+    """In training, mirrors half of the images at random, in each direction that is allowed."""
+
+    flip_direction: Literal["horizontal", "vertical", "horizontal_and_vertical"] = (
+        "horizontal_and_vertical"
+    )
+    """`horizontal` swaps left and right."""
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        require_image(x)
+        for direction, axis in (("horizontal", 3), ("vertical", 2)):
+            if scope.training and direction in self.flip_direction:
+                x = select(scope.uniform(_ONE_EACH) < 0.5, x.flip(axis), x)
+        return x
+
+
+@layers.register("preprocess_translate")
+@dataclass(frozen=True, kw_only=True)
+class Translate(Layer):
+    """In training, shifts each image at random, also by parts of a cell. Borders are mirrored."""
+
+    random_translate: Annotated[float, AtLeast(-1), AtMost(1)] = 0.0
+    """The greatest shift, as a share of the width and of the height."""
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        require_image(x)
+        if not scope.training or abs(self.random_translate) < 1e-5:
+            return x
+        across = self._shifted(scope, x)
+        return self._shifted(scope, across.swapaxes(2, 3)).swapaxes(2, 3)
+
+    def _shifted(self, scope: Scope, x: Value) -> Value:
+        cells, reach = np.arange(x.shape[3]), abs(self.random_translate) * x.shape[3]
+        margin = math.ceil(reach)
+        wide = take(x, np.pad(cells, margin, "symmetric").tolist(), 3)
+        distances = np.arange(-margin, len(cells) + margin)[:, None] - cells
+        shift = (scope.uniform(_ONE_EACH) * 2 - 1) * reach
+        return wide @ relu(1 - abs(shift + distances))
+
+
+@layers.register("preprocess_l2norm")
+@dataclass(frozen=True, kw_only=True)
+class UnitLength(Layer):
+    """Divides each sample by its Euclidean length."""
+
+    epsilon: Positive = 0.001
+    """Added to the length."""
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        # At zero the root has no finite slope.
+        squares = (x**2).sum(range(1, x.ndim), keepdims=True) + float(np.finfo(x.dtype).tiny)
+        return x / (squares**0.5 + self.epsilon)

@@ -1,0 +1,99 @@
+"""Recurrent layers over whole sequences."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nntrain.config import Count, PropertyError
+from nntrain.graph import BATCH, ShapeError, Value
+from nntrain.layers.base import layers
+from nntrain.layers.cells import GatedUnit, LongShortTerm, Plain, Recurrent, Weights
+from nntrain.layers.scope import Scope
+from nntrain.ops.packing import Packing, reorder
+from nntrain.ops.routing import concat, split
+
+
+@dataclass(frozen=True, kw_only=True)
+class OverSequence(Recurrent):
+    return_sequences: bool = False
+    """Outputs the state after every step, not only after the last."""
+    reverse: bool = False
+    """Reads from the last step to the first. A returned sequence keeps the input's order."""
+    bidirectional: bool = False
+    """Also reads in reverse, with weights of its own, and outputs the two states side by side."""
+    full_reverse: bool = False
+    """In one output row, the reverse state is that after all steps, not after the last alone."""
+    max_timestep: Count | None = None
+    """Ignored: all steps are read."""
+
+    def __post_init__(self) -> None:
+        if self.reverse and self.bidirectional:
+            raise PropertyError("reverse", "bidirectional reads in reverse too; remove reverse")
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        if x.ndim < 3 or x.shape[1:-2] not in ((), (1,)):
+            raise ShapeError("needs 1:steps:features; put a reshape or a permute before it")
+        steps, features = x.shape[-2:]
+        rows, mask = x.reshape(BATCH, 1, steps, features), scope.row_mask(x)
+        y = self._read(scope, rows, mask, self.weights(scope, features), self.reverse)
+        if self.bidirectional:
+            weights = self.weights(scope, features, "reverse_")
+            if self.return_sequences or self.full_reverse:
+                back = self._read(scope, rows, mask, weights, reverse=True)
+            else:
+                back = self._first_in_reverse(scope, rows, mask, weights)
+            y = concat([y, back], -1)
+        y = y.reshape(*x.shape[:-2], *y.shape[-2:])
+        return scope.masked(y, scope.mask(x)) if self.return_sequences else y
+
+    def _read(
+        self, scope: Scope, x: Value, mask: Value | None, weights: Weights, reverse: bool
+    ) -> Value:
+        if reverse:
+            return self._read(scope, x.flip(2), mask and mask.flip(1), weights, False).flip(2)
+        if mask is None:
+            return self._run(scope, x, weights, self.return_sequences)
+        # With the real steps moved to the front, no padding comes before any of them.
+        targets, sources = Packing().apply(mask)
+        y = self._run(scope, reorder(x, sources, targets), weights, sequences=True)
+        if self.return_sequences:
+            return reorder(y, targets, sources)
+        steps = mask.shape[1]
+        is_last = mask.sum(1, keepdims=True).map(np.equal, np.arange(1, steps + 1))
+        return is_last.astype(y.dtype).reshape(BATCH, 1, 1, steps) @ y
+
+    def _first_in_reverse(
+        self, scope: Scope, x: Value, mask: Value | None, weights: Weights
+    ) -> Value:
+        if mask is None:
+            return self._run(scope, x.slice(2, -1), weights, sequences=False)
+        targets, sources = Packing().apply(mask.flip(1))
+        y = self._run(scope, reorder(x.flip(2), sources, targets).slice(2, 0, 1), weights, False)
+        return y * mask.max(1).reshape(BATCH, 1, 1, 1)
+
+    def _run(self, scope: Scope, x: Value, weights: Weights, sequences: bool) -> Value:
+        if not scope.is_random(self.dropout_rate) and (y := self.fused(x, weights, sequences)):
+            return y
+        state, outputs = (x.full(0, (BATCH, 1, 1, self.unit)),) * self.states, []
+        for projected in split(self.project(x, weights), [1] * x.shape[2], 2):
+            state = self.advance(scope, projected, state, weights)
+            outputs.append(state[0])
+        return concat(outputs, 2) if sequences else state[0]
+
+
+@layers.register("rnn")
+@dataclass(frozen=True, kw_only=True)
+class Rnn(OverSequence, Plain):
+    """Elman's recurrent layer: 1:T:F to 1:1:unit, or to 1:T:unit. The state starts at zero."""
+
+
+@layers.register("lstm")
+@dataclass(frozen=True, kw_only=True)
+class Lstm(OverSequence, LongShortTerm):
+    """Long short-term memory: 1:T:F to 1:1:unit, or to 1:T:unit. Gates are stored as i, f, g, o."""
+
+
+@layers.register("gru")
+@dataclass(frozen=True, kw_only=True)
+class Gru(OverSequence, GatedUnit):
+    """Gated recurrent unit: 1:T:F to 1:1:unit, or to 1:T:unit. Gates are stored as z, r, g."""
