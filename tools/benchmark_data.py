@@ -6,7 +6,6 @@ It needs 2 GB of room in FOLDER (by default the temporary one), and a system wit
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -40,6 +39,13 @@ type = fully_connected
 unit = 10
 activation = softmax
 """
+# A child's peak starts at its parent's, so a small process stands between.
+LAUNCHER = """
+import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(usage.ru_maxrss)
+sys.exit(bool(status))
+"""
 TIMED = (
     "import time; {setup}; start = time.perf_counter(); {work}; print(time.perf_counter() - start)"
 )
@@ -57,13 +63,10 @@ PEER = TIMED.format(
 
 def measure(folder: Path, *arguments: str) -> tuple[str, float]:
     """What a fresh Python process prints, and its peak resident memory in MB."""
-    command = [sys.executable, *arguments]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
-        output = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{command} failed")
-    return output, usage.ru_maxrss / (MB if sys.platform == "darwin" else 1024)
+    command = [sys.executable, "-S", "-c", LAUNCHER, sys.executable, *arguments]
+    result = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, text=True, check=True)
+    output, _, peak = result.stdout.rstrip().rpartition("\n")
+    return output, int(peak) / (MB if sys.platform == "darwin" else 1024)
 
 
 def records(folder: Path) -> None:
@@ -94,7 +97,7 @@ def tables(folder: Path) -> None:
         (ours, our_peak), (peer, peer_peak) = (measure(folder, "-c", code) for code in (OURS, PEER))
         print(
             f"{rows:9,} rows: {float(ours):.2f} s, peak {our_peak:.0f} MB; numpy.genfromtxt "
-            f"{float(peer):.2f} s, {peer_peak:.0f} MB; {float(peer) / float(ours):.1f} × ours"
+            f"{float(peer):.2f} s, {peer_peak:.0f} MB; {float(peer) / float(ours):.1f} × our time"
         )
 
 

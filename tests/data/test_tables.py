@@ -252,12 +252,9 @@ def test_a_table_larger_than_memory_reads_the_same(table, rng, monkeypatch):
     rows = [f"{rng.normal():.4f},{'pqr'[i % 3]},{'' if i < 300 else i},{i % 2}" for i in range(700)]
     text, keys = "\n".join(["a,c,late,label", *rows]), {"standardize": True, "shuffle": True}
     held = table(text, **keys).read(batch_size=64)
-    for module, limit in (
-        (spool, "HELD_BYTES"),
-        (features, "HELD_VALUES"),
-        (sheet, "_CHUNK_CELLS"),
-    ):
-        monkeypatch.setattr(module, limit, 0)
+    monkeypatch.setattr(spool, "HELD_BYTES", 0)
+    monkeypatch.setattr(features, "HELD_VALUES", 0)
+    monkeypatch.setattr(sheet, "_CHUNK_CELLS", (0, 0))
     made = table(text, **keys)
     np.testing.assert_array_equal(made.read(batch_size=64).x, held.x)
     assert made.feeds["train"].describe(699) == "t.csv:701"

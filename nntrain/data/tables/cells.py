@@ -1,5 +1,6 @@
 """What the text in a cell means: a number, a date, a name, or nothing."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
@@ -145,7 +146,7 @@ def decimal_votes(cells: Iterable[str], enough: int = 10) -> Votes:
 
 
 def to_numbers(
-    cells: Sequence[str], kind: Kind, decimal: Decimal, gaps: Collection[str]
+    cells: Sequence[str], kind: Kind, decimal: Decimal, gaps: frozenset[str]
 ) -> tuple[Array, int | None]:
     """A column's values, with NaN for its gaps, and the index of the first cell that is neither."""
     values, rest = _plain_numbers(cells, decimal, gaps) if kind == "number" else (None, None)
@@ -163,7 +164,7 @@ def to_numbers(
 
 
 def _plain_numbers(
-    cells: Sequence[str], decimal: Decimal, gaps: Collection[str]
+    cells: Sequence[str], decimal: Decimal, gaps: frozenset[str]
 ) -> tuple[Array | None, Sequence[int] | None]:
     """The quick way, for what Python's `float` reads rightly, and the cells that it leaves open."""
     joined = "\n".join(cells)
@@ -174,11 +175,16 @@ def _plain_numbers(
         values = np.fromiter(map(float, plain), np.float64, len(cells))
     except ValueError:
         values = np.fromiter(map(_float_or_nan, plain), np.float64, len(cells))
-    # A number, such as -999, may stand for a gap.
-    marks = [mark for gap in gaps if (mark := _float_or_nan(gap)) == mark]
     open_cells = np.flatnonzero(~(np.abs(values) <= _LARGEST)).tolist()
-    values[np.isin(values, marks)] = np.nan
+    for mark in _numbers_among(gaps):
+        values[values == mark] = np.nan
     return values, open_cells
+
+
+@functools.lru_cache(maxsize=8)
+def _numbers_among(gaps: frozenset[str]) -> list[float]:
+    """A number, such as -999, may stand for a gap."""
+    return [mark for mark in map(_float_or_nan, gaps) if not np.isnan(mark)]
 
 
 def _float_or_nan(text: str) -> float:

@@ -15,7 +15,8 @@ from nntrain.errors import DataError, note, warn
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"
 _HEAD_LINES = 200
-_CHUNK_CELLS = 1 << 16
+_CHUNK_CELLS = (1 << 16, 1 << 13)
+"""The first chunk decides what the columns hold. Later ones are small, to stay in the cache."""
 _TOTAL = r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|average|mean):?"
 
 Row = tuple[int, list[str]]
@@ -57,15 +58,15 @@ class Sheet:
         """The rows under the header, each with a cell for each name."""
         with self._lines() as lines:
             rows = (row for row in self._rows(lines) if row[0] >= self._first_line)
-            size = max(256, _CHUNK_CELLS // len(self.names))
-            current = list(islice(rows, size))
+            first, size = (max(256, cells // len(self.names)) for cells in _CHUNK_CELLS)
+            before, current = list[Row](), list(islice(rows, first))
             while current:
-                following = list(islice(rows, size))
-                if not following and self._is_total(current):
+                following = list(islice(rows, 1))
+                if not following and self._is_total(before + current):
                     warn(f"{self.place(current.pop()[0])}: this row of totals is left out")
                 if current:
                     yield Chunk([line for line, _ in current], self._even(current))
-                current = following
+                before, current = current[-20:], following + list(islice(rows, size - 1))
 
     @contextmanager
     def _lines(self) -> Iterator[Iterator[str]]:
