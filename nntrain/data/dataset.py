@@ -27,9 +27,8 @@ class Dataset:
         if content is None:
             self.source = sources.create(section)
         else:
-            self.source = bind(
-                Source if callable(content) else Augmented, section, "data from Python"
-            )
+            keys = Source if callable(content) else Augmented
+            self.source = bind(keys, section, "data from Python")
             with located(self.origin):
                 open_content(content, self.source.classes)
 
@@ -109,18 +108,15 @@ class Dataset:
         if name != "train":
             return {name: feed(rows, Variation())}
         variation = Variation(seed % 2**64, self.source.shuffle, self._augmentation(signature))
-        return {name: feed(rows, variation)} | (
-            {"valid": feed(held, Variation())} if len(held) else {}
-        )
+        valid = {"valid": feed(held, Variation())} if len(held) else {}
+        return {name: feed(rows, variation), **valid}
 
     def _augmentation(self, signature: Signature) -> Augmentation | None:
         source = self.source
         if not isinstance(source, Augmented):
             return None
-        augmentation, port = (
-            Augmentation(source.flip, source.shift, source.crop),
-            signature.inputs[0],
-        )
+        augmentation = Augmentation(source.flip, source.shift, source.crop)
+        port = signature.inputs[0]
         if augmentation and (len(port.shape) != 3 or port.shape[:2] == (1, 1)):
             raise ConfigError(
                 f"flip, shift and crop need pictures, but the input {port} is flat; give it a "

@@ -73,6 +73,18 @@ def _check_probabilities(values: Rows, port: Port, place: Place) -> None:
             )
 
 
+def as_names(values: Array, classes: Sequence[str]) -> Array:
+    """Numbers as text, if the classes are named by numbers that are not their positions."""
+    try:
+        named = [float(name) for name in classes]
+    except ValueError:
+        return values
+    if values.dtype.kind == "U" or named == list(range(len(classes))):
+        return values
+    names = dict(zip(named, classes))
+    return np.array([names.get(value, f"{value:g}") for value in values.ravel().tolist()], str)
+
+
 def class_numbers(names: Array, classes: Sequence[str] | None, place: Place) -> Array:
     if classes is None:
         raise DataError("the labels are names, but the model has no class names; give numbers")

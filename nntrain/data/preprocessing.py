@@ -1,6 +1,7 @@
 """What was learned from the training data. It is saved with the model, and applied ever after."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -8,10 +9,11 @@ from typing import Any, Self
 import numpy as np
 
 from nntrain.data.decoder import Decoder, restore_decoder
-from nntrain.data.labels import dense_labels
+from nntrain.data.labels import as_names, dense_labels
 from nntrain.data.ports import (
     Array,
     Port,
+    Rows,
     Signature,
     as_samples,
     by_port,
@@ -102,9 +104,17 @@ class Preprocessing:
         """As `labels`, but in the original units."""
         arrays = []
         for i, (given, port) in enumerate(zip(label_items(y, signature), signature.labels)):
-            dense = dense_labels(label_rows(given, port, count), port, self.classes(i))
+            dense = self.dense(i, label_rows(given, port, count), port)
             arrays.append(dense[np.arange(count)].reshape(count, *port.shape))
         return arrays
+
+    def dense(self, index: int, values: Rows, port: Port, *, numbered: bool = False) -> Rows:
+        """An array of labels, checked and in the port's shape, but not scaled."""
+        classes = self.classes(index)
+        # Where a table's classes are 3 to 9, the label 5 names one: it is no position.
+        if self.decoder and classes and math.prod(values.shape[1:]) == 1:
+            values = as_names(values[np.arange(values.shape[0])], classes)
+        return dense_labels(values, port, classes, numbered=numbered)
 
     def outputs(self, arrays: Sequence[Array]) -> list[Array]:
         """A model's outputs, or its labels, in the original units."""

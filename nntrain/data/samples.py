@@ -11,7 +11,7 @@ import numpy as np
 
 from nntrain.data.decoder import Decoder
 from nntrain.data.files import FileArray
-from nntrain.data.labels import dense_labels, strata_of
+from nntrain.data.labels import strata_of
 from nntrain.data.order import held_count, split_stratified
 from nntrain.data.ports import (
     Array,
@@ -165,7 +165,7 @@ class ArraySamples(Samples):
 
     def labels(self, signature: Signature, learned: Preprocessing) -> list[Rows]:
         return [
-            dense_labels(array, port, learned.classes(i), numbered=self._numbered)
+            learned.dense(i, array, port, numbered=self._numbered)
             for i, (array, port) in enumerate(
                 zip(label_items(self._y, signature), signature.labels)
             )

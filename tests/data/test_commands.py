@@ -113,6 +113,30 @@ def test_sounds(learn, rng):
     assert share_right(learn("data", "--set Model.epochs=20")("new"), folder_of) == 1
 
 
+def test_sensor_logs(learn, rng):
+    for i in range(30):
+        time = np.arange(32)
+        x = np.sin(time * (1.5 if i % 2 else 0.3) + rng.uniform(0, 6)) + rng.normal(0, 0.1, 32)
+        name = f"{'data' if i < 24 else 'new'}/{'shake' if i % 2 else 'wave'}/{i}.csv"
+        write(name, ["time,x,y", *zip(time, x, rng.normal(size=32))])
+    assert share_right(learn("data")("new"), folder_of) == 1
+    assert "ignore = time" in Path("m.ini").read_text()
+
+
+@pytest.mark.parametrize("extra", [0, 1])
+def test_texts_alone_and_beside_numbers(learn, rng, extra):
+    filler = ["the", "film", "was", "a", "plot", "and", "very", "long", "its", "cast"]
+
+    def row(i):
+        words = [*rng.choice(filler, 6), rng.choice([["bad", "dull"], ["good", "fine"]][i % 2])]
+        return [" ".join(rng.permutation(words)), *[i % 7] * extra, "+" if i % 2 else "minus"]
+
+    header = ["review", *["day"] * extra, "label"]
+    write("t.csv", [header, *map(row, range(120))])
+    write("new.csv", [header, *map(row, range(20))])
+    assert share_right(learn("t.csv")("new.csv"), lambda row: row["label"]) == 1
+
+
 TWO_HEADS = """
 [Model]
 loss = cross

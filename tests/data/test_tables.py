@@ -57,6 +57,15 @@ def test_a_table_reads_the_same_however_it_was_saved(table, way):
     assert made.read(open_inputs(Path("t.csv"), made.signature, made.learned)).x.tolist() == X
 
 
+def test_titles_are_noted_once_for_many_files(bench, notes):
+    for number in range(3):
+        Path(f"{number}.csv").write_text(SAVED["title"], encoding="utf-8")
+    assert len(bench(type="csv", path="*.csv").read().rows) == 9
+    assert notes.messages == [
+        "0.csv:3: the table starts here; the text above it is left out (and so in 2 more files)"
+    ]
+
+
 def test_a_row_of_totals_is_no_sample(table):
     with pytest.warns(Notice, match="t.csv:5: this row of totals"):
         assert table(CLEAN + "Total,5235.25,,\n").read().x.tolist() == X
@@ -165,6 +174,7 @@ def test_columns_can_be_chosen_and_typed(table):
 def test_a_table_without_a_header_loses_no_row(table):
     made = table("5.1,3.5,a / 4.9,3.0,b / 4.7,3.2,a", label=3)
     np.testing.assert_allclose(made.read().x[:, 0], [5.1, 4.9, 4.7])
+    assert len(table("ham\ta / spam\tb / ham\tc / ham\td", label=1).read().rows) == 4
     assert table("400,500,600,kind / 1,2,1,a / 3,4,1,b", label="kind").read().x.shape == (2, 3)
 
 
@@ -181,6 +191,21 @@ def test_classes(table, labels, units, keys, classes, numbers):
     made = table("a,label" + "".join(f" / 1,{y}" for y in labels.split()), "auto", units, **keys)
     assert made.learned.classes(0) == classes
     assert made.read().y.argmax(axis=1).tolist() == numbers
+
+
+def test_a_label_from_python_names_a_numbered_class(table):
+    made = table("a,label / 1,1 / 2,2 / 3,3")
+    (y,) = made.learned.labels([1, 3.0], made.signature, 2)
+    assert y.reshape(2, 3).tolist() == [[1, 0, 0], [0, 0, 1]]
+    with pytest.raises(DataError, match="label '0', which is none"):
+        made.learned.labels([0], made.signature, 1)
+
+
+def test_saved_preprocessing_holds_out_the_same_rows(table):
+    made = table("a,label" + "".join(f" / {i},{9 - i % 3}" for i in range(30)), validation_split=0.2)
+    feeds, _ = prepare({"train": made.dataset}, made.signature, 7, made.learned)
+    assert made.read(feeds["valid"]).rows.tolist() == made.read("valid").rows.tolist()
+    assert made.learned.inputs("t.csv", made.signature)[0].ravel().tolist() == list(range(30))
 
 
 def test_one_unit_takes_two_classes(table):

@@ -5,12 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
-import numpy as np
-
 from nntrain.data.tables import cells
 from nntrain.data.tables.sheet import Sheet
 
-Use = Literal["number", "category", "coded", "text", "ID", "date", "empty", "many values"]
+Use = Literal["number", "category", "coded", "text", "ID", "time", "empty", "many values"]
 """`coded` is a category that looks like a number; the last four are of no use."""
 
 _SAMPLE_ROWS = 5000
@@ -46,7 +44,7 @@ def use_of(name: str, column: Sequence[str]) -> Use:
     present = cells.filled(column, cells.gaps_of((), "number"))
     counts, kind = Counter(map(cells.name_key, present)), cells.kind_of(column, ())
     if kind is None or kind == "date":
-        return "date" if kind else "empty"
+        return "time" if kind else "empty"
     varied = len(counts) > min(max(20, len(present) / 2), _MOST_CATEGORIES)
     if len(counts) == len(present) > 3 and re.fullmatch(_ID_NAME, name):
         return "ID"
@@ -56,10 +54,12 @@ def use_of(name: str, column: Sequence[str]) -> Use:
         if odd < max(5, len(present) / 20):
             return "number"
         return "many values" if varied else "coded"
-    words = np.mean([len(cell.split()) for cell in present])
-    if varied or (words >= 4.5 and 2 * len(counts) > len(present)):
-        return "text" if words >= 4.5 else "many values"
-    return "category"
+    words = [word for cell in present for word in cell.split()]
+    # Names and addresses can be as long as sentences, but have capitals all through.
+    prose = len(words) >= 4.5 * len(present) and 2 * sum(map(str.istitle, words)) < len(words)
+    if prose and (varied or 2 * len(counts) > len(present)):
+        return "text"
+    return "many values" if varied else "category"
 
 
 def holds_classes(column: Sequence[str]) -> bool:

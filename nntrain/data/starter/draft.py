@@ -32,7 +32,7 @@ class Draft:
 
     def dataset(self) -> Dataset:
         """The training set as it stands."""
-        entries = self._set_entries("train") | {"path": self.sets["train"].absolute()}
+        entries = self._set_entries("train") | {"path": self.sets["train"]}
         return Dataset(Section.of("", Origin(), **_given(entries)))
 
     def _set_entries(self, role: str) -> dict[str, Value]:
@@ -45,13 +45,15 @@ class Draft:
         return entries | self.shared
 
     def train(
-        self, count: int, *, loss: str, rate: float, steps: int, epochs: tuple[int, int],
-        decay: float = 0.01, **model: Value,
+        self, count: int, *, loss: Value, rate: float, steps: int, epochs: tuple[int, int],
+        decay: float = 0.01, keep_best: bool = False, **model: Value,
     ) -> None:  # fmt: skip
         """Plan about `steps` updates on `count` samples, within a range of `epochs`."""
         batch_size = 16 if count < 1000 else 32 if count < 20_000 else 128
         batches = math.ceil(count / batch_size)
         planned = min(max(math.ceil(steps / batches), epochs[0]), epochs[1])
+        if keep_best and (self.validation_share or "valid" in self.sets):
+            model["keep_best"] = Commented(True, "ends with the epoch that validates best")
         self._training = [
             _section("Model", {"loss": loss, "epochs": planned, "batch_size": batch_size} | model),
             _section("Optimizer", {"type": "adamw", "weight_decay": decay}),

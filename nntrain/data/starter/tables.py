@@ -34,6 +34,8 @@ def propose(draft: Draft, keys: Mapping[str, str]) -> None:
         Sheet(path, wanted or ["label"], source.encoding)
         for path in files.paths[:: len(files.paths) // 20 + 1]
     ]
+    if not sheets[0].has_header:
+        draft.shared["header"] = Commented(False, "the first row is a sample; columns count from 1")
     columns = sample_columns(sheets)
     if not any(columns.values()):
         raise DataError(f"{files.path} has a header but no rows; add a row for each sample")
@@ -44,8 +46,13 @@ def propose(draft: Draft, keys: Mapping[str, str]) -> None:
     spoken_for |= {sheets[0].names[at] for at in sheets[0].unnamed}
     uses = {name: use_of(name, cells) for name, cells in columns.items() if name not in spoken_for}
     texts = _choose_columns(draft, label, uses, window)
-    if not window and label and len(columns[label]) < _FEWEST_TO_SPLIT:
+    if label and not window and len(columns[label]) < _FEWEST_TO_SPLIT:
         draft.validation_share = None
+    elif label and classes and 2 * len(set(columns[label])) > max(len(columns[label]), 40):
+        raise DataError(
+            f"the column {label!r} has another value in most rows, so it holds no classes to "
+            "learn; name the label with --label"
+        )
     what = f"the {'class' if classes else 'amount'} {label!r}" if label else "the folder"
     draft.title = f"Predicts {what} from {listing([n for n in uses if uses[n] in _USEFUL], 3)}"
     if window:
@@ -78,7 +85,7 @@ def _choose_columns(
 ) -> list[str]:
     """Write the keys that name columns. `uses` is settled, and the text's column returned."""
     if window:
-        uses |= {name: "date" for name in uses if name.lower() in _TIME_NAMES}
+        uses |= {name: "time" for name in uses if name.lower() in _TIME_NAMES}
     elif not any(use in _USEFUL for use in uses.values()):
         uses |= {name: "text" for name, use in uses.items() if use == "many values"}
     texts = [name for name, use in uses.items() if use == "text"]
@@ -129,6 +136,7 @@ def _row_model(draft: Draft, classes: bool) -> None:
         rate=0.01 if few else 0.005,
         decay=round(min(max(200 / count, 0.01), 0.5), 2),
         steps=4000,
+        keep_best=not few,
         epochs=(15, max(60, 2000 // count)),
     )
 
@@ -176,9 +184,17 @@ def _text_model(draft: Draft, text: str, others: list[str], classes: bool) -> No
     draft.head(classes=classes, dropout=0.2)
     order = "words, row" if others else None
     draft.train(
-        count, loss=_loss(classes), rate=0.01, steps=1000, epochs=(5, 40), input_layers=order
+        count,
+        loss=_loss(classes),
+        rate=0.01,
+        steps=1000,
+        epochs=(5, 40),
+        keep_best=True,
+        input_layers=order,
     )
 
 
-def _loss(classes: bool) -> str:
-    return "cross" if classes else "mse"
+def _loss(classes: bool) -> Commented:
+    if classes:
+        return Commented("cross", "if the label is an amount: mse, and no softmax")
+    return Commented("mse", "if the label is a class: cross, and a softmax")

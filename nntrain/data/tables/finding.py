@@ -9,7 +9,7 @@ from nntrain.data.folders import class_of, find_files, natural_order
 from nntrain.data.tables.cells import Decimal
 from nntrain.data.tables.sheet import Sheet
 from nntrain.data.tables.table import FOLDER, Table
-from nntrain.errors import DataError
+from nntrain.errors import DataError, note
 
 SUFFIXES = (".csv", ".tsv", ".tab")
 
@@ -54,10 +54,15 @@ class TableFiles:
 
     def fill(self, table: Table, first: Sheet | None = None) -> Table:
         """Read all rows. `first` is the first file, if it is open already."""
+        remarks = []
         for path in self.paths:
             opened = first if first and first.path == path else None
             sheet = opened or self._sheet(path, table.kinds)
             table.add_sheet(sheet, self.folder_of(path), self.decimal)
+            remarks += sheet.remarks[-1:]
+        if remarks:
+            more = len(remarks) - 1
+            note(remarks[0] + f" (and so in {more} more file{'s' * (more > 1)})" * (more > 0))
         if not table.count:
             raise DataError(f"{self.path} has a header but no rows; add a row for each sample")
         return table

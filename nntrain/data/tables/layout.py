@@ -13,7 +13,7 @@ from nntrain.data.decoder import Decoder, is_channels_first
 from nntrain.data.ports import Array, Port, Rows, Signature, fits, is_several
 from nntrain.data.tables.cells import Kind
 from nntrain.data.tables.features import Column, Features
-from nntrain.data.tables.finding import TableFiles
+from nntrain.data.tables.finding import SUFFIXES, TableFiles
 from nntrain.data.tables.python_cells import as_text, by_column, named_cells, row_cells
 from nntrain.data.tables.table import Table, find_column
 from nntrain.data.tables.text import FileTokens, Tokens, WordTokens
@@ -118,7 +118,8 @@ class Layout(Decoder):
 
     def decode(self, x: Any, signature: Signature) -> Sequence[Array] | None:
         kinds = self.kinds()
-        if isinstance(x, os.PathLike):
+        named = isinstance(x, str) and x.lower().endswith(SUFFIXES) and "text" not in kinds.values()
+        if named or isinstance(x, os.PathLike):
             table = self.read(TableFiles(Path(x)), {})
         elif cells := self._cells_of(by_column(x), signature):
             table = Table({name: kinds[name] for name in cells}, self.missing, self.case_sensitive)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from nntrain.data.files import reading
 from nntrain.data.tables.cells import MISSING, is_date, is_number, name_key, tidy, to_number
-from nntrain.errors import DataError, note, warn
+from nntrain.errors import DataError, warn
 
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"
@@ -39,6 +39,8 @@ class Sheet:
         header: bool | None = None,
     ) -> None:
         self.path, self._encoding, self._quoted = path, encoding, True
+        self.remarks: list[str] = []
+        """What was guessed, and the user should hear."""
         self._wanted = set(map(name_key, wanted))
         with self._lines() as lines:
             head = list(islice(lines, _HEAD_LINES))
@@ -89,6 +91,8 @@ class Sheet:
         if len(self._wanted) == 1 and head and name_key(head[0]).strip('"') in self._wanted:
             return _NO_SEPARATOR
         sample = "".join(line[:2000].rstrip("\r\n") + "\n" for line in head[:40] if line.strip())
+        if self.path.suffix.lower() in (".tsv", ".tab") and "\t" in sample:
+            return "\t"
         present = [each for each in _SEPARATORS if each in sample]
         naming = [each for each in present if any(self._names(line, each) for line in head[:40])]
         if len(candidates := naming or present) <= 1:
@@ -144,9 +148,15 @@ class Sheet:
         (line, cells), body = rows[at], [cells for _, cells in rows[at + 1 :]]
         if header is None:
             header = bool(self._named(cells)) or not _is_data(cells, body)
+            if not header:
+                self.remarks.append(
+                    f"{self.path} seems to have no header, so its columns are named by number"
+                )
         self.has_header, self._first_line = header, line + header
         if at:
-            note(f"{self.place(line)}: the table starts here; the text above it is left out")
+            self.remarks.append(
+                f"{self.place(line)}: the table starts here; the text above it is left out"
+            )
         width = max(_width(row) for row in ([cells] if header else [cells, *body]))
         self.names = [tidy(cell) if header else "" for cell in [*cells, *[""] * width][:width]]
         self.unnamed = {i for i, name in enumerate(self.names) if header and not name}
@@ -210,8 +220,10 @@ def _is_data(cells: list[str], body: list[list[str]]) -> bool:
         if not (is_number(cell) or is_date(cell) or name_key(cell) in ("", *MISSING))
     }
     below = {i: [row[i] for row in body if i < len(row)] for i in words}
-    if not numbers or any(any(map(is_number, column)) for column in below.values()):
+    if any(any(map(is_number, column)) for column in below.values()):
         return False
+    if not numbers:
+        return cells not in body and any(column.count(words[i]) > 1 for i, column in below.items())
     rising = len(numbers) > 2 and all(a < b for a, b in pairwise(numbers))
     if not words:
         return not (rising and numbers == list(range(len(numbers))))
