@@ -202,7 +202,9 @@ def test_a_label_from_python_names_a_numbered_class(table):
 
 
 def test_saved_preprocessing_holds_out_the_same_rows(table):
-    made = table("a,label" + "".join(f" / {i},{9 - i % 3}" for i in range(30)), validation_split=0.2)
+    made = table(
+        "a,label" + "".join(f" / {i},{9 - i % 3}" for i in range(30)), validation_split=0.2
+    )
     feeds, _ = prepare({"train": made.dataset}, made.signature, 7, made.learned)
     assert made.read(feeds["valid"]).rows.tolist() == made.read("valid").rows.tolist()
     assert made.learned.inputs("t.csv", made.signature)[0].ravel().tolist() == list(range(30))
