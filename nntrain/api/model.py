@@ -1,28 +1,41 @@
 """The model: described, then compiled, then trained and used."""
 
+import functools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nntrain import formats, report
+from nntrain import formats
+from nntrain.api.callbacks import Callback, Caller, Outputs, checked_callbacks, one_or_all
+from nntrain.api.guard import Guard
 from nntrain.api.handles import Configurable, LayerHandle, OptimizerHandle
 from nntrain.api.parts import Parts
-from nntrain.config import Section
-from nntrain.errors import ConfigError, DataError, Problems, StateError, suggest
+from nntrain.config import Section, bind, plugins
+from nntrain.errors import ConfigError, DataError, Error, Problems, StateError
 from nntrain.graph import Array, Value
 from nntrain.network import Network, Settings
 from nntrain.network.auto import resolve_auto
-from nntrain.training import Engine, History, Learner
+from nntrain.training import Engine, History, Learner, Listener
 from nntrain.training.history import Record
 from nntrain.training.named import checked_arrays
+from nntrain.training.resuming import resume as resume_run
+
+if TYPE_CHECKING:
+    from nntrain.report.summary import Summary
 
 PathLike = str | os.PathLike[str]
 Source = PathLike | bytes
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_FREE_IN_A_RUN = {"epochs", "patience", "virtual_batch", "virtual_batch_momentum"}
 
 
 class TensorInfo(NamedTuple):
@@ -44,11 +57,26 @@ def as_source(source: object) -> Path | bytes:
     return bytes(source) if isinstance(source, bytes | bytearray | memoryview) else as_path(source)
 
 
+def _exclusive(
+    method: Callable[Concatenate["Model", P], T],
+) -> Callable[Concatenate["Model", P], T]:
+    """For a method of an open model, in one thread at a time."""
+
+    @functools.wraps(method)
+    def guarded(model: "Model", /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        with model._guard:
+            model._check_open()
+            return method(model, *arguments, **keywords)
+
+    return guarded
+
+
 class Model(Configurable):
     """A network with its optimizer, its data and, once compiled, its weights.
 
     `source` is an INI file, a model file, a run's folder, or a file's bytes. `overrides` are
     `SECTION.KEY=VALUE` strings, as for `--set`. A model from a model file is compiled and ready.
+    `allow_plugins` runs the Python files that the source names under `plugins`.
     """
 
     _noun = "model"
@@ -59,24 +87,24 @@ class Model(Configurable):
         *,
         profile: str | None = None,
         overrides: Iterable[str] = (),
+        allow_plugins: bool = False,
     ) -> None:
         super().__init__(Section.of("Model"))
-        self._parts = Parts(self)
+        self._parts, self._guard = Parts(self), Guard()
         self._compiled: Learner | None = None
         self._opened = formats.Contents()  # What its file brought, until it is compiled.
         self._weights_at_save_path = False
         if source is not None:
             overrides = [overrides] if isinstance(overrides, str) else list(overrides)
-            self._adopt(formats.read_model(as_source(source), profile, overrides))
+            with plugins.allowed(allow_plugins):
+                self._adopt(formats.read_model(as_source(source), profile, overrides))
 
     def _adopt(self, contents: formats.Contents) -> None:
         """Become the model that a file holds."""
         assert contents.description
         said = self._section.entries.values()
         description = replace(contents.description, model=contents.description.model.updated(said))
-        learner = (
-            Learner(Network(description), contents, self._parts) if contents.complete else None
-        )
+        learner = self._build(Network(description), contents) if contents.complete else None
         self._section, self._opened = description.model, contents
         self._parts.adopt(description)
         if learner:
@@ -88,33 +116,43 @@ class Model(Configurable):
         return Settings, "the model"
 
     def _accept(self, section: Section) -> None:
-        if self._compiled:
-            self._compiled.reconfigure(section)
+        if learner := self._compiled:
+            changed = bind(Settings, section, "the model").differences(learner.settings)
+            for key in changed - _FREE_IN_A_RUN:
+                self._guard.check_idle(f"change {key}")
+            learner.reconfigure(section)
         self._section = section
 
+    def set_property(self, /, *properties: str, **keywords: object) -> None:
+        """Set `[Model]` properties from strings and keywords. A failure sets none."""
+        with self._guard:
+            super().set_property(*properties, **keywords)
+
     def _check_uncompiled(self, change: str) -> None:
-        self._check_open()
         if self._compiled:
             raise StateError(f"cannot {change}: the model is already compiled")
 
+    @_exclusive
     def add_layer(self, layer: LayerHandle) -> None:
         """Append a layer, which the model then owns."""
         self._check_uncompiled("add a layer")
         self._parts.add_layer(layer)
 
+    @_exclusive
     def get_layer(self, name: str) -> LayerHandle:
         """The model's own layer, not a copy."""
-        self._check_open()
         return self._parts.get_layer(name)
 
+    @_exclusive
     def set_optimizer(self, optimizer: OptimizerHandle) -> None:
         """Take the optimizer over, and release the one before."""
         self._check_uncompiled("set the optimizer")
         self._parts.set_optimizer(optimizer)
 
+    @_exclusive
     def set_dataset(self, train: object = None, valid: object = None, test: object = None) -> None:
         """Replace the given sets. Each is a handle, arrays `(x, y)` or a generator function."""
-        self._check_open()
+        self._guard.check_idle("replace the data")
         if isinstance(train, np.ndarray):
             raise DataError("inputs and labels go in one tuple: set_dataset((x, y))")
         given = {"train": train, "valid": valid, "test": test}
@@ -122,13 +160,15 @@ class Model(Configurable):
 
     # Compiling
 
+    @_exclusive
     def compile(self, /, *properties: str, **keywords: object) -> None:
-        """Check the model and fix its structure. The arguments are `[Model]` properties."""
+        """Check the model and fix its structure. The arguments are `[Model]` properties.
+
+        A model that would not fit in memory, or in `memory_budget`, is refused.
+        """
         self._check_uncompiled("compile it again")
-        section = self._with(properties, keywords)
-        learner = Learner(self._network(section), self._opened, self._parts)
-        if self._weights_at_save_path and (path := learner.settings.save_path):
-            learner.take_weights(formats.read_weights(path, learner.network))
+        learner = self._build(self._network(self._with(properties, keywords)), self._opened)
+        learner.engine.check_room()
         self._become(learner)
 
     def _network(self, section: Section) -> Network:
@@ -137,6 +177,14 @@ class Model(Configurable):
             with problems.gather():
                 datasets = self._parts.open_datasets()
             return Network(resolve_auto(self._parts.describe(section), datasets.get("train")))
+
+    def _build(self, network: Network, contents: formats.Contents) -> Learner:
+        learner, settings = Learner(network, contents, self._parts), network.settings
+        if settings.weights:
+            learner.take_weights(formats.read_weights(settings.weights, network, partial=True))
+        if self._weights_at_save_path and settings.save_path:
+            learner.take_weights(formats.read_weights(settings.save_path, network))
+        return learner
 
     def _become(self, learner: Learner) -> None:
         description = learner.network.description
@@ -150,72 +198,82 @@ class Model(Configurable):
             raise StateError("the model is not compiled; call compile() first")
         return self._compiled
 
-    # Former names, until their users have moved to `learner_of`.
-
-    @property
-    def _stepper(self) -> Any:
-        return self._learner.stepper
-
     @property
     def _engine(self) -> Engine:
         return self._learner.engine
 
-    @property
-    def _trained(self) -> bool:
-        return self._learner.trained
-
-    @property
-    def _preprocessing(self) -> Any:
-        return self._learner.preprocessing
-
-    def _data(self) -> Any:
-        return self._learner._prepare()
-
-    def _get_ready(self) -> None:
-        self._learner.get_ready()
-
-    def _fit(self, listeners: Any) -> History:
-        return self._learner.fit(listeners)
-
     # Using
 
-    def run(self, /, *properties: str, **keywords: object) -> History:
+    @_exclusive
+    def run(
+        self,
+        /,
+        *properties: str,
+        callbacks: Callback | Iterable[Callback] = (),
+        resume: bool = False,
+        **keywords: object,
+    ) -> History:
         """Train, with validation after each epoch and the test at the end.
 
-        The arguments are `[Model]` properties, which stay set.
+        The other arguments are `[Model]` properties, which stay set. `resume` goes on from the
+        file that `checkpoint` names, if it is there.
         """
-        learner, before = self._learner, self._section
+        from nntrain.report.tensorboard import tensorboard
+
+        self._guard.check_idle("start a run")
+        learner, before, called = self._learner, self._section, checked_callbacks(callbacks)
         self.set_property(*properties, **keywords)
         try:
+            settings = learner.settings
+            if (resume or settings.checkpoint_steps) and not settings.checkpoint:
+                raise ConfigError("checkpoints need a file; set checkpoint, as in 'checkpoint=x'")
+            resumed = resume_run(learner, settings.checkpoint) if resume else None
             learner.get_ready()
         except BaseException:
             self._accept(before)
             raise
-        return learner.fit()
+        step = resumed.position.batches if resumed and resumed.position else 0
+        callers: list[Listener] = [Caller(called, learner.preprocessing, step)] if called else []
+        with self._guard.run(), tensorboard(settings.tensorboard) as logs:
+            return learner.fit([*logs, *callers], resumed=resumed)
 
+    @_exclusive
     def evaluate(self) -> Record:
         """The loss and metrics on the test set, or else the validation or the training set."""
         return self._learner.evaluate()
 
-    def predict(self, x: object) -> Array | tuple[Array, ...]:
+    @_exclusive
+    def predict(self, x: object) -> Outputs:
         """The output for raw samples, or a tuple of outputs in the labels' order.
 
         Each sample is in the input's shape or flat. Several inputs go in a tuple or a dict.
         """
-        outputs = self._learner.predict(x)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+        return one_or_all(self._learner.predict(x))
 
+    # Looking inside
+
+    @_exclusive
+    def layer_output(self, name: str, x: object) -> Outputs:
+        """What a layer gives for raw samples, as in `predict`; a tuple if it has several."""
+        from nntrain.report.probes import layer_outputs
+
+        learner = self._learner
+        inputs = learner.preprocessing.inputs(x, learner.network.signature)
+        return one_or_all(layer_outputs(learner.engine, name, inputs))
+
+    @_exclusive
     def weights(self, layer: str | None = None) -> dict[str, Array]:
         """Copies of all weights, or of one layer's, by names such as `hidden.bias`."""
-        learner = self._learner
-        names = list(learner.network.trace.weights)
+        engine = self._learner.engine
+        names = list(engine.store)
         if layer is not None:
             owner = self._parts.get_layer(layer).name
-            while (other := learner.network.layers[owner].layer.shared_from or owner) != owner:
-                owner = other
-            names = [name for name in names if learner.network.trace.weights[name].layer == owner]
-        return {name: learner.engine.weights[name].copy() for name in names}
+            while (source := engine.network.layers[owner].layer.shared_from or owner) != owner:
+                owner = source
+            names = [name for name in names if engine.network.trace.weights[name].layer == owner]
+        return {name: engine.weights[name].copy() for name in names}
 
+    @_exclusive
     def set_weights(self, weights: Mapping[str, ArrayLike]) -> None:
         """Replace some or all weights, by name. A failure replaces none."""
         learner = self._learner
@@ -224,46 +282,48 @@ class Model(Configurable):
 
     def summary(self, level: str = "model") -> str:
         """The model as text, at the level `model`, `layer` or `tensor`."""
-        self._check_open()
-        if level not in (levels := ("model", "layer", "tensor")):
-            raise ConfigError(f"there is no level {level!r}; {suggest(str(level), levels)}")
-        engine = self._engine if self._compiled else Engine(self._network(self._section))
-        return report.summary_text(engine, level)
+        return summary_of(self, level).text()
+
+    def _repr_html_(self) -> str:
+        return summary_of(self, "model").html()
 
     @property
     def inputs(self) -> list[TensorInfo]:
-        return self._infos(self._engine.network.trace.inputs)
+        return self._infos(self._learner.network.trace.inputs)
 
     @property
     def outputs(self) -> list[TensorInfo]:
-        return self._infos(self._engine.network.trace.outputs)
+        return self._infos(self._learner.network.trace.outputs)
 
     def _infos(self, values: dict[str, Value]) -> list[TensorInfo]:
-        batch = self._engine.target.batch
+        batch = self._learner.settings.batch_size
         return [TensorInfo(name, (batch, *x.shape[1:]), x.dtype) for name, x in values.items()]
 
     # Files
 
-    def save(self, path: PathLike, format: str | None = None) -> None:
-        """Write the model, in the extension's format or in `format`, such as `ini_with_bin`."""
-        self._learner.save(as_path(path), format)
+    @_exclusive
+    def save(
+        self, path: PathLike, format: str | None = None, *, template: Source | None = None
+    ) -> None:
+        """Write the model, in the extension's format or in `format`, such as `ini_with_bin`.
 
+        `template` is a file of that format, whose copy takes the weights.
+        """
+        self._learner.save(as_path(path), format, None if template is None else as_source(template))
+
+    @_exclusive
     def load(self, source: Source, format: str | None = None) -> None:
         """Read a model into an empty one, or weights into a compiled one.
 
         With `format="ini_with_bin"`, `compile` then reads the weights at the file's `save_path`.
         """
-        self._check_open()
+        self._guard.check_idle("load a file")
         source = as_source(source)
-        format = format and formats.format_of(
-            Path(source if isinstance(source, Path) else "<bytes>"), format
-        )
-        if self._compiled:
-            if format in ("ini", "ini_with_bin") or (
-                isinstance(source, Path) and source.suffix.lower() == ".ini"
-            ):
+        path = source if isinstance(source, Path) else Path("<bytes>")
+        format = format and formats.format_of(path, format)
+        if learner := self._compiled:
+            if format in ("ini", "ini_with_bin") or path.suffix.lower() == ".ini":
                 raise StateError("an INI file goes into an empty model; make one with Model(path)")
-            learner = self._compiled
             learner.take_weights(formats.read_weights(source, learner.network, format))
         elif self._parts.layers or self._parts.optimizer:
             raise StateError(
@@ -275,15 +335,45 @@ class Model(Configurable):
 
     def close(self) -> None:
         """Free the model and all that it owns. A second call does nothing."""
-        if self._compiled:
-            self._compiled.engine.lanes.close()
-        self._parts.close()
-        self._compiled = None
-        super().close()
+        with self._guard:
+            self._guard.check_idle("close the model")
+            if self._compiled:
+                self._compiled.engine.lanes.close()
+            self._parts.close()
+            self._compiled = None
+            super().close()
+
+
+# The inside of a model, for nntrain's own modules.
 
 
 def learner_of(model: Model) -> Learner:
-    """For nntrain's own modules: the inside of a model, which is compiled now if it is not yet."""
-    if not model._compiled:
-        model.compile()
-    return model._learner
+    """It compiles the model if need be, even one that is too large to run here."""
+    with model._guard:
+        model._check_open()
+        if not model._compiled:
+            model._become(model._build(model._network(model._section), model._opened))
+        return model._learner
+
+
+@contextmanager
+def using(model: Model, action: str | None = None) -> Iterator[Learner]:
+    """The learner, for this thread alone. An `action` is named if a callback must not take it."""
+    with model._guard:
+        if action:
+            model._guard.check_idle(action)
+        yield model._learner
+
+
+def summary_of(model: Model, level: str) -> "Summary":
+    from nntrain.report.summary import outline, summarize
+
+    with model._guard:
+        model._check_open()
+        if model._compiled:
+            return summarize(model._compiled.engine, level)
+        try:
+            engine = Engine(model._network(model._section))
+        except Error as problem:
+            return outline(model._parts.describe(model._section), level, problem)
+        return summarize(engine, level, model._opened.weights)

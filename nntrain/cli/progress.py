@@ -12,18 +12,31 @@ from nntrain.training.history import Record
 from nntrain.training.metrics import Tally
 
 
+def _figure_text(key: str, value: float) -> str:
+    if math.isnan(value):
+        return "undefined"
+    return f"{value:.2%}" if key.endswith("accuracy") or "top" in key else f"{value:.4g}"
+
+
 def figures_text(figures: Mapping[str, float]) -> str:
     return "  ".join(
-        f"{key} {value:.2%}" if key.endswith("accuracy") else f"{key} {value:.4g}"
+        f"{key} {_figure_text(key, value)}"
         for key, value in figures.items()
         if key not in ("epoch", "seconds", "learning_rate")
     )
 
 
-def show(figures: Mapping[str, float], as_json: bool) -> None:
-    """One line of results."""
+def show(
+    figures: Mapping[str, float], as_json: bool, more: Mapping[str, object] | None = None
+) -> None:
+    """One line of results. `more` goes only into JSON."""
     strict = {key: value if math.isfinite(value) else None for key, value in figures.items()}
-    print(json.dumps(strict) if as_json else figures_text(figures), flush=True)
+    print(
+        json.dumps({**strict, **(more or {})}, allow_nan=False)
+        if as_json
+        else figures_text(figures),
+        flush=True,
+    )
 
 
 class Lines(Listener):
@@ -70,7 +83,7 @@ class Bar(Listener):
     def step_ended(self, tally: Tally) -> None:
         if (now := time.monotonic()) >= self.next_drawing:
             self.next_drawing = now + 0.2
-            figures = figures_text(tally.figures())
+            figures = figures_text(tally.glance())
             self.display.update(
                 self.task, completed=self.before + tally.samples, figures=figures, refresh=True
             )

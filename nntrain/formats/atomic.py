@@ -1,6 +1,8 @@
 """Writing a file so that its path always holds either the old content or all of the new."""
 
+import glob
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,23 +12,33 @@ from nntrain.errors import FormatError, Origin
 
 @contextmanager
 def _beside(path: Path) -> Iterator[tuple[Path, Path]]:
-    """The file that `path` stands for, and an empty one beside it, until the block ends."""
+    """The file that `path` stands for, and an empty one near it, until the block ends.
+
+    That lies in a folder of its own, which also takes what a library may write beside it.
+    """
     target = Path(os.path.realpath(path))
-    temporary = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.part")
+    folder = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.part")
     try:
         if target.exists() and not target.is_file():
             raise FormatError(
                 "cannot write it: it is not a file; choose another path", Origin(str(path))
             )
-        target.parent.mkdir(parents=True, exist_ok=True)
-        temporary.touch(exist_ok=False)
-        yield target, temporary
+        if not target.parent.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+        folder.mkdir()
+        (folder / target.name).touch()
+        yield target, folder / target.name
     except OSError as error:
         message = f"cannot write it: {error.strerror or error}; choose another path, or make room"
         raise FormatError(message, Origin(str(path))) from None
     finally:
-        with suppress(OSError):
-            temporary.unlink()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_leftovers(target: Path) -> None:
+    """Of saves that were killed. Nobody else may be writing the file."""
+    for folder in target.parent.glob(f".{glob.escape(target.name[:100])}.{'[0-9a-f]' * 8}.part"):
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def check_writable(path: Path) -> None:

@@ -1,6 +1,6 @@
 """What a file can hold."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nntrain.data import Preprocessing
@@ -33,6 +33,8 @@ class Contents:
     metadata: Mapping[str, str] = field(default_factory=dict)
     """Text that others keep in our own format, as they do the arrays below."""
     arrays: Mapping[str, Array] = field(default_factory=dict)
+    calibration: Callable[[], Sequence[Array]] | None = None
+    """Gives raw training samples for each input, or nothing, to a writer that makes int8."""
 
 
 def check_fit(weights: Mapping[str, Array], network: Network, *, complete: bool = True) -> None:

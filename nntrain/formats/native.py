@@ -2,7 +2,8 @@
 
 import json
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,8 +23,15 @@ VERSION = 1
 
 _OURS = "nntrain."
 _NOT_A_WEIGHT = "@"  # No layer's name starts with it.
-_ABOUT_ONE_RUN = ("save_path", "save_best_path", "checkpoint", "threads")
-"""A model that was passed on must not write to its maker's paths, or assume its maker's cores."""
+_ABOUT_ONE_RUN = (
+    "save_path",
+    "save_best_path",
+    "checkpoint",
+    "checkpoint_steps",
+    "tensorboard",
+    "weights",
+)
+"""A model that was passed on must not read or write its maker's paths."""
 
 
 def recognizes(head: bytes) -> bool:
@@ -32,7 +40,9 @@ def recognizes(head: bytes) -> bool:
 
 def write(path: Path, network: Network, contents: Contents) -> None:
     description = network.description
-    description = replace(description, model=description.model.without(*_ABOUT_ONE_RUN))
+    # Nor must it assume its maker's cores, unless it is to go on to the same bits.
+    local = _ABOUT_ONE_RUN if contents.metadata else (*_ABOUT_ONE_RUN, "threads")
+    description = replace(description, model=description.model.without(*local))
     ours = {
         **contents.metadata,
         "version": str(VERSION),
@@ -55,10 +65,7 @@ def write(path: Path, network: Network, contents: Contents) -> None:
 def read(source: Path | bytes, origin: Origin) -> Contents:
     """A file of another maker gives its tensors as weights, and no description."""
     tensors, metadata = _load(source)
-    ours = {
-        key.removeprefix(_OURS): text for key, text in metadata.items() if key.startswith(_OURS)
-    }
-    if not ours:
+    if not (ours := _ours(metadata)):
         return Contents(weights=tensors, trained=True)
     if (version := ours.get("version")) != str(VERSION):
         raise FormatError(
@@ -79,14 +86,32 @@ def read(source: Path | bytes, origin: Origin) -> Contents:
     )
 
 
+def read_metadata(path: Path) -> dict[str, str]:
+    """Without the tensors, and so unchecked."""
+    with _decoding(), safe_open(path, "numpy") as file:
+        return _ours(file.metadata() or {})
+
+
+def _ours(metadata: Mapping[str, str]) -> dict[str, str]:
+    return {k.removeprefix(_OURS): text for k, text in metadata.items() if k.startswith(_OURS)}
+
+
 def _load(source: Path | bytes) -> tuple[dict[str, Array], dict[str, str]]:
-    try:
+    with _decoding():
         if isinstance(source, Path):
             with safe_open(source, "numpy") as file:
                 return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
         tensors = safetensors.numpy.load(source)  # It checks the header, but gives no metadata.
         header = json.loads(source[8 : 8 + int.from_bytes(source[:8], "little")])
         return tensors, header.get("__metadata__") or {}
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FormatError(f"cannot read it: {error.strerror or error}; check the path") from None
     except (SafetensorError, TypeError, KeyError, ValueError) as error:
         raise FormatError(
             f"it is cut short, corrupt, or no safetensors file ({error}); use another copy"

@@ -1,7 +1,9 @@
 """The `[Model]` section."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
 from nntrain.config import (
@@ -9,13 +11,20 @@ from nntrain.config import (
     AtMost,
     ByteSize,
     Count,
+    Fraction,
+    InputPath,
     Name,
     NonNegative,
     OutputPath,
     Positive,
+    PropertyError,
 )
+from nntrain.config.plugins import Plugin
+from nntrain.errors import suggest
 
 TensorType = Literal["FP32-FP32", "FP32-FP16", "FP16-FP32", "FP16-FP16", "BF16-BF16"]
+
+_METRICS = ("accuracy", "precision", "recall", "f1", "auc", "mae", "rmse", "r2")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +43,8 @@ class Settings:
     """Sets that key in every layer."""
     seed: Annotated[int, AtLeast(0)] = 0
     """Decides the first weights, the order of samples and all other random numbers."""
+    weights: InputPath | None = None
+    """Start from this file's weights, by name; those that do not fit start anew, with a note."""
 
     epochs: Annotated[int, AtLeast(0)] = 1
     """The number of the last epoch."""
@@ -41,6 +52,8 @@ class Settings:
     """Samples in one step."""
     virtual_batch: int = 1
     """Steps that make one update, with the mean of their gradients; 1 or less turns it off."""
+    virtual_batch_momentum: Fraction | None = None
+    """Batch normalization's `momentum` in a virtual batch; by default, the k-th root of its own."""
     accumulate_gradients: bool = False
     """A session's steps add their gradients up, and leave it to the caller to apply them."""
     drop_last: bool = False
@@ -51,15 +64,17 @@ class Settings:
     """The most threads to use; by default, the cores that the process may use."""
     memory_budget: ByteSize | None = None
     """The most memory to plan for, such as `256MB`. Values are computed again to fit it."""
+    feature_cache: ByteSize = ByteSize(256 << 20)  # noqa: RUF009, as it is an int
+    """The most memory for what frozen layers make of the samples; `0MB` computes it each epoch."""
 
     metrics: tuple[Name, ...] = ()
-    """What to measure beside the loss, such as `f1, r2`."""
+    """Beside the loss, any of `accuracy, topK, precision, recall, f1, auc, mae, rmse, r2`."""
     monitor: Name | None = None
     """The figure that tells the best epoch: a key of `train --json`, such as `valid_r2`."""
     patience: Count | None = None
     """The run stops after so many epochs in which `monitor` did not get better."""
-    keep_best: bool = False
-    """The run ends with the weights of its best epoch."""
+    keep_best: bool | None = None
+    """The run ends with the weights of its best epoch; by default, if there is a `patience`."""
 
     save_path: OutputPath | None = None
     """The weights are written here after each epoch."""
@@ -74,15 +89,15 @@ class Settings:
 
     model_tensor_type: TensorType = "FP32-FP32"
     """The types of weights and of activations. Half precision saves memory, not time."""
-    loss_scale: Positive | None = None
-    """In half precision, the gradients' factor while they are stored; by default, 128."""
+    loss_scale: Positive = 128.0
+    """In half precision, the gradients' factor while they are stored."""
     dynamic_loss_scale: bool = False
     """An overflow halves the loss scale, and a stretch without one doubles it."""
     num_of_not_nan_iter_th: Count = 1000
-    """The length of that stretch, in steps."""
+    """The length of that stretch, in updates."""
     keep_batchnorm_fp32: bool = True
     """In half precision, what batch normalization keeps stays float32."""
-    plugins: tuple[str, ...] = ()
+    plugins: tuple[Plugin, ...] = ()
     """Python files or modules that register types. They are imported only where that is allowed."""
 
     type: str | None = None
@@ -102,7 +117,7 @@ class Settings:
 
     structural: ClassVar[frozenset[str]] = frozenset(
         {"loss", "loss_name", "input_layers", "label_layers", "clip_grad_by_norm", "seed"}
-        | {"model_tensor_type", "keep_batchnorm_fp32"}
+        | {"weights", "model_tensor_type", "keep_batchnorm_fp32"}
     )
     """The keys that are fixed once a model is compiled."""
 
@@ -120,3 +135,33 @@ class Settings:
             "it belongs to the optimizer",
         ),
     }
+
+    def __post_init__(self) -> None:
+        for name in self.metrics:
+            if name not in _METRICS and not re.fullmatch(r"top_?[1-9][0-9]{0,8}", name):
+                hint = suggest(name, [*_METRICS, "top5"])
+                raise PropertyError("metrics", f"there is no metric {name!r}; {hint}")
+        if self.accumulate_gradients and self.virtual_batch > 1:
+            message = "a virtual batch applies the gradients that accumulate_gradients would keep"
+            raise PropertyError("virtual_batch", f"{message}; turn one of them off")
+        if self.checkpoint and self.checkpoint in (self.save_path, self.save_best_path):
+            raise PropertyError(
+                "checkpoint", "the weights are saved there too; choose another path"
+            )
+
+    @property
+    def kept_type(self) -> Literal["float16", "bfloat16"] | None:
+        """In half precision, the type of what the backward pass keeps."""
+        activations = self.model_tensor_type[-4:]
+        return None if activations == "FP32" else "float16" if activations == "FP16" else "bfloat16"
+
+    @property
+    def keeps_best(self) -> bool:
+        return self.patience is not None if self.keep_best is None else self.keep_best
+
+    @property
+    def written_paths(self) -> list[Path]:
+        return [path for path in (self.save_path, self.save_best_path, self.checkpoint) if path]
+
+    def differences(self, other: "Settings") -> set[str]:
+        return {f.name for f in fields(self) if getattr(self, f.name) != getattr(other, f.name)}

@@ -3,7 +3,7 @@
 from nntrain.training.engine import Engine, Mode
 from nntrain.training.history import History
 from nntrain.training.learner import Learner
-from nntrain.training.loop import Listener, evaluate, fit
+from nntrain.training.loop import Listener, evaluate
 from nntrain.training.stepper import Stepper
 
-__all__ = ["Engine", "History", "Learner", "Listener", "Mode", "Stepper", "evaluate", "fit"]
+__all__ = ["Engine", "History", "Learner", "Listener", "Mode", "Stepper", "evaluate"]

@@ -1,14 +1,15 @@
 """A network with its weights, its threads, and the programs that share them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nntrain.compiler import Program, Target, compile_graph
+from nntrain.compiler import BudgetError, Graph, Program, Target, compile_graph
 from nntrain.data import Batch
 from nntrain.graph import Array
 from nntrain.network import Network, Settings
@@ -21,13 +22,29 @@ from nntrain.runtime import (
     usable_cores,
 )
 from nntrain.runtime.lanes import kernel_settings
+from nntrain.training import footprint
+from nntrain.training.frozen import Cut, cut_frozen, has_frozen_layers
 from nntrain.training.graphs import Mode, build_graph
 
-__all__ = ["Engine", "Mode", "Runner", "target_for"]
+__all__ = ["Engine", "Mode", "Runner", "paired", "target_for"]
+
+T = TypeVar("T")
 
 
 def target_for(settings: Settings) -> Target:
-    return Target(settings.batch_size, settings.threads or usable_cores())
+    return Target(
+        settings.batch_size,
+        settings.threads or usable_cores(),
+        kept=settings.kept_type,
+        keep_normalization=settings.keep_batchnorm_fp32,
+    )
+
+
+def paired(outputs: Mapping[str, T], labels: Collection[str]) -> list[T]:
+    """For each label, the output that it is about: its own layer's, or else the next free one."""
+    free = (y for name, y in outputs.items() if name not in labels)
+    found = (outputs[name] if name in outputs else next(free, None) for name in labels)
+    return [y for y in found if y is not None]
 
 
 class Runner:
@@ -35,12 +52,16 @@ class Runner:
 
     def __init__(self, executable: Executable) -> None:
         self.executable = executable
-        self.inputs, self.labels, self.outputs = (
-            [array for name, array in executable.outputs.items() if name.startswith(prefix)]
-            for prefix in ("input ", "label ", "output ")
-        )
+        inputs, labels, outputs = map(self.named, ("input", "label", "output"))
+        self.inputs, self.labels = list(inputs.values()), list(labels.values())
+        self.outputs, self.scored = list(outputs.values()), paired(outputs, labels)
         self.batch_size = executable.program.target.batch
         self._rows = np.arange(self.batch_size)
+
+    def named(self, kind: str) -> dict[str, Array]:
+        """By layer, the buffers of one kind, such as `output`."""
+        prefix, buffers = f"{kind} ", self.executable.outputs
+        return {n.removeprefix(prefix): x for n, x in buffers.items() if n.startswith(prefix)}
 
     def fill(self, inputs: Sequence[Array], labels: Sequence[Array] = ()) -> Iterator[Batch]:
         """Copy samples into the buffers, a batch at a time."""
@@ -73,7 +94,6 @@ class Engine:
         self, network: Network, dtype: DTypeLike = np.float32, target: Target | None = None
     ) -> None:
         self.network, self.dtype = network, np.dtype(dtype)
-        self.target = target or target_for(network.settings)
         self.lanes = Lanes()
         infos = network.trace.weights
         self.store = WeightStore(
@@ -82,20 +102,31 @@ class Engine:
             dtype,
         )
         """The weights' layout. `weights` is the same, with their first values."""
+        self.assigned = False
+        """Whether any weight came from elsewhere than the seed."""
+        self.edition = 0
+        """It rises when a weight that is not trained is replaced."""
+        self.target = target or target_for(network.settings)
+        self._budgeted = self._budget()
         self._programs: dict[tuple[Mode, int], Program] = {}
         self._runners: dict[tuple[Mode, int], Runner] = {}
+        self._cuts: dict[Mode, Cut | None] = {}
         self._arena = allocate(0)
 
     def reconfigure(self, network: Network) -> None:
         """Go on with the same layers and weights, under other settings."""
-        self.network, target = network, target_for(network.settings)
-        if target != self.target:
-            self.target, self._arena = target, allocate(0)
+        self.network, before = network, (self.target, self._budgeted)
+        self.target, self._budgeted = target_for(network.settings), self._budget()
+        if (self.target, self._budgeted) != before:
+            self._arena = allocate(0)
             self._programs.clear()
             self._runners.clear()
 
+    # Weights
+
     @cached_property
     def weights(self) -> WeightStore:
+        footprint.check_room(self.network, self._fixed_parts(training=False))
         rng = np.random.default_rng([self.network.settings.seed, 0])
         for name, info in self.network.trace.weights.items():
             info.initializer.fill(self.store.memory(name), info.fans, rng)
@@ -106,26 +137,72 @@ class Engine:
             self.weights = self.store  # No first values are needed.
         for name, array in weights.items():
             self.weights[name][...] = array
+        self.assigned |= bool(weights)
+        self.edition += not weights.keys() <= self.store.spans.keys()
+
+    @cached_property
+    def moving(self) -> list[str]:
+        """The weights that training changes."""
+        return [*self.store.spans, *self.program(Mode.TRAIN).graph.updates]
+
+    # Memory
+
+    @property
+    def trains(self) -> bool:
+        return bool(self.network.optimizer and self.network.trace.losses)
+
+    def _fixed_parts(self, training: bool) -> dict[str, int]:
+        return footprint.fixed_parts(
+            self.network, self.store, self.target.threads if training else 0
+        )
+
+    def _budget(self) -> int | None:
+        """What `memory_budget` leaves for the arena."""
+        budget = self.network.settings.memory_budget
+        return None if budget is None else budget - sum(self._fixed_parts(self.trains).values())
+
+    def memory(self, features: int = 0) -> dict[str, int]:
+        """The bytes that training needs, or else prediction, by part. Nothing is allocated."""
+        parts = self._fixed_parts(self.trains)
+        arena = self.program(Mode.TRAIN if self.trains else Mode.PREDICT).plan.size
+        return parts | {"arena": arena, "caches": parts.pop("caches") + features}
+
+    def cache_room(self) -> int:
+        """The bytes that the features of frozen layers may take."""
+        settings, taken = self.network.settings, sum(self.memory().values())
+        ceilings = (settings.memory_budget, footprint.usable_memory())
+        return min([settings.feature_cache, *(c - taken for c in ceilings if c is not None)])
+
+    def check_room(self) -> None:
+        footprint.check_room(self.network, self.memory())
+
+    # Programs
+
+    def compile(self, graph: Graph, batch: int | None = None) -> Program:
+        target = replace(self.target, batch=batch or self.target.batch, budget=self._budget())
+        try:
+            return compile_graph(graph, target)
+        except BudgetError as error:
+            parts = self._fixed_parts(self.trains) | {"arena": error.least}
+            raise footprint.over_budget(self.network, parts) from None
 
     def program(self, mode: Mode, batch: int | None = None) -> Program:
         key = mode, batch or self.target.batch
         if key not in self._programs:
-            graph = build_graph(self.network, mode, self.dtype)
-            self._programs[key] = compile_graph(graph, replace(self.target, batch=key[1]))
+            self._programs[key] = self.compile(build_graph(self.network, mode, self.dtype), batch)
         return self._programs[key]
 
-    def memory(self) -> dict[str, int]:
-        """The bytes that training needs, or else prediction, by part. Nothing is allocated."""
-        network, store = self.network, self.store
-        optimizer = network.optimizer if network.trace.losses else None
-        trained = store.trained_size * store.dtype.itemsize
-        return {
-            "weights": trained + store.fixed_size * store.dtype.itemsize,
-            "gradients": trained if optimizer else 0,
-            "optimizer": trained * len(optimizer.state) if optimizer else 0,
-            "arena": self.program(Mode.TRAIN if optimizer else Mode.PREDICT).plan.size,
-            "caches": 0,
-        }
+    def cut(self, mode: Mode) -> Cut | None:
+        """The graph in two, if frozen layers come first and their features may be kept."""
+        network = self.network
+        if not (
+            network.settings.feature_cache and self.trains and has_frozen_layers(network.trace)
+        ):
+            return None
+        if mode not in self._cuts:
+            graph = build_graph(network, mode, self.dtype)
+            self._cuts[mode] = cut_frozen(graph, network.trace, set(self.moving))
+        return self._cuts[mode]
 
     def runner(self, mode: Mode, batch: int | None = None) -> Runner:
         key = mode, batch or self.target.batch
@@ -136,6 +213,8 @@ class Engine:
     def load(self, program: Program) -> Runner:
         """Bind a program to the weights, and to the arena that all programs share."""
         if program.plan.size > self._arena.size:
+            parts = self._fixed_parts(training=bool(program.graph.gradients))
+            footprint.check_room(self.network, parts | {"arena": program.plan.size})
             # The training program may be in use, by a loop whose callback predicts.
             self._runners = {key: r for key, r in self._runners.items() if key[0] is Mode.TRAIN}
             self._arena = allocate(program.plan.size)
@@ -148,17 +227,13 @@ class Engine:
             yield
 
     def predict(self, inputs: Sequence[Array]) -> list[Array]:
-        count = len(inputs[0])
         # A few samples get a program of their own, which divides the work differently.
-        runner = self.runner(
-            Mode.PREDICT, min(self.target.batch, 1 << max(count - 1, 0).bit_length())
-        )
-        return self.apply(runner, inputs)
+        batch = min(self.target.batch, 1 << max(len(inputs[0]) - 1, 0).bit_length())
+        return self.apply(self.runner(Mode.PREDICT, batch), inputs)
 
     def apply(self, runner: Runner, inputs: Sequence[Array]) -> list[Array]:
         """A runner's outputs for any number of samples."""
-        count = len(inputs[0])
-        results = [np.empty((count, *y.shape[1:]), y.dtype) for y in runner.outputs]
+        results = [np.empty((len(inputs[0]), *y.shape[1:]), y.dtype) for y in runner.outputs]
         with self.running():
             for batch in runner.fill(inputs):
                 runner.run(batch)

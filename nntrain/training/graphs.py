@@ -27,6 +27,8 @@ class Mode(enum.Enum):
 def build_graph(network: Network, mode: Mode, dtype: DTypeLike) -> Graph:
     """Its outputs are `input NAME`, `label NAME`, `output NAME` and `loss`, the batch's mean.
 
+    Where that has several terms, each layer's is `loss NAME`.
+
     In training, the input `seed` is the slope of the objective in each sample's loss: one over the
     number of samples gives the mean gradient, and saves the optimizer a pass.
     """
@@ -43,6 +45,9 @@ def build_graph(network: Network, mode: Mode, dtype: DTypeLike) -> Graph:
     outputs |= {f"label {name}": label.value for name, label in trace.labels.items()}
     with building(Site(next(reversed(trace.losses)))):
         outputs["loss"] = _reported_loss(trace)
+        if len(trace.losses) > 1 or any(weight.l2 for weight in trace.weights.values()):
+            count = sample_count(trace.dtype)
+            outputs |= {f"loss {name}": y.sum() / count for name, y in trace.losses.items()}
     if mode is Mode.EVALUATE:
         return Graph(outputs)
     seed = Input("seed", Spec.of((), trace.dtype))()

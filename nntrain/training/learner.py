@@ -1,7 +1,8 @@
 """A compiled model: what `Model`, `Session` and the commands all work on."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
@@ -9,14 +10,29 @@ from typing import Protocol
 from nntrain import formats
 from nntrain.config import Section, bind
 from nntrain.data import Dataset, Feed, Preprocessing, prepare
-from nntrain.errors import DataError, Origin, Problems, StateError, located
+from nntrain.errors import DataError, Error, Origin, Problems, StateError, located
+from nntrain.formats import native
+from nntrain.formats.claims import Claims
 from nntrain.formats.contents import check_fit
 from nntrain.graph import Array
 from nntrain.network import Description, Network, Settings
-from nntrain.training.engine import Engine
+from nntrain.training import state
+from nntrain.training.checkpoints import Checkpointer, WeightSaver, check_replaceable
+from nntrain.training.engine import Engine, Mode
 from nntrain.training.history import History, Record
-from nntrain.training.loop import Listener, Watcher, evaluate, fit
+from nntrain.training.loop import (
+    Listener,
+    Loop,
+    Watcher,
+    evaluate,
+    plan_schedule,
+    record_keys,
+    updates_per_epoch,
+)
+from nntrain.training.run import Run, monitored
+from nntrain.training.signals import Postponed
 from nntrain.training.stepper import Stepper
+from nntrain.training.supply import cache_sizes, cached_roles
 
 
 class Parts(Protocol):
@@ -31,18 +47,23 @@ class Learner:
     """A network with its weights, its data, and what it has learned of that data."""
 
     def __init__(self, network: Network, contents: formats.Contents, parts: Parts) -> None:
-        self.engine, self.parts = Engine(network), parts
+        self.engine, self.parts, self.claims = Engine(network), parts, Claims()
         self.stepper = Stepper(self.engine)
-        if contents.weights:
-            with located(Origin(network.description.model.origin.source)):
+        with located(Origin(network.description.model.origin.source)):
+            if contents.weights:
                 check_fit(contents.weights, network, complete=contents.complete)
-            self.engine.assign(contents.weights)
+                self.engine.assign(contents.weights)
+            self._take_state(contents)
         self.opened = replace(contents, weights={}, metadata={}, arrays={})
         """What else its file brought, which a writer may want back."""
-        self.trained = contents.complete and contents.trained
+        self.trained = contents.trained
         self.learned = contents.preprocessing if contents.complete else None
         """The preprocessing that the weights were trained with."""
-        self._prepared: tuple[dict[str, Dataset], dict[str, Feed], Preprocessing] | None = None
+        self.inherited = None if contents.complete else contents.preprocessing
+        """A backbone's preprocessing, which the training data completes."""
+        self.last_checkpoint: Path | None = None
+        """The last that it wrote or went on from."""
+        self._prepared: tuple[object, dict[str, Feed], Preprocessing] | None = None
 
     @property
     def network(self) -> Network:
@@ -55,21 +76,42 @@ class Learner:
     def reconfigure(self, section: Section) -> None:
         """Go on under another `[Model]` section."""
         network, settings = copy.copy(self.network), bind(Settings, section, "the model")
-        for key in Settings.structural:
-            if getattr(settings, key) != getattr(network.settings, key):
-                raise StateError(f"{key} is fixed once the model is compiled; set it before")
+        if fixed := settings.differences(network.settings) & Settings.structural:
+            raise StateError(f"{min(fixed)} is fixed once the model is compiled; set it before")
+        if settings.differences(network.settings) & {"virtual_batch", "accumulate_gradients"}:
+            self.end_gathering()
         network.settings = settings
         network.description = replace(network.description, model=section)
         self.engine.reconfigure(network)
 
+    def end_gathering(self) -> None:
+        """A half-full virtual batch makes its update. Sums that were only kept are dropped."""
+        if self.settings.accumulate_gradients:
+            self.stepper.discard()
+        elif self.stepper.gathered.weight:
+            with self.engine.running():
+                self.stepper.flush()
+
+    def memory(self) -> dict[str, int]:
+        """As the engine's, with the features of frozen layers: their bound, without the data."""
+        if not self.engine.cut(Mode.TRAIN):
+            return self.engine.memory()
+        with suppress(Error):
+            if "train" in (feeds := self.feeds()):
+                sizes = cache_sizes(self.engine, feeds)
+                return self.engine.memory(sum(sizes[x] for x in cached_roles(self.engine, sizes)))
+        return self.engine.memory(max(0, self.engine.cache_room()))
+
     # Data
 
     def _prepare(self) -> tuple[dict[str, Feed], Preprocessing]:
-        datasets = self.parts.open_datasets()
-        if not self._prepared or self._prepared[0] != datasets:
-            made = prepare(datasets, self.network.signature, self.settings.seed, self.learned)
-            self._prepared = (datasets, *made)
-        return self._prepared[1:]
+        datasets, made = self.parts.open_datasets(), self._prepared
+        if not made or made[0] != datasets or (self.learned or made[2]) is not made[2]:
+            signature, seed = self.network.signature, self.settings.seed
+            feeds, used = prepare(datasets, signature, seed, self.learned, inherited=self.inherited)
+            self.learned = self.learned and used
+            made = self._prepared = datasets, feeds, used
+        return made[1:]
 
     def feeds(self) -> dict[str, Feed]:
         """By role. The sets are read when they are first asked for."""
@@ -81,15 +123,22 @@ class Learner:
         if self.learned:
             return self.learned
         train = self.parts.open_datasets().get("train")
-        if train is None:
-            return Preprocessing()
-        if train.section.get("type").lower() == "file" and not (
-            train.source.standardize or train.source.classes or train.source.scale_labels
+        # Plain records teach nothing, so they need not be at hand.
+        if train is None or (
+            train.section.get("type").lower() == "file"
+            and not (train.source.standardize or train.source.classes or train.source.scale_labels)
         ):
-            return Preprocessing()  # Plain records teach nothing, so they need not be at hand.
+            return self.inherited or Preprocessing()
         return self._prepare()[1]
 
-    # Using
+    # Running
+
+    def figures(self) -> list[str]:
+        """The keys of an epoch's record that `monitor` may name."""
+        return record_keys(self.network, self.feeds())
+
+    def updates_per_epoch(self) -> int | None:
+        return updates_per_epoch(self.settings, self.feeds()["train"])
 
     def get_ready(self) -> None:
         """Raise what would keep a run from starting."""
@@ -99,22 +148,46 @@ class Learner:
                     "the model has no training data; add a [train_set] section, or call set_dataset"
                 )
                 problems.add(DataError(message, self.network.description.model.origin))
-            if self.settings.save_path:
+            for path in self.settings.written_paths:
                 with problems.gather():
-                    formats.check_writable(self.settings.save_path)
-            with problems.gather():
-                self.stepper.update  # noqa: B018
-            self.stepper.runner  # noqa: B018
-        self.feeds()
+                    formats.check_writable(path)
+            self.engine.program(Mode.TRAIN)
+            self.engine.check_room()
+            self.stepper.update  # noqa: B018
+        monitored(self.network, self.figures())
+        plan_schedule(self.stepper, self.feeds())
 
-    def fit(self, listeners: Sequence[Listener] = ()) -> History:
+    def fit(
+        self,
+        listeners: Sequence[Listener] = (),
+        *,
+        resumed: Run | None = None,
+        checkpoint: Path | None = None,
+        rescue: Callable[[], Path] | None = None,
+    ) -> History:
+        """Train, validate and test. `[Model] checkpoint` comes before the one given here.
+
+        Without either, `rescue` says where a run that is interrupted saves itself.
+        """
         stepper, settings = self.stepper, self.settings
-        feeds, self.learned = self._prepare()
-        if not settings.continue_train:
-            stepper.restart()
-        self.trained |= stepper.epochs < settings.epochs
-        savers = [_Saver(self, settings.save_path)] if settings.save_path else []
-        return fit(stepper, feeds, [*savers, *listeners])
+        checkpoint = settings.checkpoint or checkpoint
+        with self.claims.holding(filter(None, [*settings.written_paths, checkpoint])):
+            if checkpoint and checkpoint != self.last_checkpoint:
+                check_replaceable(checkpoint)
+            feeds, self.learned = self._prepare()
+            if not (resumed or settings.continue_train):
+                stepper.restart()
+            plan_schedule(stepper, feeds)
+            self.trained |= stepper.epochs < settings.epochs
+            run, saver = resumed or Run(monitored(self.network, self.figures())), WeightSaver(self)
+            with Postponed() as signals:
+                keepers = [saver, Checkpointer(self, run, signals, checkpoint, rescue)]
+                history = Loop(stepper, feeds, run, [*keepers, *listeners]).fit()
+                if settings.keeps_best:
+                    saver.save(settings.save_path)
+        if "test" in feeds:
+            history.test = evaluate(self.engine, feeds["test"], "test_")
+        return history
 
     def evaluation_role(self) -> str:
         """The set to measure on: the test set, or else the validation or the training set."""
@@ -140,30 +213,56 @@ class Learner:
         """What the writer of a format needs. The weights are views, not copies."""
         network = copy.copy(self.network)
         network.description = self.parts.describe(network.description.model)
-        contents = replace(self.opened, weights=self.engine.weights, trained=self.trained)
+        contents = replace(
+            self.opened,
+            weights=self.engine.weights,
+            trained=self.trained,
+            preprocessing=self.learned or self.inherited,
+            calibration=self.calibration,
+        )
         if format in ("bin", "ini_with_bin"):
-            contents = replace(contents, progress=self.stepper.progress())
-        elif format != "ini" and self.trained:
+            contents = replace(contents, progress=state.progress_of(self.stepper))
+        elif format != "ini" and (self.trained or format != "safetensors"):
             contents = replace(contents, preprocessing=self.preprocessing)
         return network, contents
 
-    def save(self, path: Path, format: str | None = None) -> None:
+    def calibration(self) -> list[Array]:
+        """Raw inputs from all over the training set, if there is one."""
+        from nntrain.training.sampling import spread_samples
+
+        return (
+            spread_samples(self.feeds()["train"]) if "train" in self.parts.open_datasets() else []
+        )
+
+    def save(
+        self, path: Path, format: str | None = None, template: Path | bytes | None = None
+    ) -> None:
         format = formats.format_of(path, format)
-        formats.write(path, *self.snapshot(format), format)
+        formats.write(path, *self.snapshot(format), format, template=template)
+
+    def save_state(self, path: Path, more: state.State | None = None) -> None:
+        """Our own model file, with all that it takes to go on to the same bits."""
+        own, (network, contents) = state.capture(self.stepper), self.snapshot()
+        facts, arrays = more or ({}, {})
+        whole = state.State(
+            {**own.facts, **facts, "threads": self.engine.target.threads}, own.arrays | arrays
+        )
+        native.write(
+            path, network, replace(contents, metadata=whole.metadata(), arrays=whole.arrays)
+        )
 
     def take_weights(self, contents: formats.Contents) -> None:
         if contents.preprocessing:
             contents.preprocessing.check(self.network.signature)
-            self.learned, self._prepared = contents.preprocessing, None
+        if not self._take_state(contents) and self.network.optimizer:
+            state.take_progress(self.stepper, contents.progress or formats.Progress())
         self.engine.assign(contents.weights)
-        self.trained = contents.trained
-        if self.network.optimizer:
-            self.stepper.resume(contents.progress or formats.Progress())
+        self.trained, self.learned = contents.trained, contents.preprocessing or self.learned
 
-
-class _Saver(Listener):
-    def __init__(self, learner: Learner, path: Path) -> None:
-        self.learner, self.path = learner, path
-
-    def epoch_ended(self, record: Record) -> None:
-        self.learner.save(self.path, "safetensors" if self.path.suffix == ".safetensors" else "bin")
+    def _take_state(self, contents: formats.Contents) -> bool:
+        """That of another optimizer, or of other trained weights, is passed over."""
+        stored = state.stored_state(contents)
+        if not (stored and state.fits(self.stepper, stored)):
+            return False
+        state.restore(self.stepper, stored)
+        return True

@@ -1,24 +1,75 @@
 """One training step. The epoch loop and sessions both drive this."""
 
 import math
+from collections.abc import Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from nntrain.config import PropertyError
 from nntrain.data import Batch
-from nntrain.errors import ConfigError, TrainingError
-from nntrain.formats import Progress
-from nntrain.optim import Adam, Update
+from nntrain.errors import ConfigError, TrainingError, warn
+from nntrain.graph import Array
+from nntrain.optim import SchedulerState, Update
+from nntrain.optim.scaling import LossScale
 from nntrain.training.engine import Engine, Mode, Runner
 
 
+class Gathered(NamedTuple):
+    """What stands behind the sum of gradients that no update has used yet."""
+
+    steps: int = 0
+    weight: float = 0
+    """The sum over this is the mean gradient."""
+    overflowed: bool = False
+
+
+def all_finite(x: Array) -> bool:
+    # The product is the quickest pass, but it can overflow where no element does.
+    return math.isfinite(np.dot(x, x)) or (math.isfinite(x.min()) and math.isfinite(x.max()))
+
+
 class Stepper:
+    """`step` learns from one batch. `gather` and then `settle` do so from several at once."""
+
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self.epochs = self.steps = 0
-        """Done in this run, or in all that it continues."""
         self.passes = self.samples = 0
         """Epochs and samples ever seen. They decide the order of samples, and random numbers."""
+        self.virtual_rate: float | None = None
+        """The learning rate while there is a virtual batch."""
+        self.scheduler = engine.network.scheduler
+        self.span: int | None = None
+        """The updates of the whole run, if they were counted."""
+        self._begin()
+
+    def _begin(self) -> None:
+        self.epochs = self.steps = self.skipped = 0
+        """In this run, or in all that it continues. `steps` counts updates."""
+        self.schedule: SchedulerState = {}
+        self.fixed_rate: float | None = None
+        """A rate that was set by hand, in place of the scheduler's."""
+        self.dynamic_scale: LossScale | None = None
+        self.gathered = Gathered()
+
+    def restart(self) -> None:
+        """Forget the counters and the optimizer's state, but not the weights."""
+        if "update" in vars(self):
+            for array in self.update.state.values():
+                array.fill(0)
+        self.discard()
+        self._begin()
+
+    def plan(self, updates: int | None) -> None:
+        """Fit the scheduler to a run of so many updates."""
+        network = self.engine.network
+        try:
+            self.scheduler = network.scheduler and network.scheduler.spanning(updates)
+        except PropertyError as error:
+            section = network.description.scheduler
+            raise ConfigError(error.message, section.origin if section else None) from None
+        self.span = updates
 
     @cached_property
     def update(self) -> Update:
@@ -34,6 +85,10 @@ class Stepper:
             engine.target.threads,
         )
 
+    @cached_property
+    def gradient_sum(self) -> Array:
+        return self.engine.store.like_trained()
+
     @property
     def runner(self) -> Runner:
         """The training program, whose buffers take the batch."""
@@ -43,50 +98,136 @@ class Stepper:
     def learning_rate(self) -> float:
         """That of the next update."""
         network = self.engine.network
-        return network.scheduler(self.steps) if network.optimizer and network.scheduler else 0.0
+        if not (network.optimizer and self.scheduler):
+            return 0.0
+        if self.virtual_rate is not None and network.settings.virtual_batch > 1:
+            return self.virtual_rate
+        if self.fixed_rate is not None:
+            return self.fixed_rate
+        return self.scheduler.rate(self.steps, self.schedule)
 
-    def step(self, batch: Batch) -> float:
-        """Learn from the batch in the runner's buffers; the result is its loss before that."""
-        runner, update = self.runner, self.update
-        runner.run(batch, self.samples, seed=1 / batch.total)
-        if not math.isfinite(loss := runner.loss):
-            raise TrainingError(
-                f"the loss became {loss} in epoch {self.epochs + 1}, at step {self.steps + 1}; "
-                f"try a learning rate below {self.learning_rate:g}, 'clip_grad_by_norm = 1' in "
-                "[Model], or 'standardize = true' in [train_set]"
-            )
-        runner.executable.commit()
+    @property
+    def loss_scale(self) -> float:
+        settings = self.engine.network.settings
+        if not settings.kept_type:
+            return 1.0
+        moved = self.dynamic_scale if settings.dynamic_loss_scale else None
+        return moved.factor if moved else settings.loss_scale
+
+    def step(self, batch: Batch, runner: Runner | None = None, checked: bool = False) -> float:
+        """Learn from the batch in the runner's buffers; the result is its loss before that.
+
+        `checked` refuses a gradient that is not finite. Otherwise the next loss gives it away.
+        """
+        runner = runner or self.runner
+        if self.engine.network.settings.virtual_batch > 1 or self.gathered.weight:
+            loss = self.gather(batch, runner, batch.total / runner.batch_size, checked)
+            self.settle()
+            return loss
+        if sound := self._differentiate(batch, runner, 1, checked):
+            runner.executable.commit()
+        self._conclude(overflowed=not sound)
+        return runner.loss
+
+    def gather(self, batch: Batch, runner: Runner, weight: float, checked: bool = False) -> float:
+        """Add the batch's mean gradient, times `weight`, to the sum. The result is its loss."""
+        steps, before, overflowed = self.gathered
+        if self._differentiate(batch, runner, weight, checked):
+            self._move_statistics(runner)
+            np.add(self.gradient_sum, self.engine.store.gradient, self.gradient_sum)
+        else:
+            overflowed = True
+        self.gathered = Gathered(steps, before + weight, overflowed)
+        return runner.loss
+
+    def settle(self) -> None:
+        """End a step that was gathered. If it fills the virtual batch, the weights move."""
+        self.gathered = self.gathered._replace(steps=self.gathered.steps + 1)
+        if self.gathered.steps >= self.engine.network.settings.virtual_batch:
+            self.flush()
+
+    def hold(self) -> None:
+        """End a step that was gathered, and leave the sum to the caller."""
+        self._adapt_scale(self.gathered.overflowed)
+        self.gathered = self.gathered._replace(overflowed=False)
+
+    def flush(self) -> None:
+        """Make an update of what was gathered, however little that is."""
+        if self.gathered.weight:
+            np.divide(self.gradient_sum, self.gathered.weight, self.engine.store.gradient)
+            overflowed = self.gathered.overflowed
+            self.discard()
+            self._conclude(overflowed)
+
+    def discard(self) -> None:
+        if self.gathered.weight:
+            self.gradient_sum.fill(0)
+        self.gathered = Gathered()
+
+    def apply(self, gradients: Mapping[str, Array]) -> None:
+        """Make an update of these gradients, in place of what was gathered."""
+        update, store = self.update, self.engine.store
+        for name, view in store.views(store.gradient).items():
+            view[...] = gradients[name]
         update.apply(self.steps, self.learning_rate)
         self.steps += 1
+        self.discard()
+
+    def _differentiate(self, batch: Batch, runner: Runner, weight: float, checked: bool) -> bool:
+        """Leave `weight` times the mean gradient in the store, and say whether it is finite."""
+        half, scale = self.engine.network.settings.kept_type, self.loss_scale
+        runner.run(batch, self.samples, seed=scale * weight / batch.total)
+        if not math.isfinite(loss := runner.loss):
+            raise self.divergence(f"the loss became {loss}")
+        gradient = self.engine.store.gradient
+        if scale != 1:
+            np.divide(gradient, scale, gradient)
+        finite = not (half or checked) or all_finite(gradient)
+        if not (finite or half):
+            raise self.divergence("the gradient stopped being finite")
         self.samples += batch.total
-        return loss
+        return finite
 
-    def restart(self) -> None:
-        """Forget the counters and the optimizer's state, but not the weights."""
-        if self.steps:
-            for array in self.update.state.values():
-                array.fill(0)
-        self.epochs = self.steps = 0
-
-    def progress(self) -> Progress | None:
-        optimizer = self.engine.network.optimizer
-        if type(optimizer) is not Adam:  # NNTrainer keeps the state of no other.
-            return Progress(self.epochs, self.steps) if optimizer else None
-        store, arrays = self.engine.store, self.update.state.values()
-        first, second = (
-            store.views(x * factor) for x, factor in zip(arrays, optimizer.moment_factors)
-        )
-        return Progress(
-            self.epochs, self.steps, {name: (first[name], second[name]) for name in first}
+    def divergence(self, symptom: str) -> TrainingError:
+        return TrainingError(
+            f"{symptom} in epoch {self.epochs + 1}, at step {self.steps + 1}; "
+            f"try a learning rate below {self.learning_rate:g}, 'clip_grad_by_norm = 1' in "
+            "[Model], or 'standardize = true' in [train_set]"
         )
 
-    def resume(self, progress: Progress) -> None:
-        self.restart()
-        self.epochs = progress.epochs
-        self.steps, optimizer = progress.steps, self.engine.network.optimizer
-        if isinstance(optimizer, Adam) and progress.moments:
-            for index, array in enumerate(self.update.state.values()):
-                for name, target in self.engine.store.views(array).items():
-                    np.divide(
-                        progress.moments[name][index], optimizer.moment_factors[index], target
-                    )
+    def _conclude(self, overflowed: bool) -> None:
+        if not overflowed:
+            self.update.apply(self.steps, self.learning_rate)
+            self.steps += 1
+        self._adapt_scale(overflowed)
+
+    def _adapt_scale(self, overflowed: bool) -> None:
+        settings = self.engine.network.settings
+        if not settings.kept_type:
+            return
+        self.skipped += overflowed
+        scale = self.dynamic_scale or LossScale(settings.loss_scale)
+        if settings.dynamic_loss_scale:
+            self.dynamic_scale = scale.after(overflowed, settings.num_of_not_nan_iter_th)
+        if overflowed and self.loss_scale == scale.factor:
+            warn(
+                f"updates are skipped, as {settings.kept_type} overflows at a loss scale of "
+                f"{scale.factor:g}; try 'dynamic_loss_scale = true', smaller inputs, or "
+                "'model_tensor_type = BF16-BF16'",
+                self.engine.network.description.model.origin_of("model_tensor_type"),
+            )
+
+    def _move_statistics(self, runner: Runner) -> None:
+        """Commit the moving averages, under the virtual batch's momentum if there is one."""
+        network, weights = self.engine.network, self.engine.weights
+        settings = network.settings
+        names = runner.executable.program.graph.updates if settings.virtual_batch > 1 else ()
+        before = {name: weights[name].copy() for name in names}
+        runner.executable.commit()
+        for name, old in before.items():
+            layer = network.layers[network.trace.weights[name].layer].layer
+            if (own := getattr(layer, "momentum", None)) is not None:
+                wanted = settings.virtual_batch_momentum
+                wanted = own ** (1 / settings.virtual_batch) if wanted is None else wanted
+                # The step is in proportion to 1 - momentum, so the program can stay as it is.
+                weights[name][...] = old + (weights[name] - old) * ((1 - wanted) / (1 - own))

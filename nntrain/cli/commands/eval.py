@@ -11,6 +11,8 @@ from nntrain.cli import progress
 from nntrain.cli.options import add_model_arguments, open_model, untrained
 from nntrain.errors import note, warn
 from nntrain.network import ROLES
+from nntrain.report.findings import Findings
+from nntrain.report.tables import as_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,6 +25,10 @@ def run(options: argparse.Namespace) -> None:
     if message := untrained(model):
         warn(message)
     learner = learner_of(model)
-    figures = learner.evaluate()
-    note(f"measured on {ROLES[learner.evaluation_role()]}")
-    progress.show(figures, options.json)
+    role = learner.evaluation_role()
+    findings = Findings(learner.feeds()[role], amounts=False)
+    figures, classes = learner.evaluate(findings.watch), findings.class_figures()
+    note(f"measured on {ROLES[role]}")
+    progress.show(figures, options.json, {"classes": classes} if classes else None)
+    if classes and not options.json:
+        print(f"\n{as_text(findings.class_tables())}")

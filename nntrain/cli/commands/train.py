@@ -1,21 +1,30 @@
 """Train a model, and keep the result.
 
 Unless --output, --save, --no-save or save_path says otherwise, the model goes into a new folder,
-runs/NAME-N.
+runs/NAME-N. Ctrl-C and SIGTERM finish the step and save; --resume goes on to the same result.
 
   nntrain train models/digits.ini --set Model.epochs=5 --save digits.safetensors
+  nntrain train models/digits.ini --output digits --resume
 """
 
 import argparse
-import itertools
-from contextlib import suppress
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from nntrain import formats
-from nntrain.cli import progress
+from nntrain.api.model import learner_of
+from nntrain.cli import progress, runs
 from nntrain.cli.options import add_model_arguments, open_model
-from nntrain.errors import ConfigError, FormatError, note
+from nntrain.errors import ConfigError, Error, Origin, TrainingError, note, warn
 from nntrain.formats.files import RUN_MODEL
+from nntrain.formats.foreign import FOREIGN
+from nntrain.report.tensorboard import tensorboard
+from nntrain.training import Learner, Listener
+from nntrain.training.resuming import resume
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,51 +38,115 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="write the trained model, in the format of the extension; may be repeated",
     )
-    parser.add_argument("--no-save", action="store_true", help="keep nothing")
+    parser.add_argument(
+        "--no-save", action="store_true", help="write nothing but a checkpoint that [Model] names"
+    )
+    parser.add_argument(
+        "--resume", action="store_true", help="go on from the checkpoint, or start if there is none"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object for each epoch")
 
 
 def run(options: argparse.Namespace) -> None:
     if options.no_save and (options.save or options.output):
         raise ConfigError("--no-save contradicts --save and --output; leave one out")
-    model = open_model(options)
-    if options.no_save:
-        model._accept(model._section.without("save_path"))
-    targets = [*options.save, *([options.output / RUN_MODEL] if options.output else [])]
-    for path in targets:
+    for path in options.save:
         formats.format_of(path)
-    model._get_ready()
-    save_path = model._engine.network.settings.save_path
-    if not (targets or save_path or options.no_save):
-        targets = [new_run_folder(options.model.stem) / RUN_MODEL]
-    for path in targets:
+    name = options.model.stem
+    if options.resume and (options.model / runs.CHECKPOINT).is_file():
+        options.output = options.output or (None if options.no_save else options.model)
+        options.model /= runs.CHECKPOINT
+    learner = learner_of(open_model(options))
+    if options.no_save:
+        section = learner.network.description.model
+        learner.reconfigure(section.without("save_path", "save_best_path", "tensorboard"))
+    with _sigterm_as_ctrl_c():
+        try:
+            _train(learner, options, name)
+        except KeyboardInterrupt:
+            if learner.last_checkpoint:
+                note("to go on, give the same command with --resume")
+            raise
+
+
+def _train(learner: Learner, options: argparse.Namespace, name: str) -> None:
+    settings, folder = learner.settings, options.output
+    if options.resume and not (folder or settings.checkpoint or options.no_save):
+        folder = runs.resumable_folder(name)
+    checkpoint = settings.checkpoint or (folder and folder / runs.CHECKPOINT)
+    resumed = resume(learner, checkpoint) if options.resume else None
+    learner.get_ready()
+    for path in options.save:
+        formats.original_for(
+            path, learner.opened, formats.format_of(path), _template(path, options)
+        )
         formats.check_writable(path)
 
-    with progress.listeners(options.json) as listeners:
-        history = model._fit(listeners)
+    unkept = not (options.save or settings.save_path)
+    homeless = not checkpoint and (options.resume or settings.checkpoint_steps)
+    if not (folder or options.no_save) and (unkept or homeless):
+        folder = runs.new_folder(name)
+        checkpoint = checkpoint or folder / runs.CHECKPOINT
+    targets = [*options.save, *([folder / RUN_MODEL] if folder else [])]
+    weights = [*filter(None, [settings.save_path, settings.save_best_path]), *targets]
+
+    def rescue() -> Path:
+        return runs.new_folder(name) / runs.CHECKPOINT
+
+    with learner.claims.holding([*weights, *filter(None, [checkpoint])]):
+        _check_targets(weights, checkpoint, resumed is not None)
+        with progress.listeners(options.json) as shown, tensorboard(settings.tensorboard) as logs:
+            listeners: list[Listener] = [*logs, *shown]
+            history = learner.fit(
+                listeners,
+                resumed=resumed,
+                checkpoint=checkpoint,
+                rescue=None if options.no_save else rescue,
+            )
+        _save(learner, targets[::-1], options, name)
+        if history.test:
+            progress.show(history.test, options.json)
+        for path in filter(Path.exists, weights):
+            note(f"saved {path}")
+
+
+def _check_targets(weights: list[Path], checkpoint: Path | None, resumed: bool) -> None:
+    for path in weights:
+        if checkpoint and os.path.realpath(path) == os.path.realpath(checkpoint):
+            raise ConfigError("the checkpoint goes there too; choose another", Origin(str(path)))
+        if path.exists() and not resumed:
+            warn("this run replaces the file that is there", Origin(str(path)))
+
+
+def _template(path: Path, options: argparse.Namespace) -> Path | None:
+    return getattr(options, "template", None) if formats.format_of(path) in FOREIGN else None
+
+
+def _save(learner: Learner, targets: list[Path], options: argparse.Namespace, name: str) -> None:
+    """A file that cannot be written costs neither the others nor the result."""
+    problems = []
     for path in targets:
-        model.save(path)
-    if history.test:
-        progress.show(history.test, options.json)
-    for path in filter(None, [save_path, *targets]):
-        note(f"saved {path}")
+        try:
+            learner.save(path, template=_template(path, options))
+        except Error as error:
+            problems.append(str(error))
+    if problems and len(problems) == len(targets) and not learner.last_checkpoint:
+        try:
+            learner.save(spare := runs.new_folder(name) / RUN_MODEL)
+            problems.append(f"saved {spare} instead")
+        except Error as error:
+            problems.append(str(error))
+    if problems:
+        raise TrainingError("\n".join(problems))
 
 
-def new_run_folder(name: str) -> Path:
-    runs = Path("runs")
-    numbers = [
-        path.name.removeprefix(f"{name}-")
-        for path in runs.glob("*")
-        if path.name.startswith(f"{name}-")
-    ]
+@contextmanager
+def _sigterm_as_ctrl_c() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        runs.mkdir(exist_ok=True)
-        for number in itertools.count(max(map(int, filter(str.isdecimal, numbers)), default=0) + 1):
-            with suppress(FileExistsError):  # Another run was quicker.
-                (folder := runs / f"{name}-{number}").mkdir()
-                break
-    except OSError as error:
-        raise FormatError(
-            f"cannot make a folder in {runs}: {error.strerror}; use --output"
-        ) from None
-    return folder
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)

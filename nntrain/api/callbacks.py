@@ -1,0 +1,100 @@
+"""The caller's code, before and after each step and epoch."""
+
+from collections.abc import Iterable, Sequence
+
+from nntrain.data import Batch, Preprocessing
+from nntrain.errors import ConfigError
+from nntrain.graph import Array
+from nntrain.training import Listener
+from nntrain.training.engine import Runner
+from nntrain.training.history import Record
+from nntrain.training.metrics import Tally
+
+Outputs = Array | tuple[Array, ...]
+
+
+def one_or_all(outputs: Sequence[Array]) -> Outputs:
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+class RunState:
+    """Where a run stands, for a callback."""
+
+    def __init__(self) -> None:
+        self.epoch = 0
+        """From 1."""
+        self.step = 0
+        """From 1 in each epoch."""
+        self.loss: float | None = None
+        """That of the last step."""
+        self.predictions: Outputs | None = None
+        """Those of the last step, from the weights before its update."""
+        self.figures: Record = {}
+        """Those of the last whole epoch, with the keys of `nntrain train --json`."""
+        self._stopped = False
+
+    def stop(self) -> None:
+        """End the run before its next step. It still keeps the best weights, and tests."""
+        self._stopped = True
+
+
+class Callback:
+    """Override any of the four. They may predict, evaluate, save, and set weights or the rate."""
+
+    def before_epoch(self, run: RunState) -> None:
+        """The epoch's first batch is not yet read."""
+
+    def before_step(self, run: RunState) -> None:
+        """The step's batch is read, and the model has not yet seen it."""
+
+    def after_step(self, run: RunState) -> None:
+        """`run.loss` and `run.predictions` are this step's."""
+
+    def after_epoch(self, run: RunState) -> None:
+        """Validation is done, and `run.figures` are this epoch's."""
+
+
+def checked_callbacks(given: Callback | Iterable[Callback]) -> list[Callback]:
+    callbacks = list(given) if isinstance(given, Iterable) else [given]
+    for callback in callbacks:
+        if not isinstance(callback, Callback):
+            raise ConfigError(f"expected an instance of nntrain.Callback, got {callback!r:.60}")
+    return callbacks
+
+
+class Caller(Listener):
+    def __init__(self, callbacks: list[Callback], preprocessing: Preprocessing, step: int) -> None:
+        self._callbacks, self._preprocessing, self._run = callbacks, preprocessing, RunState()
+        self._run.step = step
+        self._watches_steps = any(type(c).before_step != Callback.before_step for c in callbacks)
+
+    def _call(self, name: str) -> bool:
+        for callback in self._callbacks:
+            getattr(callback, name)(self._run)
+        return self._run._stopped
+
+    def epoch_begins(self, epoch: int, epochs: int, samples: int | None) -> bool:
+        self._run.epoch = epoch
+        return self._call("before_epoch")
+
+    def step_begins(self, runner: Runner, batch: Batch) -> bool:
+        self._runner, self._count = runner, batch.count
+        self._run.step += 1
+        # All programs share one arena, so a callback that predicts overwrites the batch.
+        buffers = [*runner.inputs, *runner.labels] if self._watches_steps else []
+        copies = [buffer.copy() for buffer in buffers]
+        stopped = self._call("before_step")
+        for buffer, saved in zip(buffers, copies):
+            buffer[...] = saved
+        return stopped
+
+    def step_ended(self, tally: Tally) -> bool:
+        outputs = [y[: self._count].copy() for y in self._runner.outputs]
+        self._run.loss = self._runner.loss
+        self._run.predictions = one_or_all(self._preprocessing.outputs(outputs))
+        return self._call("after_step")
+
+    def epoch_ended(self, record: Record) -> bool:
+        self._run.figures = dict(record)
+        stopped, self._run.step = self._call("after_epoch"), 0
+        return stopped

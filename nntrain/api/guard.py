@@ -1,0 +1,38 @@
+"""One thread at a time in a model."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from nntrain.errors import StateError
+
+
+class Guard:
+    """A thread waits for another's call to end, unless that is a whole run."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self.running = False
+
+    def __enter__(self) -> None:
+        while not self._lock.acquire(timeout=0.02):
+            if self.running:
+                raise StateError("another thread is training the model; wait until its run ends")
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    def check_idle(self, action: str) -> None:
+        """For what a callback must not do."""
+        if self.running:
+            raise StateError(f"cannot {action} during a run; stop the run first")
+
+    @contextmanager
+    def run(self) -> Iterator[None]:
+        with self:
+            self.check_idle("start a run")
+            self.running = True
+            try:
+                yield
+            finally:
+                self.running = False

@@ -1,0 +1,96 @@
+"""A learner for a changed description that keeps what the old one has learned."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from nntrain.data import Preprocessing
+from nntrain.errors import ConfigError, suggest
+from nntrain.graph import Array, Shape
+from nntrain.network import Description, Network
+from nntrain.training import state
+from nntrain.training.learner import Learner
+
+
+def successor(old: Learner, description: Description) -> Learner:
+    """Weights may grow. A new unit starts as the mean of the old ones, so it outscores none."""
+    new = Learner(Network(description), replace(old.opened, complete=False), old.parts)
+    new.opened, new.last_checkpoint = old.opened, old.last_checkpoint
+    new.trained, new.learned, new.inherited = old.trained, old.learned, old.inherited
+    specs = new.engine.store.specs
+    weights = old.engine.weights.items()
+    new.engine.assign({name: _grown(x, specs[name].shape, "mean") for name, x in weights})
+    facts, arrays = state.capture(old.stepper)
+    for key, array in arrays.items():
+        name = key.split("/", 2 if key.startswith("optimizer/") else 1)[-1]
+        arrays[key] = _grown(array, specs[name].shape, "constant")
+    state.restore(new.stepper, state.State(facts, arrays))
+    return new
+
+
+def _grown(array: Array, shape: Shape, filling: Literal["mean", "constant"]) -> Array:
+    return np.pad(array, [(0, new - old) for old, new in zip(array.shape, shape)], filling)
+
+
+def with_more_classes(old: Learner, classes: int | Sequence[str], output: str | None) -> Learner:
+    network = old.network
+    index, preprocessing = _label_index(network, output), old.preprocessing
+    port, known = network.signature.labels[index], preprocessing.classes(index)
+    if port.shape[-1] == 1:
+        raise ConfigError(f"the output {port} has one unit for two classes; give it one for each")
+    names = _new_names(classes, known, port.shape[-1])
+    name, key = _sizing_layer(network, port.name)
+    size = getattr(network.layers[name].layer, key) + len(names)
+    description = old.parts.describe(network.description.model)
+    layers = [s.with_values(**{key: size}) if s.name == name else s for s in description.layers]
+    new = successor(old, replace(description, layers=tuple(layers)))
+    if new.network.signature.labels[index].shape[-1] != port.shape[-1] + len(names):
+        raise ConfigError(f"the classes of {port} are not the units of {name!r}, so cannot grow")
+    if known or not isinstance(classes, int):
+        known = known or tuple(map(str, range(port.shape[-1])))
+        new.learned = _naming(preprocessing, index, (*known, *names))
+    return new
+
+
+def _label_index(network: Network, output: str | None) -> int:
+    ports = network.signature.labels
+    choices = {port.name: index for index, port in enumerate(ports) if port.categorical}
+    if not choices:
+        raise ConfigError("the model is no classifier: it has no cross-entropy loss")
+    if output is None and len(choices) == 1:
+        return next(iter(choices.values()))
+    if (name := str(output).lower()) not in choices:
+        raise ConfigError(f"output must name a classifier; {suggest(name, choices)}")
+    return choices[name]
+
+
+def _new_names(classes: object, known: Sequence[str] | None, units: int) -> list[str]:
+    """Classes that are only counted are named by their numbers."""
+    if isinstance(classes, int) and classes > 0:
+        classes = [str(units + number) for number in range(classes)]
+    names = [classes] if isinstance(classes, str) else classes
+    if not (isinstance(names, list | tuple) and names and all(isinstance(x, str) for x in names)):
+        raise ConfigError(f"expected a number of new classes, or their names, got {classes!r:.60}")
+    for place, name in enumerate(names):
+        if name in (*(known or ()), *names[:place]):
+            raise ConfigError(f"there is a class {name!r} already; give the new one another name")
+    return list(names)
+
+
+def _sizing_layer(network: Network, output: str) -> tuple[str, str]:
+    """The last layer on the way to an output that sets its width, and the key that does."""
+    node = network.layers[output]
+    while not (keys := [key for key in ("unit", "filters") if key in node.section]):
+        if len(node.sources) != 1:
+            raise ConfigError(f"no single layer's unit sets the classes of {output!r}")
+        node = network.layers[node.sources[0].layer]
+    return node.name, keys[0]
+
+
+def _naming(preprocessing: Preprocessing, index: int, classes: tuple[str, ...]) -> Preprocessing:
+    count = max(index + 1, len(preprocessing.label_codings))
+    codings = [preprocessing.label_coding(each) for each in range(count)]
+    codings[index] = replace(codings[index], classes=classes)
+    return replace(preprocessing, label_codings=tuple(codings))
