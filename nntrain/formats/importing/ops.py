@@ -14,20 +14,13 @@ from nntrain.formats.importing.builder import Builder, UnsupportedError
 from nntrain.formats.importing.layout import (
     aligned,
     constant,
-    plain,
-    reshape,
     stored_axes,
     with_last,
 )
+from nntrain.formats.importing.layout import plain as plain
+from nntrain.formats.importing.layout import reshape as reshape
 from nntrain.formats.importing.tensors import Const, Tensor
 from nntrain.graph import Array
-
-__all__ = [
-    *("activation", "arithmetic", "batch_norm", "clip", "concat", "conv", "conv_transpose"),
-    *("dense", "elu", "embedding", "layer_norm", "leaky_relu", "matmul", "pad", "plain", "pool"),
-    *("power", "prelu", "reduce", "rescale", "reshape", "resize", "slice", "softmax", "take"),
-    "unary",
-]
 
 Operand = Tensor | Const | float
 Sizes = Sequence[int]
@@ -306,9 +299,9 @@ def arithmetic(b: Builder, kind: str, x: Operand, y: Operand) -> Tensor:
     x, y = (each if isinstance(each, Tensor | Const) else Const(np.array(each)) for each in (x, y))
     if isinstance(x, Const) and kind not in ("subtract", "divide"):
         x, y = y, x
-    if isinstance(x, Tensor) and _is_number(b, y, x):
+    if isinstance(x, Tensor) and _is_number(y, x, kind == "add" and _lacks_bias(b, x)):
         return _with_number(b, kind, x, y)
-    if isinstance(y, Tensor) and _is_number(b, x, y):
+    if isinstance(y, Tensor) and _is_number(x, y, False):
         assert isinstance(x, Const)
         if kind == "subtract":
             return rescale(b, y, -1, x.array.item())
@@ -319,15 +312,27 @@ def arithmetic(b: Builder, kind: str, x: Operand, y: Operand) -> Tensor:
     return replace(b.layer(kind, operands), axes=operands[0].axes)
 
 
-def _is_number(b: Builder, x: Tensor | Const, other: Tensor) -> bool:
+def compare(b: Builder, relation: str, x: Tensor | Const, y: Tensor | Const) -> Tensor:
+    """1 where a relation such as `less_equal` holds, and otherwise 0."""
+    operands = _together(b, [x, y], max(x.ndim, y.ndim), ())
+    return replace(b.layer("compare", operands, relation=relation), axes=operands[0].axes)
+
+
+def where(b: Builder, *given: Tensor | Const) -> Tensor:
+    """Given a condition and two choices, as `numpy.where`."""
+    operands = _together(b, given, max(x.ndim for x in given), ())
+    return replace(b.layer("where", operands), axes=operands[0].axes)
+
+
+def _lacks_bias(b: Builder, x: Tensor) -> bool:
+    return "disable_bias" in b.drafts[x.source.layer].properties
+
+
+def _is_number(x: Tensor | Const, other: Tensor, may_be_bias: bool) -> bool:
     """One number is part of a formula, unless it is the bias of a layer with one output."""
     if isinstance(x, Tensor) or x.array.size > 1 or x.ndim > other.ndim:
         return False
-    return (
-        x.key is None
-        or not x.ndim
-        or not b.drafts[other.source.layer].properties.get("disable_bias")
-    )
+    return x.key is None or not x.ndim or not may_be_bias
 
 
 def _with_number(b: Builder, kind: str, x: Tensor, y: Tensor | Const) -> Tensor:

@@ -26,7 +26,10 @@ from nntrain.network.description import override, target_of
 
 
 class Importer(Protocol):
-    """What the package of a foreign format provides."""
+    """What the package of a foreign format provides.
+
+    It sets `WRITES_SCALING` if `write_back` puts the model's standardization into the file.
+    """
 
     def load(self, content: bytes, folder: Path | None) -> Any:
         """The parsed file, which nothing else looks into."""

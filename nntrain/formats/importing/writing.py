@@ -5,7 +5,7 @@ after the model has been through an INI file.
 """
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nntrain.config import unbind
-from nntrain.errors import FormatError, Origin
+from nntrain.data import Preprocessing
+from nntrain.errors import FormatError, Origin, warn
 from nntrain.formats.contents import Contents
 from nntrain.formats.foreign import Original
 from nntrain.formats.importing import endings
@@ -40,6 +41,13 @@ class Use(NamedTuple):
     """In the file's layout, as float32."""
     changed: bool
 
+    def check_agrees(self, other: "Use") -> None:
+        if other is not self and not np.array_equal(other.array, self.array, equal_nan=True):
+            raise FormatError(
+                f"{other.node!r} and {self.node!r} share a constant in the original, but have "
+                "trained it apart; freeze both, or save in another format"
+            )
+
 
 @dataclass(frozen=True)
 class Tuned:
@@ -50,6 +58,11 @@ class Tuned:
     """The importer's table of the file's tensors, with the model's shapes."""
     reshaped: bool
     """Whether an input or a head has another size than in the file."""
+    new_head: bool
+    """Whether a head has."""
+    inputs: list[str]
+    """The file's names for the model's inputs, in the model's order, as `outputs` are."""
+    outputs: list[str]
     inference: bool
     """Whether a file for inference is wanted, even if the original is one for training."""
     network: Network
@@ -64,12 +77,7 @@ class Tuned:
         """By key, for a format that cannot give each node a constant of its own."""
         first: dict[Hashable, Use] = {}
         for use in self.weights:
-            other = first.setdefault(use.key, use)
-            if other is not use and not np.array_equal(other.array, use.array, equal_nan=True):
-                raise FormatError(
-                    f"{other.node!r} and {use.node!r} share a constant in the original, but have "
-                    "trained it apart; freeze both, or save in another format"
-                )
+            use.check_agrees(first.setdefault(use.key, use))
         return {key: use.array for key, use in first.items()}
 
 
@@ -85,11 +93,40 @@ def write_back(
         if (size := getattr(node.layer, "unit", None) or getattr(node.layer, "filters", None))
     }
     b = source.build(ImportOptions(input_shape=shapes), sizes)
-    drafts = tidy(b.drafts, endings.end(b, "")[0])
+    ends = dict(zip(endings.end(b, "")[0], (name for name, _ in b.outputs)))
+    drafts = tidy(b.drafts, ends)
     _check_same_layers(drafts, network)
-    uses = list(_uses(drafts, contents.weights))
-    tuned = Tuned(uses, b.tensors, b.reshaped, inference, network, contents)
-    return source.importer.write_back(source.file, tuned)
+    starts = {name: drafts[name].node.name for name in b.inputs if name in drafts}
+    tuned = Tuned(
+        weights=list(_uses(drafts, contents.weights)),
+        tensors=b.tensors,
+        reshaped=b.reshaped,
+        new_head=bool(b.heads),
+        inputs=_in_order(starts, network.trace.inputs),
+        outputs=_in_order(ends, network.trace.outputs),
+        inference=inference,
+        network=network,
+        contents=contents,
+    )
+    content = source.importer.write_back(source.file, tuned)
+    if content is not None and not getattr(source.importer, "WRITES_SCALING", False):
+        _check_unscaled(contents.preprocessing)
+    return content
+
+
+def _in_order(names: Mapping[str, str], order: Collection[str]) -> list[str]:
+    """Where the user has renamed the layers, the file's order holds."""
+    return [names[layer] for layer in (order if set(order) == set(names) else names)]
+
+
+def _check_unscaled(preprocessing: Preprocessing | None) -> None:
+    codings = (*preprocessing.input_codings, *preprocessing.label_codings) if preprocessing else ()
+    if any(coding.scaling for coding in codings):
+        warn(
+            "the model was trained on standardized values, and the original has no place for "
+            "that step: its caller must take it, or else train with standardize = false and "
+            "scale_labels = false"
+        )
 
 
 def _uses(drafts: Drafts, weights: Mapping[str, Array]) -> Iterator[Use]:
