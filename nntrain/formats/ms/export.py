@@ -1,0 +1,224 @@
+"""Any model as a MindSpore Lite inference file of the current schema."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nntrain.formats.atomic import replacing
+from nntrain.formats.contents import Contents
+from nntrain.formats.exporting import Listing, Operator, Tensor, list_operators
+from nntrain.formats.ms import container, schema
+from nntrain.formats.ms.schema import Act, Reduce
+from nntrain.formats.ms.steps import ACTIVATIONS
+from nntrain.graph import Array
+from nntrain.network import Network
+from nntrain.version import VERSION
+
+_TYPES = {"f": schema.FLOAT32, "i": schema.INT32, "u": schema.INT32, "b": schema.BOOL}
+_ACTS = {name: act for act, name in ACTIVATIONS.items() if act != Act.LINEAR}
+
+_PLAIN: dict[str, tuple[str, dict[str, Any]]] = {
+    **{name: ("Activation", {"act": act}) for name, act in _ACTS.items()},
+    "tanh_gelu": ("Activation", {"act": Act.GELU, "approximate": True}),
+    "leaky_relu": ("Activation", {"act": Act.LEAKY_RELU, "alpha": 0.01}),
+    "elu": ("Activation", {"act": Act.ELU, "alpha": 1}),
+    "softmax": ("Softmax", {"axes": (-1,)}),
+    "absolute": ("Abs", {}),
+    "negative": ("Neg", {}),
+    "exp": ("ExpFusion", {}),
+    "power": ("PowFusion", {}),
+    "matmul": ("MatMulFusion", {}),
+    **{
+        name: (name.title().replace("_", ""), {})
+        for name in (
+            *("sqrt", "square", "log", "sin", "cos", "erf", "floor", "ceil", "reciprocal"),
+            *("maximum", "minimum", "equal", "not_equal", "less", "less_equal", "greater"),
+            *("greater_equal", "logical_and", "logical_or", "logical_not"),
+        )
+    },
+}
+"""The operators that map one to one, with their fields."""
+
+_ARITHMETIC = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div"}
+_REDUCTIONS = {"sum": Reduce.SUM, "mean": Reduce.MEAN, "max": Reduce.MAX, "min": Reduce.MIN}
+
+
+def write(path: Path, network: Network, contents: Contents) -> None:
+    content = encode(network, contents)
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def encode(network: Network, contents: Contents) -> bytes:
+    listing = list_operators(network, contents, "MindSpore Lite", _PLAIN.keys() | _OTHERS.keys())
+    return container.serialize(_Writer(listing).file())
+
+
+class _Writer:
+    def __init__(self, listing: Listing) -> None:
+        self.listing = listing
+        self.places: dict[Tensor, int] = {}
+        self.tensors: list[container.Tensor] = []
+        self.nodes: dict[str, container.Node] = {}
+
+    def file(self) -> container.MsFile:
+        listing = self.listing
+        inputs = tuple(map(self.place, listing.inputs))
+        for operator in listing.operators:
+            if operator.kind in _PLAIN:
+                kind, fields = _PLAIN[operator.kind]
+                self.add(operator, kind, operator.inputs, **fields)
+            else:
+                _OTHERS[operator.kind](self, operator, *operator.inputs)
+        return container.MsFile(
+            inputs,
+            tuple(map(self.place, listing.outputs)),
+            tuple(self.nodes.values()),
+            tuple(self.tensors),
+            name=json.dumps({"classes": listing.classes}) if listing.classes else "",
+            version=f"nntrain {VERSION}",
+        )
+
+    def place(self, x: Tensor) -> int:
+        if x not in self.places:
+            self.places[x] = len(self.tensors)
+            name = x.name or f"constant{len(self.tensors)}"
+            # With a batch of 1 a file runs as it is, and its caller can still resize it.
+            stored = container.Tensor(name, tuple(map(abs, x.shape)), _TYPES[x.dtype.kind])
+            self.tensors.append(stored if x.data is None else stored.constant(name, x.data))
+        return self.places[x]
+
+    def add(
+        self, operator: Operator, kind: str, inputs: Sequence[Tensor], /, **fields: Any
+    ) -> None:
+        name = operator.layer
+        if not name or name in self.nodes:
+            name = f"{name}:{len(self.nodes)}"
+        places = tuple(map(self.place, inputs)), (self.place(operator.output),)
+        self.nodes[name] = container.Node(name, kind, *places, fields)
+
+
+def _integers(values: Any) -> Tensor:
+    return Tensor.of(np.array(values, np.int32))
+
+
+def _values(x: Tensor) -> Array:
+    assert x.data is not None
+    return x.data
+
+
+def _window(operator: Operator) -> dict[str, Any]:
+    window = operator.window
+    return {
+        "layout": schema.NHWC,
+        "kernel": window.size,
+        "stride": window.stride,
+        "dilation": window.dilation,
+        "pads": (*window.padding[0], *window.padding[1]),
+        "act": _ACTS[operator.activation],
+    }
+
+
+def _convolve(w: _Writer, operator: Operator, x: Tensor, *weights: Tensor) -> None:
+    sizes = {"groups": operator.groups, "inputs": x.shape[-1], "outputs": operator.output.shape[-1]}
+    w.add(operator, "Conv2DFusion", [x, *weights], **_window(operator), **sizes)
+
+
+def _convolve_transposed(
+    w: _Writer, operator: Operator, x: Tensor, filters: Tensor, bias: Tensor
+) -> None:
+    window, groups, shape = operator.window, operator.groups, operator.output.shape
+    if not 1 < groups == x.shape[-1] == shape[-1]:
+        # Only depthwise groups exist, so any others get zeros between them.
+        whole = np.zeros((groups, x.shape[-1] // groups, *window.size, shape[-1]), np.float32)
+        for group, values in enumerate(np.split(_values(filters), groups)):
+            np.split(whole[group], groups, -1)[group][...] = values.swapaxes(0, 3)
+        filters, groups = replace(Tensor.of(np.concatenate(whole)), name=f"{bias.name}/filters"), 1
+    pads, extra = [], []
+    for axis, (before, _) in enumerate(window.padding):
+        full = (x.shape[axis + 1] - 1) * window.stride[axis] + window.extent[axis]
+        excess = full - before - shape[axis + 1]
+        pads += [before, max(excess, 0)]
+        extra.append(max(-excess, 0))
+    fields = _window(operator) | {"pads": pads, "output_pads": extra, "groups": groups}
+    fields |= {"inputs": x.shape[-1], "outputs": shape[-1]}
+    w.add(operator, "Conv2dTransposeFusion", [x, filters, bias], **fields)
+
+
+def _pool(w: _Writer, operator: Operator, x: Tensor) -> None:
+    kind = "MaxPoolFusion" if operator.kind == "max_pool" else "AvgPoolFusion"
+    w.add(operator, kind, [x], **_window(operator))
+
+
+def _dense(w: _Writer, operator: Operator, *inputs: Tensor) -> None:
+    w.add(operator, "MatMulFusion", inputs, transpose_b=True, act=_ACTS[operator.activation])
+
+
+def _arithmetic(w: _Writer, operator: Operator, *inputs: Tensor) -> None:
+    w.add(operator, f"{_ARITHMETIC[operator.kind]}Fusion", inputs, act=_ACTS[operator.activation])
+
+
+def _clip(w: _Writer, operator: Operator, x: Tensor) -> None:
+    limit = float(np.finfo(np.float32).max)
+    low, high = np.clip(operator.numbers, -limit, limit).tolist()
+    w.add(operator, "Activation", [x], act=Act.HARD_TANH, low=low, high=high)
+
+
+def _reduce(w: _Writer, operator: Operator, x: Tensor) -> None:
+    fields = {"keep": True, "mode": _REDUCTIONS[operator.kind], "coefficient": 1}
+    w.add(operator, "ReduceFusion", [x, _integers(operator.axes)], **fields)
+
+
+def _standardize(w: _Writer, operator: Operator, x: Tensor) -> None:
+    affine = [Tensor.of(np.full(x.shape[-1], value, np.float32)) for value in (1, 0)]
+    fields = {"axis": -1, "weight_axis": -1, "affine": True, "epsilon": operator.numbers[0]}
+    w.add(operator, "LayerNormFusion", [x, *affine], **fields)
+
+
+def _slice(w: _Writer, operator: Operator, x: Tensor) -> None:
+    (axis,), taken = operator.axes, operator.taken
+    if taken.step != 1:
+        w.add(operator, "Gather", [x, _integers(taken), _integers([axis])])
+        return
+    starts, sizes = [0] * len(x.shape), [-1] * len(x.shape)
+    starts[axis], sizes[axis] = taken.start, len(taken)
+    w.add(operator, "SliceFusion", [x, _integers(starts), _integers(sizes)], axes=range(len(sizes)))
+
+
+def _tile(w: _Writer, operator: Operator, x: Tensor) -> None:
+    counts = [n // m for n, m in zip(operator.output.shape, x.shape)]
+    w.add(operator, "TileFusion", [x, _integers(counts)], axes=range(len(counts)))
+
+
+def _with(kind: str, numbers: Callable[[Operator], Any]) -> Callable[..., None]:
+    """An operator whose settings are one more input."""
+    return lambda w, operator, *xs: w.add(operator, kind, [*xs, _integers(numbers(operator))])
+
+
+def _pad(w: _Writer, operator: Operator, x: Tensor) -> None:
+    w.add(operator, "PadFusion", [x, _integers(operator.widths)], value=operator.numbers[0])
+
+
+_OTHERS: dict[str, Callable[..., None]] = {
+    "convolve": _convolve,
+    "convolve_transposed": _convolve_transposed,
+    "dense": _dense,
+    "max_pool": _pool,
+    "average_pool": _pool,
+    "clip": _clip,
+    "standardize": _standardize,
+    "slice": _slice,
+    "tile": _tile,
+    "pad": _pad,
+    "concat": lambda w, operator, *xs: w.add(operator, "Concat", xs, axis=operator.axes[0]),
+    "gather": _with("Gather", lambda operator: operator.axes),
+    "transpose": _with("Transpose", lambda operator: operator.axes),
+    "reshape": _with("Reshape", lambda operator: operator.output.shape),
+    "cast": _with("Cast", lambda operator: [_TYPES[operator.output.dtype.kind]]),
+    **dict.fromkeys(_ARITHMETIC, _arithmetic),
+    **dict.fromkeys(_REDUCTIONS, _reduce),
+}

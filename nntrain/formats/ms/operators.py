@@ -1,0 +1,76 @@
+"""From the forward graph of a `.ms` file to layers."""
+
+import re
+
+from nntrain.errors import FormatError
+from nntrain.formats.importing import Builder, Tensor
+from nntrain.formats.ms import images, maths, routing, training
+from nntrain.formats.ms.container import MsFile, Node
+from nntrain.formats.ms.flatbuffer import corrupt
+from nntrain.formats.ms.schema import INT8, TO_NHWC
+from nntrain.formats.ms.source import Source
+from nntrain.formats.ms.steps import Step
+
+OPERATORS = {**images.OPERATORS, **maths.OPERATORS, **routing.OPERATORS}
+
+
+def build(b: Builder, source: Source) -> None:
+    """`b.tensors` gets each input and each node's outputs, under their places in the file."""
+    model = source.forward
+    b.refuse_unknown(((node.kind, node.name) for node in model.nodes), OPERATORS)
+    for number, index in enumerate(model.inputs):
+        stored = model.tensors[index]
+        if stored.data_type == INT8:
+            raise FormatError("it computes in int8; use a model that has only its weights in int8")
+        name = stored.name or _numbered("input", number, model.inputs)
+        b.tensors[index] = b.input(name, stored.shape, channels_last=True)
+    nhwc = set(model.inputs)
+    for node in model.nodes:
+        step = Step(b, model, node)
+        with b.node(*_names(node, model), operator=node.kind):
+            result = OPERATORS[node.kind](step)
+            # A batch normalization's or a dropout's other outputs are for the gradient.
+            b.tensors.update(zip(node.outputs, result if isinstance(result, list) else [result]))
+            if _gives_image(step, nhwc):
+                nhwc.update(node.outputs)
+    for number, index in enumerate(model.outputs):
+        name = model.tensors[index].name or _numbered("output", number, model.outputs)
+        if (y := b.tensors.get(index)) is None:
+            raise corrupt(f"no node writes its output {name!r}")
+        is_image = index in nhwc and isinstance(y, Tensor) and y.ndim == 4
+        b.output(_short(name), y.channels_first() if is_image else y, model.classes.get(name, ()))
+    if source.is_for_training:
+        b.defaults(
+            loss=b.options.loss or training.loss(source.whole),
+            batch_size=b.batch,
+            optimizer=training.optimizer(source.whole),
+            trained=training.trained_tensors(source.whole),
+            decay=training.decays(source.whole),
+        )
+
+
+def _numbered(stem: str, number: int, all_of_them: tuple[int, ...]) -> str:
+    return f"{stem}{number}" if len(all_of_them) > 1 else stem
+
+
+def _short(name: str) -> str:
+    """MindSpore puts the path of all its cells before a name."""
+    return name.rpartition("/")[2] if name.startswith("Default/") else name
+
+
+def _names(node: Node, model: MsFile) -> list[str]:
+    """First what its layer is called: `fc3`, if its weight is `fc3.weight`. Then its aliases."""
+    weights = (model.tensors[index].name for index in node.inputs if model.tensors[index].data)
+    cells = [m[1] for name in weights if (m := re.fullmatch(r"(.+)\.(?:weight|gamma)", name))]
+    return [*cells[:1], _short(node.name), node.name]
+
+
+def _gives_image(s: Step, nhwc: set[int]) -> bool:
+    """Whether a node's output, if it has four axes, has its channels last. No field tells."""
+    if s.node.kind == "Transpose":
+        return tuple(s.integers(1)) == TO_NHWC
+    if s.node.kind in images.OPERATORS:
+        return True
+    return s.node.kind != "Reshape" and any(
+        index in nhwc and s.b.tensors[index].ndim == 4 for index in s.node.inputs
+    )
