@@ -42,7 +42,7 @@ def difference(python, path, model, inputs=None):
     stored = [file.tensors[index] for index in file.inputs]
     if inputs is None:
         rng = np.random.default_rng(0)
-        batch = 3 if file.version.startswith("nntrain") else abs(stored[0].shape[0])
+        batch = 3 if file.version.startswith(container.OUR_VERSION) else abs(stored[0].shape[0])
         inputs = [rng.random((batch, *x.shape[1:]), np.float32) * 2 for x in model.inputs]
     fed = []
     for x, tensor in zip(inputs, stored, strict=True):

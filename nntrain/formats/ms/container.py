@@ -15,6 +15,9 @@ from nntrain.formats.ms.flatbuffer import corrupt
 from nntrain.formats.ms.schema import CURRENT, OLD, Schema
 from nntrain.graph import Array, Shape
 
+OUR_VERSION = "nntrain"
+"""How the version text of our exports starts."""
+
 
 @dataclass(frozen=True)
 class Tensor:

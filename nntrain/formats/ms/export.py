@@ -14,7 +14,8 @@ from nntrain.formats.exporting import Listing, Operator, Tensor, list_operators
 from nntrain.formats.ms import container, schema
 from nntrain.formats.ms.schema import Act, Reduce
 from nntrain.formats.ms.steps import ACTIVATIONS
-from nntrain.graph import Array
+from nntrain.graph import Array, Shape
+from nntrain.graph.spec import broadcast
 from nntrain.network import Network
 from nntrain.version import VERSION
 
@@ -44,7 +45,7 @@ _PLAIN: dict[str, tuple[str, dict[str, Any]]] = {
 """The operators that map one to one, with their fields."""
 
 _ARITHMETIC = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div"}
-_REDUCTIONS = {"sum": Reduce.SUM, "mean": Reduce.MEAN, "max": Reduce.MAX, "min": Reduce.MIN}
+_REDUCTIONS = {"sum": Reduce.SUM, "mean": Reduce.MEAN, "min": Reduce.MIN}
 
 
 def write(path: Path, network: Network, contents: Contents) -> None:
@@ -61,6 +62,7 @@ def encode(network: Network, contents: Contents) -> bytes:
 class _Writer:
     def __init__(self, listing: Listing) -> None:
         self.listing = listing
+        self.before_images = _before_images(listing)
         self.places: dict[Tensor, int] = {}
         self.tensors: list[container.Tensor] = []
         self.nodes: dict[str, container.Node] = {}
@@ -69,37 +71,58 @@ class _Writer:
         listing = self.listing
         inputs = tuple(map(self.place, listing.inputs))
         for operator in listing.operators:
-            if operator.kind in _PLAIN:
-                kind, fields = _PLAIN[operator.kind]
-                self.add(operator, kind, operator.inputs, **fields)
-            else:
-                _OTHERS[operator.kind](self, operator, *operator.inputs)
+            self.write(operator)
         return container.MsFile(
             inputs,
             tuple(map(self.place, listing.outputs)),
             tuple(self.nodes.values()),
             tuple(self.tensors),
             name=json.dumps({"classes": listing.classes}) if listing.classes else "",
-            version=f"nntrain {VERSION}",
+            version=f"{container.OUR_VERSION} {VERSION}",
         )
 
     def place(self, x: Tensor) -> int:
         if x not in self.places:
             self.places[x] = len(self.tensors)
-            name = x.name or f"constant{len(self.tensors)}"
+            name = x.name or f"tensor{len(self.tensors)}"
             # With a batch of 1 a file runs as it is, and its caller can still resize it.
             stored = container.Tensor(name, tuple(map(abs, x.shape)), _TYPES[x.dtype.kind])
             self.tensors.append(stored if x.data is None else stored.constant(name, x.data))
         return self.places[x]
 
-    def add(
-        self, operator: Operator, kind: str, inputs: Sequence[Tensor], /, **fields: Any
-    ) -> None:
+    def add(self, operator: Operator, kind: str, inputs: Sequence[Tensor], /, **fields: Any) -> None:
         name = operator.layer
         if not name or name in self.nodes:
             name = f"{name}:{len(self.nodes)}"
         places = tuple(map(self.place, inputs)), (self.place(operator.output),)
         self.nodes[name] = container.Node(name, kind, *places, fields)
+
+    def write(self, operator: Operator) -> Tensor:
+        if operator.kind in _PLAIN:
+            kind, fields = _PLAIN[operator.kind]
+            self.add(operator, kind, operator.inputs, **fields)
+        else:
+            _OTHERS[operator.kind](self, operator, *operator.inputs)
+        return operator.output
+
+    def step(
+        self, towards: Operator, kind: str, shape: Shape, *inputs: Tensor, **fields: Any
+    ) -> Tensor:
+        """Write one of several operators that stand for one."""
+        layer = f"{towards.layer}/{kind}"
+        return self.write(Operator(kind, list(inputs), Tensor(shape), layer, **fields))
+
+    def last_step(self, of: Operator, kind: str, *inputs: Tensor, **fields: Any) -> None:
+        self.write(Operator(kind, list(inputs), of.output, of.layer, **fields))
+
+
+def _before_images(listing: Listing) -> set[Tensor]:
+    """The tensors that a convolution or a pooling depends on."""
+    found: set[Tensor] = set()
+    for operator in reversed(listing.operators):
+        if operator.output in found or operator.kind.startswith("conv") or "pool" in operator.kind:
+            found.update(operator.inputs)
+    return found
 
 
 def _integers(values: Any) -> Tensor:
@@ -123,9 +146,31 @@ def _window(operator: Operator) -> dict[str, Any]:
     }
 
 
-def _convolve(w: _Writer, operator: Operator, x: Tensor, *weights: Tensor) -> None:
-    sizes = {"groups": operator.groups, "inputs": x.shape[-1], "outputs": operator.output.shape[-1]}
-    w.add(operator, "Conv2DFusion", [x, *weights], **_window(operator), **sizes)
+def _convolve(w: _Writer, operator: Operator, x: Tensor, filters: Tensor, bias: Tensor) -> None:
+    window, groups, (*size, outputs) = operator.window, operator.groups, operator.output.shape
+    if any(max(pads) >= extent for pads, extent in zip(window.padding, window.extent)):
+        # The runtime computes wrong values where a window lies wholly in the padding.
+        shape = (x.shape[0], *window.padded(x.shape[1:3]), x.shape[3])
+        widths = ((0, 0), *window.padding, (0, 0))
+        x = w.step(operator, "pad", shape, x, widths=widths, numbers=(0,))
+        window = replace(window, padding=((0, 0), (0, 0)))
+    operator, width = replace(operator, window=window), filters.shape[-1]
+    if groups == 1 or groups == x.shape[-1] == outputs:
+        sizes = {"groups": groups, "inputs": x.shape[-1], "outputs": outputs}
+        w.add(operator, "Conv2DFusion", [x, filters, bias], **_window(operator), **sizes)
+    # The runtime's kernel for other groups crashes once its caller has changed the batch size.
+    elif width == 1:
+        indices = _integers(np.arange(outputs) // (outputs // groups))
+        x = w.step(operator, "gather", (*x.shape[:3], outputs), x, indices, axes=(3,))
+        _convolve(w, replace(operator, groups=outputs), x, filters, bias)
+    else:
+        parts, fields = [], {"window": window, "activation": operator.activation}
+        for group, weights in enumerate(zip(*(np.split(_values(t), groups) for t in (filters, bias)))):
+            taken = range(group * width, (group + 1) * width)
+            part = w.step(operator, "slice", (*x.shape[:3], width), x, axes=(3,), taken=taken)
+            inputs = part, *map(Tensor.of, weights)
+            parts.append(w.step(operator, "convolve", (*size, outputs // groups), *inputs, **fields))
+        w.last_step(operator, "concat", *parts, axes=(3,))
 
 
 def _convolve_transposed(
@@ -169,6 +214,11 @@ def _clip(w: _Writer, operator: Operator, x: Tensor) -> None:
 
 
 def _reduce(w: _Writer, operator: Operator, x: Tensor) -> None:
+    if operator.kind == "max":  # The runtime's maximum of negative numbers can be 0.
+        negated = w.step(operator, "negative", x.shape, x)
+        least = w.step(operator, "min", operator.output.shape, negated, axes=operator.axes)
+        w.last_step(operator, "negative", least)
+        return
     fields = {"keep": True, "mode": _REDUCTIONS[operator.kind], "coefficient": 1}
     w.add(operator, "ReduceFusion", [x, _integers(operator.axes)], **fields)
 
@@ -194,6 +244,28 @@ def _tile(w: _Writer, operator: Operator, x: Tensor) -> None:
     w.add(operator, "TileFusion", [x, _integers(counts)], axes=range(len(counts)))
 
 
+def _transpose(w: _Writer, operator: Operator, x: Tensor) -> None:
+    if operator.axes != schema.TO_NCHW or operator.output not in w.before_images:
+        w.add(operator, "Transpose", [x, _integers(operator.axes)])
+        return
+    # After this order the runtime takes all that follows for NCHW, and refuses to convolve it.
+    batch, height, width, channels = x.shape
+    rows = w.step(operator, "reshape", (batch, height * width, channels), x)
+    planes = w.step(operator, "transpose", (batch, channels, height * width), rows, axes=(0, 2, 1))
+    w.last_step(operator, "reshape", planes)
+
+
+def _where(w: _Writer, operator: Operator, condition: Tensor, *choices: Tensor) -> None:
+    """By arithmetic, as the runtime's own operator does not broadcast."""
+    chosen = w.step(operator, "cast", condition.shape, condition)
+    other = w.step(operator, "subtract", chosen.shape, Tensor.of(np.ones(1, np.float32)), chosen)
+    terms = []
+    for mask, x in zip((chosen, other), choices):
+        x = x if x.data is None else Tensor.of(np.nan_to_num(x.data))  # 0 times infinity is no 0.
+        terms.append(w.step(operator, "multiply", broadcast(mask.shape, x.shape), mask, x))
+    w.last_step(operator, "add", *terms)
+
+
 def _with(kind: str, numbers: Callable[[Operator], Any]) -> Callable[..., None]:
     """An operator whose settings are one more input."""
     return lambda w, operator, *xs: w.add(operator, kind, [*xs, _integers(numbers(operator))])
@@ -216,9 +288,10 @@ _OTHERS: dict[str, Callable[..., None]] = {
     "pad": _pad,
     "concat": lambda w, operator, *xs: w.add(operator, "Concat", xs, axis=operator.axes[0]),
     "gather": _with("Gather", lambda operator: operator.axes),
-    "transpose": _with("Transpose", lambda operator: operator.axes),
+    "transpose": _transpose,
+    "where": _where,
     "reshape": _with("Reshape", lambda operator: operator.output.shape),
     "cast": _with("Cast", lambda operator: [_TYPES[operator.output.dtype.kind]]),
     **dict.fromkeys(_ARITHMETIC, _arithmetic),
-    **dict.fromkeys(_REDUCTIONS, _reduce),
+    **dict.fromkeys((*_REDUCTIONS, "max"), _reduce),
 }

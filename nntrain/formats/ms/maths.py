@@ -138,7 +138,8 @@ def _cast(s: Step) -> Any:
         return Const(x.array.astype(np.float32)) if isinstance(x, Const) and x.key is None else x
     if isinstance(x, Const):
         return Const(x.array.astype(int))
-    if s.model.tensors[s.node.inputs[0]].data_type in (FLOAT16, FLOAT32):
+    is_real = s.model.tensors[s.node.inputs[0]].data_type in (FLOAT16, FLOAT32)
+    if is_real and x.source.layer not in s.b.inputs:
         raise UnsupportedError("rounding to whole numbers")
     return x
 

@@ -5,7 +5,7 @@ import re
 from nntrain.errors import FormatError
 from nntrain.formats.importing import Builder, Tensor
 from nntrain.formats.ms import images, maths, routing, training
-from nntrain.formats.ms.container import MsFile, Node
+from nntrain.formats.ms.container import OUR_VERSION, MsFile, Node
 from nntrain.formats.ms.flatbuffer import corrupt
 from nntrain.formats.ms.schema import INT8, TO_NHWC
 from nntrain.formats.ms.source import Source
@@ -35,9 +35,9 @@ def build(b: Builder, source: Source) -> None:
                 nhwc.update(node.outputs)
     for number, index in enumerate(model.outputs):
         name = model.tensors[index].name or _numbered("output", number, model.outputs)
-        if (y := b.tensors.get(index)) is None:
-            raise corrupt(f"no node writes its output {name!r}")
-        is_image = index in nhwc and isinstance(y, Tensor) and y.ndim == 4
+        if not isinstance(y := b.tensors.get(index), Tensor):
+            raise corrupt(f"no node computes its output {name!r}")
+        is_image = y.ndim == 4 and (index in nhwc or model.version.startswith(OUR_VERSION))
         b.output(_short(name), y.channels_first() if is_image else y, model.classes.get(name, ()))
     if source.is_for_training:
         b.defaults(
