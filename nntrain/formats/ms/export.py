@@ -1,6 +1,7 @@
 """Any model as a MindSpore Lite inference file of the current schema."""
 
 import json
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -90,7 +91,9 @@ class _Writer:
             self.tensors.append(stored if x.data is None else stored.constant(name, x.data))
         return self.places[x]
 
-    def add(self, operator: Operator, kind: str, inputs: Sequence[Tensor], /, **fields: Any) -> None:
+    def add(
+        self, operator: Operator, kind: str, inputs: Sequence[Tensor], /, **fields: Any
+    ) -> None:
         name = operator.layer
         if not name or name in self.nodes:
             name = f"{name}:{len(self.nodes)}"
@@ -165,11 +168,15 @@ def _convolve(w: _Writer, operator: Operator, x: Tensor, filters: Tensor, bias: 
         _convolve(w, replace(operator, groups=outputs), x, filters, bias)
     else:
         parts, fields = [], {"window": window, "activation": operator.activation}
-        for group, weights in enumerate(zip(*(np.split(_values(t), groups) for t in (filters, bias)))):
+        for group, weights in enumerate(
+            zip(*(np.split(_values(t), groups) for t in (filters, bias)))
+        ):
             taken = range(group * width, (group + 1) * width)
             part = w.step(operator, "slice", (*x.shape[:3], width), x, axes=(3,), taken=taken)
             inputs = part, *map(Tensor.of, weights)
-            parts.append(w.step(operator, "convolve", (*size, outputs // groups), *inputs, **fields))
+            parts.append(
+                w.step(operator, "convolve", (*size, outputs // groups), *inputs, **fields)
+            )
         w.last_step(operator, "concat", *parts, axes=(3,))
 
 
@@ -214,13 +221,17 @@ def _clip(w: _Writer, operator: Operator, x: Tensor) -> None:
 
 
 def _reduce(w: _Writer, operator: Operator, x: Tensor) -> None:
-    if operator.kind == "max":  # The runtime's maximum of negative numbers can be 0.
+    shape, axes = operator.output.shape, operator.axes
+    if x.dtype == bool:
+        numbers = w.step(operator, "cast", x.shape, x)
+        reduced = w.step(operator, operator.kind, shape, numbers, axes=axes)
+        w.last_step(operator, "greater", reduced, Tensor.of(np.zeros(1, np.float32)))
+    elif operator.kind == "max":  # The runtime's maximum of negative numbers can be 0.
         negated = w.step(operator, "negative", x.shape, x)
-        least = w.step(operator, "min", operator.output.shape, negated, axes=operator.axes)
-        w.last_step(operator, "negative", least)
-        return
-    fields = {"keep": True, "mode": _REDUCTIONS[operator.kind], "coefficient": 1}
-    w.add(operator, "ReduceFusion", [x, _integers(operator.axes)], **fields)
+        w.last_step(operator, "negative", w.step(operator, "min", shape, negated, axes=axes))
+    else:
+        fields = {"keep": True, "mode": _REDUCTIONS[operator.kind], "coefficient": 1}
+        w.add(operator, "ReduceFusion", [x, _integers(axes)], **fields)
 
 
 def _standardize(w: _Writer, operator: Operator, x: Tensor) -> None:
@@ -245,13 +256,13 @@ def _tile(w: _Writer, operator: Operator, x: Tensor) -> None:
 
 
 def _transpose(w: _Writer, operator: Operator, x: Tensor) -> None:
-    if operator.axes != schema.TO_NCHW or operator.output not in w.before_images:
+    if operator.axes not in (schema.TO_NCHW, (0, 2, 1)) or operator.output not in w.before_images:
         w.add(operator, "Transpose", [x, _integers(operator.axes)])
         return
-    # After this order the runtime takes all that follows for NCHW, and refuses to convolve it.
-    batch, height, width, channels = x.shape
-    rows = w.step(operator, "reshape", (batch, height * width, channels), x)
-    planes = w.step(operator, "transpose", (batch, channels, height * width), rows, axes=(0, 2, 1))
+    # After these orders the runtime takes all that follows for NCHW, and refuses to convolve it.
+    batch, cells, channels = x.shape[0], math.prod(x.shape[1:-1]), x.shape[-1]
+    rows = w.step(operator, "reshape", (batch, 1, cells, channels), x)
+    planes = w.step(operator, "transpose", (batch, 1, channels, cells), rows, axes=(0, 1, 3, 2))
     w.last_step(operator, "reshape", planes)
 
 
