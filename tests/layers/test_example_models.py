@@ -1,0 +1,24 @@
+"""The example models learn, as they are."""
+
+import json
+
+import pytest
+
+from nntrain.cli import main
+
+from support import ROOT
+
+
+@pytest.mark.parametrize(
+    ("name", "figure", "least"),
+    [
+        ("regression", "valid_r2", 0.9),
+        ("residual", "valid_accuracy", 0.97),
+        ("recurrent", "valid_accuracy", 0.95),
+        ("transformer", "valid_accuracy", 0.95),  # Counting words gets about 0.6.
+        ("recommender", "valid_r2", 0.75),
+    ],
+)
+def test_it_learns(name, figure, least, capsys):
+    assert main(["train", str(ROOT / "models" / f"{name}.ini"), "--json", "--no-save"]) == 0
+    assert json.loads(capsys.readouterr().out.splitlines()[-1])[figure] >= least

@@ -1,0 +1,51 @@
+"""Write the made-up tables in models/data, on which some of the example models train.
+
+python tools/example_data.py
+"""
+
+import csv
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+FOLDER = Path(__file__).parent.parent / "models" / "data"
+Rows = Iterator[list[object]]
+
+
+def friedman(rng: np.random.Generator) -> Rows:
+    """Friedman's first regression problem, with noise of deviation 1."""
+    yield ["a", "b", "c", "d", "e", "y"]
+    for a, b, c, d, e in rng.random((1000, 5)).round(2):
+        y = 10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e + rng.normal()
+        yield [a, b, c, d, e, round(y, 2)]
+
+
+def ratings(rng: np.random.Generator) -> Rows:
+    """Stars from two hidden tastes of each user and item, with noise."""
+    yield ["user", "item", "stars"]
+    users, items = rng.normal(size=(100, 2)), rng.normal(size=(80, 2))
+    for pair in np.sort(rng.choice(100 * 80, 4000, replace=False)):
+        user, item = divmod(pair, 80)
+        stars = 3 + 0.8 * users[user] @ items[item] + rng.normal(0, 0.2)
+        yield [user, item, int(np.clip(round(stars), 1, 5))]
+
+
+def reviews(rng: np.random.Generator) -> Rows:
+    """Sentences whose verdict is their last clause, so that counting words is not enough."""
+    yield ["review", "verdict"]
+    things = ["food", "staff", "room", "view", "music", "coffee"]
+    words = {"good": ["great", "lovely", "fine"], "bad": ["awful", "poor", "dull"]}
+    for _ in range(1000):
+        verdict, other = rng.permutation(list(words))
+        clauses = [
+            f"the {thing} was {rng.choice(['', 'very ', 'quite '])}{rng.choice(words[mood])}"
+            for thing, mood in zip(rng.permutation(things), (other, verdict))
+        ]
+        yield [" but ".join(clauses[int(rng.random() < 0.2) :]), verdict]
+
+
+if __name__ == "__main__":
+    for table in (friedman, ratings, reviews):
+        with (FOLDER / f"{table.__name__}.csv").open("w", newline="") as file:
+            csv.writer(file, lineterminator="\n").writerows(table(np.random.default_rng(0)))
