@@ -28,6 +28,7 @@ def install(extra: str) -> None:
     print(f"Installing nntrain[{extra}] into {ENVIRONMENT}", file=sys.stderr)
     venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
     python("-m", "pip", "install", "--quiet", "--editable", f".[{extra}]", cwd=ROOT)
+    python("-m", "compileall", "-q", "nntrain", cwd=ROOT)  # An editable install leaves this out.
     stamp.write_bytes(wanted)
 
 

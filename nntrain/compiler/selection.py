@@ -11,6 +11,7 @@ from nntrain.graph import BATCH, Map, MatMul, Node, Shape, Value, kernels, outer
 from nntrain.graph.core import Slice, Unslice
 from nntrain.ops import winograd
 from nntrain.ops.convolution import Convolution, Convolve, ConvolveBack, FilterGradient, convolve
+from nntrain.ops.dense import TurnedProduct, turning_pays
 from nntrain.ops.depthwise import Depthwise, DepthwiseBack, DepthwiseFilterGradient
 from nntrain.ops.window import CHANNELS_LAST, Window
 
@@ -35,17 +36,20 @@ class _Selector:
                 node.outputs[0].spec.order
             )
         if isinstance(op, MatMul) and node.per_sample and inputs[1].ndim == 2:
-            rows = self.target.batch * inputs[0].spec.size // inputs[0].shape[-1]
-            return (
-                op(inputs[0], inputs[1].contiguous())
-                if _worth_transposing(inputs[1].shape, rows)
-                else None
-            )
+            return self.dense(op, *inputs)
         if len(op.results) > 1:
             unread = [
                 name for name, y in zip(op.results, node.outputs) if not self.graph.readers[y]
             ]
             return op.without(unread).apply(*inputs)
+        return None
+
+    def dense(self, op: MatMul, x: Value, weights: Value) -> Value | None:
+        rows = self.target.batch * x.spec.size // x.shape[-1]
+        if _worth_transposing(weights.shape, rows):
+            return op(x, weights.contiguous())
+        if turning_pays(-(-rows // self.target.threads), weights.spec):
+            return TurnedProduct()(x, weights)
         return None
 
     def long_rows(self, x: Value, y: Value) -> Value:

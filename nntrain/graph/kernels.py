@@ -103,7 +103,8 @@ def flush(x: Array) -> Iterator[Call]:
 def rows_at_once(depth: int, width: int) -> int:
     """The most rows that times a (depth, width) matrix make a small product; 0 if too few do."""
     rows = small_product() // (depth * width)
-    return rows if rows >= 8 else 0
+    # The kernel is slow on a few columns beyond its vectors of 16.
+    return rows if rows >= 8 and not 0 < width % 16 <= 8 else 0
 
 
 def product(a: Array, b: Array, out: Array) -> Iterator[Call]:
@@ -122,7 +123,7 @@ def product(a: Array, b: Array, out: Array) -> Iterator[Call]:
                 b[..., None, :, :],
                 _stack(out[..., part, :], size),
             )
-    elif (most := rows_at_once(rows, depth)) >= 256:
+    elif (most := small_product() // (rows * depth)) >= 256:
         for part, size in _blocks(width, min(most, 1024), 64):
             b_blocks, out_blocks = (_stack(x[..., part].mT, size).mT for x in (b, out))
             yield partial(np.matmul, a[..., None, :, :], b_blocks, out_blocks)
@@ -133,7 +134,7 @@ def product(a: Array, b: Array, out: Array) -> Iterator[Call]:
 def _stay_cached(a: Array, b: Array) -> bool:
     """Whether long strides along the depth leave the operands fast to read again and again."""
     depth = a.shape[-1]
-    return depth <= 128 or depth * max(a.strides[-1], b.strides[-2]) <= 1 << 20
+    return depth <= 128 or depth * max(a.strides[-1], b.strides[-2]) <= 1 << 19
 
 
 def _blocks(total: int, most: int, grain: int) -> Iterator[tuple[slice, int]]:

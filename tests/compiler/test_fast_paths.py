@@ -91,6 +91,20 @@ def test_pooling_before_bias_and_relu(x, size, stride, target):
     assert_same(actual, ([doubled / 2], gradients))
 
 
+@given(
+    st.integers(400, 450), st.integers(330, 360), st.sampled_from([16, 32, 45]), st.integers(1, 45)
+)
+@settings(max_examples=10)
+def test_turned_products(monkeypatch, width, unit, batch, count):
+    monkeypatch.setattr(kernels, "small_product", lambda: 100**3)
+    net = network(
+        {"x": f"type=input | input_shape={width}", "y": f"type=fully_connected | unit={unit}"}
+    )
+    plain, fast, count = Probe(net, batch, plain=True), Probe(net, batch), min(count, batch)
+    assert any(type(node.op).__name__ == "TurnedProduct" for node in fast.program.graph.nodes)
+    assert_same(fast.run(count), plain.run(count))
+
+
 @pytest.mark.parametrize("limit", [0, 2000, 50_000])
 @given(
     rows=st.integers(1, 90),

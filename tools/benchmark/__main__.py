@@ -6,6 +6,7 @@ the peak resident size, and an otherwise idle machine.
 """
 
 import argparse
+import compileall
 import json
 import os
 import subprocess
@@ -202,6 +203,7 @@ def main() -> None:
         (line.partition(": ")[2] for line in lines if line.startswith("model name")), "a CPU"
     )
     print(f"{len(os.sched_getaffinity(0))} cores of {cpu}")
+    compileall.compile_dir(HERE.parents[1] / "nntrain", quiet=1)  # As installing it would.
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(options, Path(folder))
         for part in options.parts:

@@ -227,6 +227,7 @@ def long_run(folder):
 
 def compile_time(layers):
     import nntrain
+    from nntrain.api.model import learner_of
     from nntrain.training import Mode
 
     body = "".join(
@@ -237,7 +238,7 @@ def compile_time(layers):
     start = time.perf_counter()
     model = nntrain.Model(f"{head}\n{body}".encode())
     model.compile()
-    model._engine.runner(Mode.TRAIN).executable.calls(8)
+    learner_of(model).engine.runner(Mode.TRAIN).executable.calls(8)
     return {"seconds": time.perf_counter() - start}
 
 
