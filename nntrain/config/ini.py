@@ -31,6 +31,17 @@ class _Block:
     entries: dict[tuple[str, str], Entry] = field(default_factory=dict)
     """By key and profile."""
 
+    def add(self, entries: Iterable[Entry], profile: str) -> None:
+        for entry in entries:
+            old = self.entries.get((entry.key, profile))
+            if old and entry.key == "type":
+                message = f"type is also set at line {old.origin.line}, and sections of one name"
+                warn(f"{message} are merged; for two layers, rename one", entry.origin)
+            elif old and old.value != entry.value:
+                message = f"this {entry.key} replaces that of line {old.origin.line}; remove one"
+                warn(message, entry.origin)
+            self.entries[entry.key, profile] = entry
+
 
 def read_ini(
     path: Path, profile: str | None = None, *, needs_profile: bool = True
@@ -119,7 +130,7 @@ def _blocks(text: str, file: Origin) -> dict[str, _Block]:
                     if block is None:
                         warn(f"{entries[0].key} is ignored; move it under a [section]", origin)
                     else:
-                        block.entries.update({(e.key, profile): e for e in entries})
+                        block.add(entries, profile)
             if len(problems.errors) >= 20:
                 break
     return blocks

@@ -194,6 +194,8 @@ def _sequence(item: Reader, length: int | None) -> Reader:
             raise ValueError("must be a list with an item between any two commas")
         if length and len(cells) not in (1, length):
             raise ValueError(f"must be one value, or {length} with commas between them")
+        if length and re.fullmatch(r"\d+(\s*[x×: ]\s*\d+)+", text):
+            raise ValueError("must have commas between its numbers")
         values = tuple(item(cell, origin) for cell in cells)
         return values * (length // len(values) if length else 1)
 

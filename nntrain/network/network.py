@@ -12,6 +12,7 @@ from nntrain.config import bind
 from nntrain.data import Port, Signature
 from nntrain.errors import ConfigError, Problems, suggest, warn
 from nntrain.graph import Site, building
+from nntrain.graph.spec import show
 from nntrain.layers import Activation, Loss, Scope, Trace, layers
 from nntrain.network import plugins
 from nntrain.network.description import Description, check_layer_count
@@ -65,6 +66,7 @@ class Network:
                 self.trace = self.lower(training=False)
                 """Lowered for inference, which tells every shape and weight."""
         self._warn_of_unstated_order()
+        self._warn_of_missing_flatten()
 
     def _bind_settings(self) -> Settings:
         section = self.description.model
@@ -168,6 +170,13 @@ class Network:
                 order = ", ".join(found)
                 message = f"the order in a record is {order}; to confirm it, add '{key} = {order}'"
                 warn(message, self.description.model.origin)
+
+    def _warn_of_missing_flatten(self) -> None:
+        for name, label in self.trace.labels.items():
+            node, shape = self.layers[name], label.value.shape[1:]
+            if node.kind == "fully_connected" and len(shape) == 3 and min(shape[:2]) > 1:
+                message = f"the output is {show(shape)}, as fully_connected maps only the width"
+                warn(f"{message}; add a flatten layer before it", node.section.origin)
 
     @cached_property
     def signature(self) -> Signature:

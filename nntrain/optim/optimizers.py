@@ -26,6 +26,12 @@ class Optimizer:
     """See `decay_rate`."""
 
     obeys_layer_decay: ClassVar[bool] = True
+    retired: ClassVar[Mapping[str, str]] = {
+        "lr": "write learning_rate",
+        "eps": "write epsilon",
+        "betas": "write beta1 and beta2",
+        "weight_decay": "set it in the layers, or write 'type = adamw'",
+    }
 
     def __post_init__(self) -> None:
         if (self.decay_rate is None) != (self.decay_steps is None):
@@ -110,7 +116,7 @@ class RMSprop(Optimizer):
     momentum: Fraction = 0.0
     """The share of the last step that carries over."""
 
-    retired: ClassVar[Mapping[str, str]] = {"alpha": "write rho"}
+    retired: ClassVar[Mapping[str, str]] = {**Optimizer.retired, "alpha": "write rho"}
 
     @property
     def state(self) -> tuple[str, ...]:
