@@ -1,6 +1,7 @@
 """Train neural networks on CPUs from an INI file."""
 
 from nntrain.api.handles import create_dataset, create_layer, create_optimizer, create_scheduler
+from nntrain.api.importing import import_model
 from nntrain.api.model import Model
 from nntrain.api.session import Session
 from nntrain.errors import (
@@ -31,4 +32,5 @@ __all__ = [
     "create_layer",
     "create_optimizer",
     "create_scheduler",
+    "import_model",
 ]

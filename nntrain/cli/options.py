@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from nntrain.api.model import Model, learner_of
+from nntrain.cli import importing
 from nntrain.config import Entry, plugins
 from nntrain.config.binding import read_entry
 from nntrain.errors import Origin
@@ -28,6 +29,7 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--allow-plugins", action="store_true", help="run the plug-ins that the model's file names"
     )
+    importing.add_arguments(parser)
 
 
 def add_plugin_argument(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +51,7 @@ def load_plugins(options: argparse.Namespace) -> None:
 def read_model(options: argparse.Namespace) -> Model:
     load_plugins(options)
     with plugins.allowed(options.allow_plugins):
-        return Model(options.model, profile=options.profile, overrides=options.set)
+        return importing.read_model(options)
 
 
 def open_model(options: argparse.Namespace, model: Model | None = None) -> Model:

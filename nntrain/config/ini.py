@@ -124,6 +124,7 @@ def _blocks(text: str, file: Origin) -> dict[str, _Block]:
             elif line.startswith("["):
                 message = f"expected [section] alone on its line, got {line[:60]!r}"
                 problems.add(ConfigError(message, replace(origin, section=None)))
+                block = _Block(origin)  # Its keys are not those of the section before.
             else:
                 with problems.gather():
                     profile, entries = _assignment(line, origin)

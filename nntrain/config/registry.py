@@ -61,6 +61,8 @@ class Registry(Mapping[str, type[T]], Generic[T]):
             raise ConfigError(message, section.origin)
         if not self.knows(typed):
             hint = self.retired.get(typed.lower()) or suggest(typed, self)
+            if typed.lower() not in self.retired and not hint.endswith("?"):
+                hint += "; for one of your own, add --plugin FILE"
             message = f"type = {typed} is no {self.noun} that nntrain knows; {hint}"
             raise ConfigError(message, section.origin_of("type"))
         return typed.lower()

@@ -2,13 +2,15 @@
 
 import itertools
 import math
+import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from nntrain.config import Dimensions, InputPath, Name, Section, bind, properties_of, read_ini
+from nntrain.config import Dimensions, Entry, InputPath, Name, Section, bind, properties_of, read_ini
+from nntrain.config.binding import read_entry
 from nntrain.data import Preprocessing
 from nntrain.errors import ConfigError, Error, FormatError, Origin, Problems, suggest, warn
 from nntrain.formats.contents import Contents
@@ -21,6 +23,8 @@ from nntrain.network.surgery import Piece, frozen
 from nntrain.network.wiring import references
 
 MAX_NESTING = 16
+
+_ON_OUTPUT = ("activation", "flatten")
 
 _being_read = ContextVar[tuple[Path, ...]]("the backbones being read", default=())
 
@@ -175,10 +179,11 @@ class _Splicer:
         return result
 
     def _insert(self, section: Section, into: _Spliced, taken: set[str], mentioned: bool) -> None:
-        keys = self._keys(section)
-        with _entering(keys.backbone, section):
+        path = self._path(section.entries["backbone"])
+        with _entering(path, section):
+            keys = replace(bind(Backbone, self._heeded(section, path), "a backbone"), backbone=path)
             if keys.is_plain:
-                _, inner = self._ini(keys.backbone)
+                _, inner = self._ini(path)
                 ends = [inner.layers[-1].name]
                 mentioned &= all(each.name != section.name for each in inner.layers)
             else:
@@ -188,28 +193,29 @@ class _Splicer:
         into.preprocessing = into.preprocessing or inner.preprocessing
         if mentioned or keys.flatten or keys.activation is not Activation.NONE:
             end = Section.of(section.name, section.origin, type="identity", input_layers=ends)
-            into.layers.append(end.with_values(activation=keys.activation, flatten=keys.flatten))
+            into.layers.append(end.updated(section.entries[k] for k in _ON_OUTPUT if k in section))
 
-    def _keys(self, section: Section) -> Backbone:
-        typed = section.entries["backbone"]
-        if self._folder and (self._folder / typed.value).exists():
-            # NNTrainer starts every path at the outermost file.
-            origin = replace(typed.origin, folder=self._folder)
-            section = section.updated([replace(typed, origin=origin)])
-        if typed.value.lower().endswith(".ini") and not {"weights", "output_layer"} & set(
-            section.entries
-        ):
-            ignored = section.entries.keys() - {"backbone", "trainable", "freeze_statistics"}
-            for key in sorted(ignored):
-                hint = suggest(key, properties_of(Backbone).keys() - {key})
-                hint = (
-                    hint
-                    if key not in properties_of(Backbone) and hint.endswith("?")
-                    else f"set it in {typed.value}"
-                )
-                warn(f"{key} has no effect beside an INI backbone; {hint}", section.origin_of(key))
-            section = section.without(*ignored)
-        return bind(Backbone, section, "a backbone")
+    def _path(self, entry: Entry) -> Path:
+        """NNTrainer starts every path at the outermost file, so that is tried first."""
+        read = properties_of(Backbone)["backbone"].read
+        outer = read_entry(read, replace(entry, origin=replace(entry.origin, folder=self._folder)))
+        return outer if os.path.exists(outer) else read_entry(read, entry)  # noqa: PTH110
+
+    def _heeded(self, section: Section, path: Path) -> Section:
+        """A backbone's section with the weights that its file names, less what has no effect."""
+        if path.suffix.lower() != ".ini" or "weights" in section:
+            return section
+        if weights := self._ini(path)[0].entries.get("weights"):
+            return section.updated([weights])
+        if "output_layer" in section:
+            return section
+        ignored = sorted(section.entries.keys() - {"backbone", "trainable", "freeze_statistics"})
+        for key in ignored:
+            hint = suggest(key, ("weights", "output_layer", "trainable", "freeze_statistics"))
+            if key in properties_of(Backbone) or not hint.endswith("?"):
+                hint = f"set it in {path.name}"
+            warn(f"{key} has no effect beside an INI backbone; {hint}", section.origin_of(key))
+        return section.without(*ignored)
 
     def _ini(self, path: Path) -> tuple[Section, _Spliced]:
         """A file's `[Model]` and layers. It is read once, however often it is named."""
@@ -228,10 +234,14 @@ class _Splicer:
     ) -> tuple[_Spliced, list[str]]:
         from nntrain.formats import files  # Which reads INI files through this module.
 
+        shapes = keys.input_shape
         if keys.is_ini:
             model, inner = self._ini(keys.backbone)
             description = Description(model, tuple(inner.layers))
             contents = Contents(description, inner.weights, preprocessing=inner.preprocessing)
+        elif len(shapes) == 1 and files.is_foreign(keys.backbone):
+            # Its sizes may be free, or baked into its reshapes, so its importer must know.
+            contents, shapes = files.read_foreign(keys.backbone, input_shape=tuple(shapes[0])), ()
         else:
             contents = files.read_model(keys.backbone)
         assert contents.description
@@ -239,8 +249,8 @@ class _Splicer:
         if keys.weights:
             contents = files.read_weights(keys.weights, network)
         piece = Piece.cut(network, contents.weights, keys.output_layer, taken, f"{name}/")
-        if keys.input_shape:
-            piece = piece.resized(keys.input_shape)
+        if shapes:
+            piece = piece.resized(shapes)
         sources = keys.input_layers or [Connection(s.name) for s in before if not keys.input_shape]
         if sources:
             piece = piece.reading(sources)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import nntrain
+from nntrain.api.model import learner_of
 
 from support import SHARED, needs_shared
 
@@ -38,9 +39,8 @@ class MAE(Loss):
 def sizes(path):
     """The output's shape and the count of weights, none of which are allocated."""
     model = nntrain.Model(path)
-    model.compile()
+    weights = learner_of(model).network.trace.weights
     ((_, shape, _),) = model.outputs
-    weights = nntrain.api.model.learner_of(model).network.trace.weights
     return ":".join(map(str, shape[1:])), sum(info.value.spec.size for info in weights.values())
 
 
@@ -77,7 +77,7 @@ def test_compiles_as_it_is(name, shape, values):
         ("transfer_cifar_tflite", [r"\[mobilenetv2\] backbone = mobilenetv2\.tflite"]),
         ("transfer_cifar_stale", [r"\[inputlayer\] type = InputLayer"]),
         ("transfer_draw_tflite", [r"\[MobilenetV2Backbone\] backbone = ssd_mobilenet_v2_coco_feature\.tflite"]),
-        ("custom_layer_client", [r"\[powlayer\] type = custom_pow .*plug-?in"]),
+        ("custom_layer_client", [r"\[powlayer\] type = custom_pow .*--plugin"]),
     ],
 )
 def test_is_refused_with_the_cause(name, patterns, cli):
@@ -107,7 +107,7 @@ def test_trained_weights_score_as_they_did(cli):
 
 @pytest.mark.parametrize("name", ["logistic_regression", "layers_three_linear"])
 def test_the_rate_is_the_default_of_sgd(name):
-    assert nntrain.Session(FOLDER / f"{name}.ini").learning_rate == 1e-4
+    assert learner_of(nntrain.Model(FOLDER / f"{name}.ini")).stepper.learning_rate == 1e-4
 
 
 def test_parallel_branches_are_stored_last_first():

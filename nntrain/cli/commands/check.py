@@ -1,6 +1,7 @@
 """Report all that is wrong with a model and its data, without training.
 
-nntrain check model.ini
+  nntrain check model.ini
+  nntrain check model.ini --load weights.bin
 """
 
 import argparse
@@ -8,7 +9,7 @@ import argparse
 from nntrain.api.model import learner_of
 from nntrain.cli.options import add_model_arguments, open_model, read_model
 from nntrain.data import Dataset
-from nntrain.errors import Problems
+from nntrain.errors import Problems, note
 from nntrain.training import Mode
 
 
@@ -18,15 +19,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     model = read_model(options)
+    datasets = model._parts.describe(model._section).datasets
     with Problems() as problems:
-        for section in model._parts.describe(model._section).datasets.values():
+        for section in datasets.values():
             with problems.gather():
                 Dataset(section).check()
-        learner = learner_of(open_model(options, model))
-        engine = learner.engine
+        learner = learner_of(model)
         with problems.gather():
-            engine.program(Mode.TRAIN if engine.network.optimizer else Mode.PREDICT)
+            open_model(options, model)
+        network = learner.network
+        learner.engine.program(Mode.TRAIN if network.optimizer else Mode.PREDICT)
         learner.feeds()
-    parameters = sum(spec.size for spec in engine.store.specs.values())
-    sizes = f"{len(engine.network.layers):,} layers, {parameters:,} parameters"
-    print(f"{options.model}: no problems; {sizes}")
+    needs = {"an [Optimizer]": network.optimizer, "a [train_set]": "train" in datasets}
+    if lacking := [section for section, there in needs.items() if not there]:
+        note(f"to be trained, it needs {' and '.join(lacking)}")
+    parameters = sum(info.value.spec.size for info in network.trace.weights.values())
+    print(f"{options.model}: no problems; {len(network.layers):,} layers, {parameters:,} parameters")
