@@ -1,6 +1,7 @@
 """Classes by the name that a `type` key gives them."""
 
-from collections.abc import Callable, Iterator, Mapping
+import importlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Generic, TypeVar, cast
 
 from nntrain.config import plugins
@@ -13,10 +14,16 @@ C = TypeVar("C", bound=type)
 
 
 class Registry(Mapping[str, type[T]], Generic[T]):
-    """The layers, optimizers, schedulers or data sources that a section can name."""
+    """The layers, optimizers, schedulers or data sources that a section can name.
 
-    def __init__(self, noun: str, base: type[T], default: str = "") -> None:
-        self.noun, self.base, self.default = noun, base, default
+    Defining a dataclass takes a millisecond or more, so `modules`, which register the types, are
+    imported in turn only until the one that is asked for is there. The commonest go first.
+    """
+
+    def __init__(
+        self, noun: str, base: type[T], default: str = "", modules: Sequence[str] = ()
+    ) -> None:
+        self.noun, self.base, self.default, self._modules = noun, base, default, modules
         self.retired: dict[str, str] = {}
         """Type names that other tools took, and what to write instead."""
         self._classes: dict[str, type[T]] = {}
@@ -30,22 +37,34 @@ class Registry(Mapping[str, type[T]], Generic[T]):
                     f"the {self.noun} {name!r} must be a subclass of {self.base.__name__}, with "
                     "@dataclass(frozen=True, kw_only=True) under its @register line"
                 )
+            if not cls.__module__.startswith("nntrain."):
+                self._import()
             # A notebook's cell that runs again defines the same class anew.
-            if _full_name(self.get(name.lower(), cls)) != _full_name(cls):
+            if _full_name(self._classes.get(name.lower(), cls)) != _full_name(cls):
                 raise ConfigError(f"a {self.noun} named {name!r} exists; choose another name")
             self._classes[name.lower()] = cls
             return cast(C, cls)
 
         return decorate
 
+    def _import(self, until: str | None = None) -> dict[str, type[T]]:
+        for module in self._modules:
+            if until in self._classes:
+                break
+            importlib.import_module(module)
+        return self._classes
+
     def __getitem__(self, name: str) -> type[T]:
-        return self._classes[name]
+        return self._import(until=name)[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._classes)
+        return iter(self._import())
 
     def __len__(self) -> int:
-        return len(self._classes)
+        return len(self._import())
+
+    def __bool__(self) -> bool:
+        return True
 
     def knows(self, name: str) -> bool:
         """Whether there is such a type, among ours or those of installed plug-ins."""
@@ -68,7 +87,7 @@ class Registry(Mapping[str, type[T]], Generic[T]):
         return typed.lower()
 
     def name_of(self, instance: T) -> str:
-        return next(name for name, cls in self.items() if cls is type(instance))
+        return next(name for name, cls in self._classes.items() if cls is type(instance))
 
     def check(self, section: Section) -> None:
         """Refuse what is wrong in a section that may still lack required keys."""

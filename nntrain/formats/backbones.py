@@ -9,10 +9,19 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from nntrain.config import Dimensions, Entry, InputPath, Name, Section, bind, properties_of, read_ini
+from nntrain.config import (
+    Dimensions,
+    Entry,
+    InputPath,
+    Name,
+    Section,
+    bind,
+    properties_of,
+    read_ini,
+)
 from nntrain.config.binding import read_entry
 from nntrain.data import Preprocessing
-from nntrain.errors import ConfigError, Error, FormatError, Origin, Problems, suggest, warn
+from nntrain.errors import ConfigError, Error, FormatError, Origin, suggest, warn
 from nntrain.formats.contents import Contents
 from nntrain.graph import Array, Shape
 from nntrain.graph.spec import show
@@ -71,8 +80,6 @@ class _Spliced:
 
 def splice(description: Description, folder: Path | None, profile: str | None) -> Contents:
     """A description with its backbones' layers in their places, and the weights of those."""
-    if not any("backbone" in section for section in description.layers):
-        return Contents(description)
     spliced = _Splicer(folder, profile).expand(description.layers)
     return Contents(
         replace(description, layers=tuple(spliced.layers)),
@@ -166,15 +173,16 @@ class _Splicer:
     def expand(self, sections: Sequence[Section]) -> _Spliced:
         result = _Spliced()
         mentioned = {name for section in sections for _, name in references(section)}
-        with Problems() as problems:
-            for section in sections:
-                if "backbone" not in section:
-                    result.layers.append(section)
-                    continue
-                with problems.gather():
-                    taken = {each.name for each in (*sections, *result.layers)}
-                    self._insert(section, result, taken, section.name in mentioned)
+        taken = {section.name for section in sections}
+        # The first fault ends this: going on would read a faulty file once for each way to it.
+        for section in sections:
+            if "backbone" in section:
+                start = len(result.layers)
+                self._insert(section, result, taken, section.name in mentioned)
                 check_layer_count(len(result.layers), section.origin)
+                taken.update(each.name for each in result.layers[start:])
+            else:
+                result.layers.append(section)
         result.layers = list(_distinct(result.layers))
         return result
 

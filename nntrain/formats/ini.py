@@ -7,8 +7,8 @@ from pathlib import Path
 from nntrain.config import Section, parse_ini, read_ini, render_ini
 from nntrain.config.ini import origin_of_file
 from nntrain.errors import Origin, note
-from nntrain.formats import backbones, portable
 from nntrain.formats import bin as bin_format
+from nntrain.formats import portable
 from nntrain.formats.atomic import check_writable, replacing
 from nntrain.formats.contents import Contents
 from nntrain.network import Description, Network, plugins
@@ -27,7 +27,11 @@ def read(
     early = [each for each in overrides if target_of(each) in own]
     description = Description.of(override(sections, early), origin)
     plugins.load_named(description.model)
-    contents = backbones.splice(description, origin.folder, profile)
+    contents = Contents(description)
+    if any("backbone" in section for section in description.layers):
+        from nntrain.formats import backbones
+
+        contents = backbones.splice(description, origin.folder, profile)
     assert contents.description
     late = [each for each in overrides if each not in early]
     return replace(contents, description=contents.description.overridden(late))

@@ -71,11 +71,12 @@ class Network:
     def _bind_settings(self) -> Settings:
         section = self.description.model
         settings = bind(Settings, section, "the model")
-        if settings.loss not in (None, "cross", "none"):
-            layers.knows(str(settings.loss))  # An installed plug-in may bring it.
-        known = {"cross", "none", *(name for name, cls in layers.items() if issubclass(cls, Loss))}
-        if settings.loss and settings.loss not in known:
-            message = f"loss cannot be {settings.loss!r}; {suggest(settings.loss, known)}"
+        loss = settings.loss or "none"
+        if loss not in ("cross", "none") and not (
+            layers.knows(loss) and issubclass(layers[loss], Loss)
+        ):
+            known = [name for name, cls in layers.items() if issubclass(cls, Loss)]
+            message = f"loss cannot be {loss!r}; {suggest(loss, ['cross', 'none', *known])}"
             raise ConfigError(message, section.origin_of("loss"))
         return settings
 
@@ -184,7 +185,13 @@ class Network:
         indices = self.trace.indices
         return Signature(
             tuple(
-                Port(name, x.shape[1:], name in indices, index_count=indices.get(name, 0))
+                Port(
+                    name,
+                    x.shape[1:],
+                    name in indices,
+                    bounded=name in self.trace.verbatim,
+                    index_count=indices.get(name, 0),
+                )
                 for name, x in self.trace.inputs.items()
             ),
             tuple(

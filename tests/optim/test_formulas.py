@@ -38,15 +38,27 @@ def torch_rates(make, steps, rate=0.1, figures=None):
         ("sgd", "momentum=0.8", "SGD", {"momentum": 0.8}),
         ("sgd", "momentum=0.8 | nesterov=true", "SGD", {"momentum": 0.8, "nesterov": True}),
         ("rmsprop", "", "RMSprop", {}),
-        ("rmsprop", "rho=0.9|momentum=0.5|epsilon=0.1", "RMSprop", {"alpha": 0.9, "momentum": 0.5, "eps": 0.1}),
+        (
+            "rmsprop",
+            "rho=0.9|momentum=0.5|epsilon=0.1",
+            "RMSprop",
+            {"alpha": 0.9, "momentum": 0.5, "eps": 0.1},
+        ),
         ("adam", "torch_ref=true | epsilon=0.1", "Adam", {"eps": 0.1}),
-        ("adamw", "weight_decay=0.3 | beta1=0.5", "AdamW", {"weight_decay": 0.3, "betas": (0.5, 0.999)}),
+        (
+            "adamw",
+            "weight_decay=0.3 | beta1=0.5",
+            "AdamW",
+            {"weight_decay": 0.3, "betas": (0.5, 0.999)},
+        ),
     ],
 )
 def test_optimizer_matches_pytorch(kind, keys, theirs, their_keys, rng):
     x, y = rng.standard_normal((2, 8, 3), np.float32)
     model = nntrain.Model()
-    model.add_layer(nntrain.create_layer("fully_connected", "name=f|input_shape=3|unit=3|disable_bias=true"))
+    model.add_layer(
+        nntrain.create_layer("fully_connected", "name=f|input_shape=3|unit=3|disable_bias=true")
+    )
     model.set_optimizer(nntrain.create_optimizer(kind, keys, learning_rate=0.05))
     model.set_dataset((x, y))
     model.compile("loss=mse | batch_size=8 | epochs=12")
@@ -91,7 +103,8 @@ def test_scheduler_matches_pytorch(ours, theirs):
 def test_one_cycle_matches_pytorch(steps, share):
     ours = scheduler(f"type=one_cycle | max_learning_rate=0.1 | pct_start={share}").spanning(steps)
     assert [ours.rate(step) for step in range(steps)] == torch_rates(
-        lambda o: lr_scheduler.OneCycleLR(o, 0.1, steps, pct_start=share, cycle_momentum=False), steps
+        lambda o: lr_scheduler.OneCycleLR(o, 0.1, steps, pct_start=share, cycle_momentum=False),
+        steps,
     )
 
 
@@ -101,7 +114,11 @@ def test_one_cycle_stays_in_range_in_a_short_run_and_after_it(steps):
     assert all(0 < ours.rate(step) <= 0.1 for step in range(6))
 
 
-@given(st.lists(st.floats(0.1, 2) | st.just(math.nan), min_size=1, max_size=20), st.integers(0, 3), st.booleans())
+@given(
+    st.lists(st.floats(0.1, 2) | st.just(math.nan), min_size=1, max_size=20),
+    st.integers(0, 3),
+    st.booleans(),
+)
 def test_plateau_matches_pytorch_through_json(figures, patience, rising):
     key = "valid_accuracy" if rising else "valid_loss"
     ours = scheduler(

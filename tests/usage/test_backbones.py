@@ -93,7 +93,8 @@ def test_what_trains(keys, moving, base, data):
 
 
 @pytest.mark.parametrize(
-    "keys", ["base.safetensors", "base.ini\nweights = base.bin", "base.ini\nweights = base.safetensors"]
+    "keys",
+    ["base.safetensors", "base.ini\nweights = base.bin", "base.ini\nweights = base.safetensors"],
 )
 def test_it_brings_its_weights(keys, base, data):
     model = compiled(f"[base]\nbackbone = {keys}")
@@ -113,7 +114,9 @@ def test_it_is_cut_at_a_layer_and_read_by_its_sections_name(base, data):
     weights = base.weights()
     features = data[0] @ weights["features.weight"] + weights["features.bias"]
     assert names(model) == ["x", "features", "base", "twice"]
-    np.testing.assert_allclose(model.predict(data[0]).reshape(8, 4), 2 * features.clip(0), atol=1e-5)
+    np.testing.assert_allclose(
+        model.predict(data[0]).reshape(8, 4), 2 * features.clip(0), atol=1e-5
+    )
 
 
 def test_it_reads_the_layer_before_it_and_names_that_are_taken_get_a_prefix(base, data):
@@ -136,7 +139,9 @@ def test_the_saved_model_needs_the_backbones_file_no_more(base, data):
     model = compiled(f"{TRAINING}[b]\nbackbone = base.safetensors\n{HEAD}")
     model.save("whole.safetensors")
     Path("base.safetensors").unlink()
-    np.testing.assert_equal(nntrain.Model("whole.safetensors").predict(data[0]), model.predict(data[0]))
+    np.testing.assert_equal(
+        nntrain.Model("whole.safetensors").predict(data[0]), model.predict(data[0])
+    )
 
 
 def test_overrides_and_profiles_reach_the_section_and_its_layers():
@@ -159,7 +164,9 @@ def test_as_in_nntrainer_other_keys_are_ignored_and_a_second_name_gets_a_number(
 def test_a_nested_path_starts_at_the_outermost_file_or_else_at_its_own(inner):
     write("m/parts/base.ini", BASE)
     write("m/parts/middle.ini", f"[b]\nbackbone = {inner}")
-    assert names(nntrain.Model(write("m/top.ini", "[b]\nbackbone = parts/middle.ini"))) == BASE_LAYERS
+    assert (
+        names(nntrain.Model(write("m/top.ini", "[b]\nbackbone = parts/middle.ini"))) == BASE_LAYERS
+    )
 
 
 @pytest.mark.parametrize(
@@ -184,11 +191,15 @@ def test_faults_are_named(keys, message, base):
         compiled(f"[b]\nbackbone = {keys}")
 
 
-@pytest.mark.parametrize(("files", "copies", "message"), [(20, 1, "16 files deep"), (10, 50, "100,000 layers")])
+@pytest.mark.parametrize(
+    ("files", "copies", "message"), [(20, 1, "16 files deep"), (10, 50, "100,000 layers")]
+)
 def test_nesting_and_layers_have_limits(files, copies, message):
     write("0.ini", "[a]\ntype = flatten")
     for level in range(1, files):
-        write(f"{level}.ini", "".join(f"[b{n}]\nbackbone = {level - 1}.ini\n" for n in range(copies)))
+        write(
+            f"{level}.ini", "".join(f"[b{n}]\nbackbone = {level - 1}.ini\n" for n in range(copies))
+        )
     with pytest.raises(nntrain.ConfigError, match=message):
         nntrain.Model(f"{files - 1}.ini")
 

@@ -39,7 +39,11 @@ def test_train_prints_a_plain_line_an_epoch_and_keeps_each_run(cli, line):
 
 
 def test_train_json(cli, line):
-    sets = [f"--set {role}.{key}" for role in ("valid_set", "test_set") for key in ("type=file", "path=rows.dat")]
+    sets = [
+        f"--set {role}.{key}"
+        for role in ("valid_set", "test_set")
+        for key in ("type=file", "path=rows.dat")
+    ]
     status, out, _ = cli(f"train {line()} --json --no-save {' '.join(sets)}")
     epoch, test = records(out)
     assert status == 0

@@ -12,7 +12,10 @@ from nntrain.config import read_ini
 from support import ROOT, SHARED, needs_shared
 
 ADAM = ("type = sgd", "type = adam")
-NO_OPTIMIZER = ("[Optimizer]\ntype = sgd\n\n[LearningRateScheduler]\ntype = constant\nlearning_rate = 0.1\n", "")
+NO_OPTIMIZER = (
+    "[Optimizer]\ntype = sgd\n\n[LearningRateScheduler]\ntype = constant\nlearning_rate = 0.1\n",
+    "",
+)
 
 
 def compiled(path, *overrides):
@@ -25,7 +28,10 @@ def saved(path):
     return {s.name: {key: e.value for key, e in s.entries.items()} for s in read_ini(Path(path))}
 
 
-@pytest.mark.parametrize(("name", "texts"), [("a.bin", ["3 weights", "2 weights"]), ("a.safetensors", ["out", "1:3", "1:2"])])
+@pytest.mark.parametrize(
+    ("name", "texts"),
+    [("a.bin", ["3 weights", "2 weights"]), ("a.safetensors", ["out", "1:3", "1:2"])],
+)
 def test_weights_that_do_not_fit_are_refused_and_change_nothing(name, texts, cli, line):
     compiled(line(), "out.unit=3").save(name)
     status, _, err = cli(f"train line.ini --set out.unit=2 --load {name}")
@@ -85,7 +91,9 @@ def test_a_broken_model_file_is_refused_or_read_right(line, rng):
     good, refused = Path("good.safetensors").read_bytes(), 0
     broken = [good[:size] for size in range(0, len(good), 37)] + [good + b"x"]
     for place in [*range(12), *rng.integers(len(good), size=120), len(good) - 1]:
-        broken.append(good[:place] + bytes([good[place] ^ 1 << rng.integers(8)]) + good[place + 1 :])
+        broken.append(
+            good[:place] + bytes([good[place] ^ 1 << rng.integers(8)]) + good[place + 1 :]
+        )
     for content in broken:
         Path("bad.safetensors").write_bytes(content)
         try:
@@ -138,7 +146,13 @@ def test_a_saved_ini_file_follows_nntrainers_spelling(cli):
     assert "beyond" not in cli("convert m.ini out.ini --format ini_with_bin").err
     conv = {"type": "conv2d", "filters": "2", "kernel_size": "3,3", "input_layers": "x"}
     assert saved("out.ini") == {
-        "model": {"type": "NeuralNetwork", "loss": "mse", "epochs": "10", "label_layers": "mse1,mse0", "save_path": "out.bin"},
+        "model": {
+            "type": "NeuralNetwork",
+            "loss": "mse",
+            "epochs": "10",
+            "label_layers": "mse1,mse0",
+            "save_path": "out.bin",
+        },
         "optimizer": {"type": "sgd"},
         "learningratescheduler": {"type": "constant", "learning_rate": "1e-07"},
         "x": {"type": "input", "input_shape": "1:4:4"},

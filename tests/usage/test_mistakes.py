@@ -70,7 +70,12 @@ MISTAKES = [
     ("3,3", "7,7", "18: [conv]", "'padding = same'"),
     ("= flatten", "= flatten\ninput_layers = cnv", "26: [flat]", "did you mean 'conv'?"),
     ("filters = 2", "filters = 2\ninput_layers = flat", "21: [conv]", "conv -> flat -> conv"),
-    ("= flatten", "= addition\ninput_layers = conv, image", "24: [flat]", "'conv' gives 2:4:4, 'image' gives 1:6:6"),
+    (
+        "= flatten",
+        "= addition\ninput_layers = conv, image",
+        "24: [flat]",
+        "'conv' gives 2:4:4, 'image' gives 1:6:6",
+    ),
     ("type = flatten", "backbone = nope.ini", "25: [flat]", "there is no nope.ini"),
     ("train.dat", "trian.dat", "12: [train_set]", "did you mean 'train.dat'?"),
     ("train.dat", "C:\\data\\train.dat", "12: [train_set]", "Windows drive"),

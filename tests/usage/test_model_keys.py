@@ -20,7 +20,9 @@ def trained(path, *overrides):
 
 
 def test_a_shared_weight_gets_the_gradients_of_all_its_uses(line):
-    again = "ones\n[again]\ntype = fully_connected\nunit = 1\ndisable_bias = true\nshared_from = out"
+    again = (
+        "ones\n[again]\ntype = fully_connected\nunit = 1\ndisable_bias = true\nshared_from = out"
+    )
     # The loss is (w²·x - y)², whose slope at w = 1 is 4.
     assert trained(line(("zeros", again), rows=[(1, 0)])) == pytest.approx({"out": 0.6})
 

@@ -76,7 +76,10 @@ def test_compiles_as_it_is(name, shape, values):
         ("transfer_cifar_head", [r"\[DataSet\] .*trainingSet\.dat"]),
         ("transfer_cifar_tflite", [r"\[mobilenetv2\] backbone = mobilenetv2\.tflite"]),
         ("transfer_cifar_stale", [r"\[inputlayer\] type = InputLayer"]),
-        ("transfer_draw_tflite", [r"\[MobilenetV2Backbone\] backbone = ssd_mobilenet_v2_coco_feature\.tflite"]),
+        (
+            "transfer_draw_tflite",
+            [r"\[MobilenetV2Backbone\] backbone = ssd_mobilenet_v2_coco_feature\.tflite"],
+        ),
         ("custom_layer_client", [r"\[powlayer\] type = custom_pow .*--plugin"]),
     ],
 )

@@ -66,7 +66,9 @@ def mine(working_directory):
 @pytest.mark.parametrize("name", ["mine.py", "mine"])
 def test_all_four_kinds_train_and_save(name, cli, line):
     line(TIMES, ("sgd", "sign"), ("constant", "inverse"), ("file\npath = rows.dat", "ones"))
-    _, out, _ = cli(f"train line.ini --plugin {name} --set Model.epochs=2 --json --save a.safetensors")
+    _, out, _ = cli(
+        f"train line.ini --plugin {name} --set Model.epochs=2 --json --save a.safetensors"
+    )
     assert [json.loads(each)["learning_rate"] for each in out.splitlines()] == [0.1, 0.05]
     assert nntrain.Model("a.safetensors").predict([1]).item() == pytest.approx(2 * 0.15)
 

@@ -47,7 +47,9 @@ def test_a_tour(rng):
     model.set_property("epochs=5 | batch_size=64")
     model.get_layer("hidden").set_property(unit=256)
     model.add_layer(create_layer("fully_connected", "name=out | unit=10 | activation=softmax"))
-    scheduler = create_scheduler("exponential", "learning_rate=0.01 | decay_rate=0.5 | decay_steps=1000")
+    scheduler = create_scheduler(
+        "exponential", "learning_rate=0.01 | decay_rate=0.5 | decay_steps=1000"
+    )
     optimizer = create_optimizer("adam", beta1=0.9)
     optimizer.set_lr_scheduler(scheduler)
     model.set_optimizer(optimizer)

@@ -32,11 +32,7 @@ KINDS = {
 }
 junk = st.sampled_from([None, 3, "", "nothing", b"\xff", (), [None], {"a": 1}, X, "a\0"])
 properties = junk | st.sampled_from(
-    "unit=1, unit=2, unit=0, unit=auto, name=out, name=a, name=a b, name=model, input_shape=2, "
-    "input_layers=x, input_layers=a, shared_from=out, activation=relu, trainable=false, type=sgd, "
-    "type=dropout, learning_rate=0.1, learning_rate=0.2 | unit=x, path=rows.dat, path=gone, "
-    "standardize=true, epochs=2, epochs=0, epochs=3 | batch_size=0, batch_size=3, loss=cross, "
-    "seed=1, continue_train=true, save_path=w.bin, =, |".split(", ")
+    ["unit=1", "unit=2", "unit=0", "unit=auto", "name=out", "name=a", "name=a b", "name=model", "input_shape=2", "input_layers=x", "input_layers=a", "shared_from=out", "activation=relu", "trainable=false", "type=sgd", "type=dropout", "learning_rate=0.1", "learning_rate=0.2 | unit=x", "path=rows.dat", "path=gone", "standardize=true", "epochs=2", "epochs=0", "epochs=3 | batch_size=0", "batch_size=3", "loss=cross", "seed=1", "continue_train=true", "save_path=w.bin", "=", "|"]
 )
 files = st.sampled_from(["w.bin", "m.ini", "m.safetensors", "rows.dat", "rows.dat/a.bin"])
 arrays = st.sampled_from([X, X[0], X[:0], X.T, X * np.nan, (X, X), {"x": X}]) | junk
@@ -108,7 +104,12 @@ class Calls(RuleBasedStateMachine):
     def new_model(self, source):
         return self.keep(*self.attempt(nntrain.Model, source))
 
-    @rule(target=handles, noun=st.sampled_from(sorted(KINDS)), data=st.data(), texts=st.lists(properties, max_size=1))
+    @rule(
+        target=handles,
+        noun=st.sampled_from(sorted(KINDS)),
+        data=st.data(),
+        texts=st.lists(properties, max_size=1),
+    )
     def create(self, noun, data, texts):
         kind = data.draw(st.sampled_from([*KINDS[noun], None, "nothing"]))
         worked, handle = self.attempt(getattr(nntrain, f"create_{noun}"), kind, *texts)
@@ -126,17 +127,26 @@ class Calls(RuleBasedStateMachine):
     def get_property(self, thing, key):
         assert isinstance(self.attempt(thing.get_property, key)[1], str | None)
 
-    @rule(model=models, handle=handles, pick=st.sampled_from(["layer", "optimizer", "dataset", None]))
+    @rule(
+        model=models, handle=handles, pick=st.sampled_from(["layer", "optimizer", "dataset", None])
+    )
     def give(self, model, handle, pick):
         noun = pick or self.kinds[handle].replace("scheduler", "layer")
-        call = {"layer": model.add_layer, "optimizer": model.set_optimizer, "dataset": model.set_dataset}
+        call = {
+            "layer": model.add_layer,
+            "optimizer": model.set_optimizer,
+            "dataset": model.set_dataset,
+        }
         if self.attempt(call[noun], handle)[0]:
             self.own(model, handle, noun)
             assert noun != "layer" or model.get_layer(handle.name) is handle
 
     @rule(optimizer=handles, handle=handles)
     def give_scheduler(self, optimizer, handle):
-        if self.kinds[optimizer] == "optimizer" and self.attempt(optimizer.set_lr_scheduler, handle)[0]:
+        if (
+            self.kinds[optimizer] == "optimizer"
+            and self.attempt(optimizer.set_lr_scheduler, handle)[0]
+        ):
             self.own(optimizer, handle, "scheduler")
 
     def own(self, owner, handle, noun):
@@ -145,7 +155,11 @@ class Calls(RuleBasedStateMachine):
         assert not {owner, handle} & self.closed
         self.slots[owner, handle if noun == "layer" else noun] = handle
 
-    @rule(model=models, method=st.sampled_from(["add_layer", "set_optimizer", "get_layer", "summary"]), argument=junk | st.sampled_from(["out", "tensor"]))
+    @rule(
+        model=models,
+        method=st.sampled_from(["add_layer", "set_optimizer", "get_layer", "summary"]),
+        argument=junk | st.sampled_from(["out", "tensor"]),
+    )
     def anything(self, model, method, argument):
         self.attempt(getattr(model, method), argument)
 
@@ -179,7 +193,11 @@ class Calls(RuleBasedStateMachine):
             assert not worked or isinstance(loss, float)
             assert training or weights(model) == before
 
-    @rule(model=models, path=files | junk, format=st.sampled_from([None, None, "ini_with_bin", "x", 3]))
+    @rule(
+        model=models,
+        path=files | junk,
+        format=st.sampled_from([None, None, "ini_with_bin", "x", 3]),
+    )
     def save(self, model, path, format):
         worked, _ = self.attempt(model.save, path, format)
         if worked and path == "m.safetensors" and not format:

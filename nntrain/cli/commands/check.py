@@ -1,7 +1,7 @@
 """Report all that is wrong with a model and its data, without training.
 
-  nntrain check model.ini
-  nntrain check model.ini --load weights.bin
+nntrain check model.ini
+nntrain check model.ini --load weights.bin
 """
 
 import argparse
@@ -34,4 +34,6 @@ def run(options: argparse.Namespace) -> None:
     if lacking := [section for section, there in needs.items() if not there]:
         note(f"to be trained, it needs {' and '.join(lacking)}")
     parameters = sum(info.value.spec.size for info in network.trace.weights.values())
-    print(f"{options.model}: no problems; {len(network.layers):,} layers, {parameters:,} parameters")
+    print(
+        f"{options.model}: no problems; {len(network.layers):,} layers, {parameters:,} parameters"
+    )
