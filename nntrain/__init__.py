@@ -1,5 +1,6 @@
 """Train neural networks on CPUs from an INI file."""
 
+from nntrain.api.callbacks import Callback, RunState
 from nntrain.api.handles import create_dataset, create_layer, create_optimizer, create_scheduler
 from nntrain.api.importing import import_model
 from nntrain.api.model import Model
@@ -17,6 +18,7 @@ from nntrain.training import History
 from nntrain.version import VERSION as __version__
 
 __all__ = [
+    "Callback",
     "ConfigError",
     "DataError",
     "Error",
@@ -24,6 +26,7 @@ __all__ = [
     "History",
     "Model",
     "Notice",
+    "RunState",
     "Session",
     "StateError",
     "TrainingError",

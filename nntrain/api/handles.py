@@ -1,5 +1,6 @@
 """Layers, optimizers, schedulers and data sets, as things to set properties on."""
 
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Self
 
@@ -10,6 +11,9 @@ from nntrain.errors import ConfigError, Origin, StateError, suggest
 from nntrain.layers import layers
 from nntrain.network import auto
 from nntrain.optim import optimizers, schedulers
+
+_CHANGING = threading.RLock()
+"""A change reads a handle, then writes it, and two threads must not lose one of theirs."""
 
 
 class Configurable:
@@ -93,6 +97,11 @@ class Handle(Configurable):
     def __repr__(self) -> str:
         entries = " | ".join(f"{key}={entry.value}" for key, entry in self._section.entries.items())
         return f"<{self._noun} {entries}>"
+
+    def set_property(self, /, *properties: str, **keywords: object) -> None:
+        """Set properties from `key=value | ...` strings and keywords. A failure sets none."""
+        with _CHANGING:
+            super().set_property(*properties, **keywords)
 
     def _schema(self, section: Section) -> tuple[type, str]:
         kind = self._registry.kind_of(section)
@@ -182,11 +191,12 @@ class OptimizerHandle(Handle):
 
     def set_lr_scheduler(self, scheduler: SchedulerHandle) -> None:
         """Take the scheduler over, and release the one before."""
-        self._check_changeable()
-        SchedulerHandle._check_free(scheduler)
-        if self._scheduler:
-            self._scheduler._owner = None
-        self._scheduler, scheduler._owner = scheduler, self
+        with _CHANGING:
+            self._check_changeable()
+            SchedulerHandle._check_free(scheduler)
+            if self._scheduler:
+                self._scheduler._owner = None
+            self._scheduler, scheduler._owner = scheduler, self
 
     def close(self) -> None:
         super().close()

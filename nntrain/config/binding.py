@@ -61,8 +61,8 @@ def read_entry(read: Reader, entry: Entry) -> Any:
     except UnknownChoiceError as hint:
         raise ConfigError(f"{entry.key} cannot be {entry.value!r}; {hint}", entry.origin) from None
     except ValueError as rule:
-        hint = "; a comment starts with '#'" if " //" in entry.value else ""
-        raise ConfigError(f"{entry.key} {rule}, got {entry.value!r}{hint}", entry.origin) from None
+        aside = "; a comment starts with '#'" if " //" in entry.value else ""
+        raise ConfigError(f"{entry.key} {rule}, got {entry.value!r}{aside}", entry.origin) from None
 
 
 def bind(cls: type[T], section: Section, kind: str) -> T:

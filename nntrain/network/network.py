@@ -17,6 +17,7 @@ from nntrain.layers import Activation, Loss, Scope, Trace, layers
 from nntrain.network import plugins
 from nntrain.network.description import Description, check_layer_count
 from nntrain.network.lowering import blamed, inputs_of, lower_layer, lower_model_loss
+from nntrain.network.marked import adopt_marked, marked_layers
 from nntrain.network.settings import Settings
 from nntrain.network.wiring import Wired, wire_sound
 from nntrain.optim import Optimizer, Scheduler, Treatment, optimizers, schedulers
@@ -61,12 +62,13 @@ class Network:
             """In running order."""
             if len(problems.errors) > earlier:
                 # The shapes ahead of the faults can be checked, but which layers are last cannot.
-                self._lower_all(Trace(False, np.dtype(np.float32), 0), last=())
+                self._lower_all(Trace(False, np.dtype(np.float32), 0), last=(), marked=())
             else:
                 self.trace = self.lower(training=False)
                 """Lowered for inference, which tells every shape and weight."""
         self._warn_of_unstated_order()
         self._warn_of_missing_flatten()
+        self._warn_of_sharing_nothing()
 
     def _bind_settings(self) -> Settings:
         section = self.description.model
@@ -99,21 +101,24 @@ class Network:
     def lower(self, training: bool, dtype: DTypeLike = np.float32) -> Trace:
         trace = Trace(training, np.dtype(dtype), self.settings.seed)
         read = {source.layer for node in self.layers.values() for source in node.sources}
-        self._lower_all(trace, last=self.layers.keys() - read)
+        marked = marked_layers(self.layers, self.settings.loss_name)
+        self._lower_all(trace, self.layers.keys() - read, marked)
         trace.inputs = self._ordered("input_layers", trace.inputs)
         trace.outputs = self._ordered("label_layers", trace.outputs)
         trace.labels = {name: trace.labels[name] for name in trace.outputs if name in trace.labels}
+        if marked:
+            adopt_marked(self.layers, marked, trace)
         return trace
 
-    def _lower_all(self, trace: Trace, last: Collection[str]) -> None:
+    def _lower_all(self, trace: Trace, last: Collection[str], marked: Collection[str]) -> None:
         with Problems() as problems:
             for node in self.layers.values():
                 # What follows a faulty layer has no shapes to be checked against.
                 if all(source.layer in trace.values for source in node.sources):
                     with problems.gather(), building(Site(node.name)):
-                        self._lower(node, trace, is_last=node.name in last)
+                        self._lower(node, trace, node.name in last, node.name in marked)
 
-    def _lower(self, node: Wired, trace: Trace, is_last: bool) -> None:
+    def _lower(self, node: Wired, trace: Trace, is_last: bool, is_marked: bool) -> None:
         owner = self._owner(node)
         scope = Scope(trace, node.name, owner.name, owner.layer.trainable)
         with blamed(node):
@@ -122,6 +127,7 @@ class Network:
             y, *_ = trace.values[node.name] = lower_layer(node, scope, inputs)
             if (
                 is_last
+                and not is_marked
                 and node.name not in trace.labels
                 and self.settings.loss not in (None, "none")
             ):
@@ -178,6 +184,17 @@ class Network:
             if node.kind == "fully_connected" and len(shape) == 3 and min(shape[:2]) > 1:
                 message = f"the output is {show(shape)}, as fully_connected maps only the width"
                 warn(f"{message}; add a flatten layer before it", node.section.origin)
+
+    def _warn_of_sharing_nothing(self) -> None:
+        for node in self.layers.values():
+            owner = self._owner(node)
+            # Weights are matched by name, which a recurrent layer and its cell have in common.
+            if node.kind not in owner.kind and owner.kind not in node.kind:
+                message = f"{owner.name!r} is of type {owner.kind}, so only weights of one name"
+                warn(
+                    f"{message} are shared; name a {node.kind}",
+                    node.section.origin_of("shared_from"),
+                )
 
     @cached_property
     def signature(self) -> Signature:

@@ -88,7 +88,7 @@ def test_optimizer_matches_pytorch(kind, keys, theirs, their_keys, rng):
             lambda o: lr_scheduler.MultiStepLR(o, [3, 6]),
         ),
         (
-            "type=exponential | learning_rate=0.1 | decay_rate=0.25 | decay_steps=2 | warmup_steps=5",
+            "type=exponential|learning_rate=0.1|decay_rate=0.25|decay_steps=2|warmup_steps=5",
             lambda o: lr_scheduler.ChainedScheduler(
                 [lr_scheduler.LinearLR(o, 1 / 5, 1, 4), lr_scheduler.ExponentialLR(o, 0.5)]
             ),

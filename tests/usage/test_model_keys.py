@@ -30,10 +30,9 @@ def test_a_shared_weight_gets_the_gradients_of_all_its_uses(line):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (["other.shared_from=out", "other.unit=2"], r"\[other\] the shared weight"),
+        (["other.shared_from=out", "other.unit=2"], "the shared weight is 1:1 here, but 1:2"),
         (["other.shared_from=out", "out.shared_from=other"], "cycle: o.* -> o.* -> o"),
         (["other.shared_from=ou"], "did you mean 'out'"),
-        (["other.shared_from=x"], r"\[other\] .*'x' has no weight"),
         (["Model.label_layers=out"], "must name each of other, out"),
         (["Model.input_layers=y"], "must name each of x"),
     ],
@@ -41,6 +40,11 @@ def test_a_shared_weight_gets_the_gradients_of_all_its_uses(line):
 def test_references_that_do_not_fit(overrides, message, line):
     with pytest.raises(nntrain.ConfigError, match=message):
         trained(line(TWO_HEADS), *overrides)
+
+
+def test_sharing_with_another_type_gets_a_warning(line):
+    with pytest.warns(nntrain.Notice, match="'x' is of type input"):
+        trained(line(), "out.shared_from=x")
 
 
 @pytest.mark.parametrize("order", ["out, other", "mse0, mse1"])

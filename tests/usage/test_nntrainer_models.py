@@ -80,7 +80,7 @@ def test_compiles_as_it_is(name, shape, values):
             "transfer_draw_tflite",
             [r"\[MobilenetV2Backbone\] backbone = ssd_mobilenet_v2_coco_feature\.tflite"],
         ),
-        ("custom_layer_client", [r"\[powlayer\] type = custom_pow .*--plugin"]),
+        ("custom_layer_client", [r"\[powlayer\] type = custom_pow .*register"]),
     ],
 )
 def test_is_refused_with_the_cause(name, patterns, cli):

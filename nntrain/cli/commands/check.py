@@ -29,7 +29,11 @@ def run(options: argparse.Namespace) -> None:
             open_model(options, model)
         network = learner.network
         learner.engine.program(Mode.TRAIN if network.optimizer else Mode.PREDICT)
-        learner.feeds()
+        learner.engine.check_room()
+        if network.optimizer and "train" in datasets:
+            learner.get_ready()
+        else:
+            learner.feeds()
     needs = {"an [Optimizer]": network.optimizer, "a [train_set]": "train" in datasets}
     if lacking := [section for section, there in needs.items() if not there]:
         note(f"to be trained, it needs {' and '.join(lacking)}")
