@@ -170,10 +170,9 @@ class Findings:
 
     def watch(self, runner: Runner, batch: Batch) -> None:
         self.samples += (count := batch.count)
-        ports = self.feed.signature.labels
         outputs, labels = (
-            self.feed.learned.outputs([x[:count] for x in side[: len(ports)]])
-            for side in (runner.outputs, runner.labels)
+            self.feed.learned.outputs([x[:count] for x in side])
+            for side in (runner.scored, runner.labels)
         )
         for index, output in self.outputs.items() if count else ():
             y, label = (x[index].reshape(count, -1, x[index].shape[-1]) for x in (outputs, labels))

@@ -21,7 +21,7 @@ def _operations(network: Network) -> Counter[str]:
 def layer_figures(network: Network) -> list[dict[str, Any]]:
     """The `layers` of `summary --json`. A shared weight counts for the layer that owns it."""
     trace, counts = network.trace, _operations(network)
-    copies = 2 + len(network.optimizer.state) if trains(network) and network.optimizer else 1
+    copies = 2 + len(network.optimizer.state) if network.optimizer and trace.losses else 1
     trained, frozen, memory = Counter[str](), Counter[str](), Counter[str]()
     for weight in trace.weights.values():
         spec = weight.value.spec
@@ -45,12 +45,8 @@ def layer_figures(network: Network) -> list[dict[str, Any]]:
     ]
 
 
-def trains(network: Network) -> bool:
-    return bool(network.optimizer and network.trace.losses)
-
-
 def step_program(engine: Engine) -> Program:
-    return engine.program(Mode.TRAIN if trains(engine.network) else Mode.PREDICT)
+    return engine.program(Mode.TRAIN if engine.trains else Mode.PREDICT)
 
 
 def _nodes(network: Network) -> list[Node]:

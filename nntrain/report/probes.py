@@ -1,9 +1,8 @@
 """What a layer in the middle of a model gives."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
-from nntrain.compiler import Graph, compile_graph
+from nntrain.compiler import Graph
 from nntrain.errors import ConfigError, suggest
 from nntrain.graph import Array
 from nntrain.network import Network
@@ -22,6 +21,5 @@ def layer_outputs(engine: Engine, name: str, inputs: Sequence[Array]) -> list[Ar
     name, trace = _known(engine.network, name), engine.network.lower(False, engine.dtype)
     wanted = {f"input {key}": x for key, x in trace.inputs.items()}
     wanted |= {f"output {index}": y for index, y in enumerate(trace.values[name])}
-    target = replace(engine.target, batch=min(engine.target.batch, len(inputs[0]) or 1))
-    runner = engine.load(compile_graph(Graph(wanted), target))
-    return engine.apply(runner, inputs)
+    program = engine.compile(Graph(wanted), min(engine.target.batch, len(inputs[0])))
+    return engine.apply(engine.load(program), inputs)

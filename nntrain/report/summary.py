@@ -14,7 +14,7 @@ from nntrain.graph import Array
 from nntrain.graph.spec import show
 from nntrain.layers import layers
 from nntrain.network import Description, Network
-from nntrain.report.layers import layer_figures, trains
+from nntrain.report.layers import layer_figures
 from nntrain.report.tables import Block, Table, as_html, as_text, count_text, size_text
 from nntrain.training import Engine
 
@@ -53,18 +53,23 @@ class Summary(NamedTuple):
         return [f"The rest cannot be told yet:\n{self.problem}"] if self.problem else []
 
 
-def summarize(engine: Engine, level: str, weights: Mapping[str, Array] | None = None) -> Summary:
-    """Only the level `tensor` reads weights: the given ones, or else the engine's."""
+def summarize(
+    engine: Engine,
+    level: str,
+    weights: Mapping[str, Array] | None = None,
+    memory: Mapping[str, int] | None = None,
+) -> Summary:
+    """`weights` and `memory` stand in for the engine's. Only the level `tensor` reads weights."""
     _check_level(level)
     network = engine.network
-    rows, memory = layer_figures(network), engine.memory()
+    rows, memory = layer_figures(network), memory or engine.memory()
     if level == "tensor" and weights is None:
         weights = engine.weights
     _add_details(rows, level, network.description, network, weights or {})
     figures = {
         **{key: sum(row[key] for row in rows) for key in _SUMS[:4]},
         "batch_size": network.settings.batch_size,
-        "training": trains(network),
+        "training": engine.trains,
         "layers": rows,
         "memory": {"total": sum(memory.values()), **memory},
     }

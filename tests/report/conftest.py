@@ -51,7 +51,7 @@ def small(classes, rng):
     kinds = np.arange(160) % 3
     points = rng.standard_normal((160, 4)) + 1.5 * np.eye(4)[kinds]
     rows = (",".join([*map(str, x.round(3)), classes[kind]]) for x, kind in zip(points, kinds))
-    Path("flowers.csv").write_text("\n".join(["a,b,c,<b>d,kind", *rows]))
+    Path("flowers.csv").write_text("\n".join(["a,b,c,d,kind", *rows]))
     Path("small.ini").write_text(HEAD + HIDDEN + OUT)
     return Path("small.ini")
 

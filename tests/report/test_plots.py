@@ -59,13 +59,13 @@ def test_the_memory_plot_shows_a_sound_plan(cli):
 
 
 def test_the_schedule_is_what_training_then_uses(cli, small, monkeypatch):
-    settings = ["Model.drop_last=true", "Optimizer.decay_rate=0.5", "Optimizer.decay_steps=4"]
+    settings = ["Model.virtual_batch=3", "Optimizer.decay_rate=0.5", "Optimizer.decay_steps=4"]
     figure = Figure()
     monkeypatch.setattr(plots, "save", lambda draw, path: draw(figure))
     cli("plot", "schedule", small, *(f"--set={setting}" for setting in settings))
     model = nntrain.Model(small, overrides=settings)
     model.compile()
-    assert list(figure.axes[0].lines[0].get_ydata()[:-1:7]) == model.run().learning_rate
+    assert list(figure.axes[0].lines[0].get_ydata()[:-1:3]) == model.run().learning_rate
 
 
 def test_a_schedule_without_the_data(cli, small):

@@ -7,7 +7,6 @@ nntrain plot curves runs/digits-1 runs/digits-2
 """
 
 import argparse
-import math
 from functools import partial
 from pathlib import Path
 
@@ -58,8 +57,8 @@ def _graph(options: argparse.Namespace) -> plots.Drawing:
 
 def _memory(options: argparse.Namespace) -> plots.Drawing:
     """What the arena holds during one step."""
-    engine = learner_of(open_model(options)).engine
-    return partial(plots.memory, program=step_program(engine), parts=engine.memory())
+    learner = learner_of(open_model(options))
+    return partial(plots.memory, program=step_program(learner.engine), parts=learner.memory())
 
 
 def _schedule(options: argparse.Namespace) -> plots.Drawing:
@@ -72,15 +71,11 @@ def _schedule(options: argparse.Namespace) -> plots.Drawing:
     updates, per_epoch = options.updates, None
     if updates is None:
         try:
-            feed = learner.feeds().get("train")
+            per_epoch = learner.updates_per_epoch() if "train" in learner.feeds() else None
         except DataError as error:
             raise DataError(f"{error}\nto plot without the data, add --updates N") from None
-        if not (feed and feed.count):
+        if per_epoch is None:
             raise DataError("no training set tells how long a run is; add --updates N")
-        batches = (math.floor if settings.drop_last else math.ceil)(
-            feed.count / settings.batch_size
-        )
-        per_epoch = math.ceil(batches / max(settings.virtual_batch, 1))
         updates = per_epoch * settings.epochs
     if updates < 1:
         raise ConfigError("there is no update to plot; add --updates N, with N at least 1")

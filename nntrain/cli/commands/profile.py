@@ -13,7 +13,6 @@ import math
 from nntrain.api.model import learner_of
 from nntrain.cli.options import add_model_arguments, open_model
 from nntrain.errors import ConfigError
-from nntrain.report.layers import trains
 from nntrain.report.profile import profile, profile_blocks
 from nntrain.report.tables import as_text
 from nntrain.training import Mode
@@ -32,6 +31,6 @@ def run(options: argparse.Namespace) -> None:
     if not 0 <= options.seconds < math.inf:
         raise ConfigError(f"--seconds must be 0 or more, got {options.seconds}")
     engine = learner_of(open_model(options)).engine
-    mode = Mode.TRAIN if trains(engine.network) and not options.predict else Mode.PREDICT
+    mode = Mode.TRAIN if engine.trains and not options.predict else Mode.PREDICT
     figures = profile(engine, mode, options.seconds)
     print(json.dumps(figures) if options.json else as_text(profile_blocks(figures)))

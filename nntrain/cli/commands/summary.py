@@ -1,27 +1,36 @@
-"""Show a model's layers, sizes and memory need.
+"""Show a model's layers, sizes and memory need, without training or allocating it.
 
-nntrain summary models/digits.ini --level layer
+The level `layer` adds every property and where it was set; `tensor` adds every weight.
+
+  nntrain summary models/digits.ini
+  nntrain summary runs/digits-1 --level tensor
 """
 
 import argparse
 import json
 
-from nntrain import report
-from nntrain.cli.options import add_model_arguments, open_model
+from nntrain.api.model import summary_of
+from nntrain.cli.options import add_model_arguments, open_model, read_model
+from nntrain.errors import DataError, warn
+from nntrain.report.summary import LEVELS
+from nntrain.report.tables import as_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
-    parser.add_argument(
-        "--level", choices=["model", "layer", "tensor"], default="model", help="how much to show"
-    )
+    parser.add_argument("--level", choices=LEVELS, default="model", help="how much to show")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(options: argparse.Namespace) -> None:
-    model = open_model(options)
-    print(
-        json.dumps(report.summarize(model._engine))
-        if options.json
-        else model.summary(options.level)
-    )
+    model = open_model(options) if options.load else read_model(options)
+    summary = summary_of(model, options.level)
+    faulty = summary.problem and not isinstance(summary.problem, DataError)
+    if not options.json:
+        print(as_text(summary.blocks()), flush=True)  # The shapes up to a fault help to find it.
+    elif not faulty:
+        print(json.dumps(summary.figures))
+    if summary.problem:
+        if faulty:
+            raise summary.problem
+        warn(f"the sizes that are auto need the data: {summary.problem}")
