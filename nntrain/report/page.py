@@ -1,0 +1,163 @@
+"""A run's report: one HTML file with no script, which refers to nothing outside itself."""
+
+import base64
+import io
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+import numpy as np
+
+from nntrain.errors import require
+from nntrain.graph import Array
+from nntrain.network import ROLES
+from nntrain.report import plots
+from nntrain.report.findings import LISTED, Amounts, Classes, Findings, Output
+from nntrain.report.summary import summarize
+from nntrain.report.tables import Table, as_html, escape, figure_text, shortened
+from nntrain.training import History, Learner
+
+_MATRIX_CLASSES = 30
+
+_HEAD = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<style>
+body { font: 15px/1.45 system-ui, sans-serif; color: #222; background: #fff;
+       max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
+h2 { margin-top: 2.2rem; border-bottom: 1px solid #ddd }
+img { max-width: 100% }
+td img { height: 56px; image-rendering: pixelated; display: block }
+table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums;
+        margin: 0 0 1rem }
+th, td { padding: .2rem .6rem; border-bottom: 1px solid #eee; text-align: left }
+summary { cursor: pointer; margin: .6rem 0 }
+pre { background: #f6f6f6; padding: .8rem; overflow-x: auto; font-size: 13px }
+.figures, .beside { display: flex; flex-wrap: wrap; gap: .6rem 2.5rem; align-items: start }
+.figures b { display: block; font-size: 1.5rem }
+.beside, details { overflow-x: auto }
+.matrix td { text-align: center; padding: .2rem; min-width: 1.7rem; border: 1px solid #eee }
+.matrix thead th { vertical-align: bottom; text-align: center; padding: .2rem }
+.matrix thead span { writing-mode: vertical-rl; rotate: 180deg }
+</style>"""
+
+
+def page(title: str, learner: Learner, history: History, facts: Mapping[str, str], ini: str) -> str:
+    require("matplotlib", "plot", "it")
+    parts = [_HEAD, f"<title>{escape(title)}</title>", f"<h1>{escape(title)}</h1>"]
+    parts += _training(history)
+    role = learner.evaluation_role()
+    findings = Findings(learner.feeds()[role])
+    learner.evaluate(findings.watch)
+    for output in findings.outputs.values():
+        heading = f"{output.name} on {ROLES[role]} ({findings.samples:,} samples)"
+        parts += [f"<h2>Results of {escape(heading)}</h2>", *_results(output)]
+        parts += _mistakes(output, findings)
+    layers, weights, totals = summarize(learner.engine, "tensor", memory=learner.memory()).blocks()
+    parts += [
+        "<h2>Model</h2>",
+        as_html([totals]),
+        _folded("Layers", as_html([layers]), shown=len(learner.network.layers) <= 30),
+        _folded("Weights", as_html([weights])),
+        "<h2>Run</h2>",
+        Table(["", ""], list(facts.items())).html(),
+        _folded("model.ini", "<pre>{}</pre>".format("\n".join(map(escape, ini.split("\n"))))),
+    ]
+    return "\n".join([*parts, "</html>\n"])
+
+
+def _folded(title: str, content: str, shown: bool = False) -> str:
+    return f"<details{' open' * shown}><summary>{title}</summary>{content}</details>"
+
+
+def _image(content: bytes, kind: str, text: str) -> str:
+    return f'<img alt="{text}" src="data:image/{kind};base64,{base64.b64encode(content).decode()}">'
+
+
+def _plot(draw: plots.Drawing, text: str) -> str:
+    return _image(plots.render(draw, "svg"), "svg+xml", text)
+
+
+def _training(history: History) -> Iterator[str]:
+    figures = {**history.kept, **history.test}
+    cards = (
+        f"<div>{escape(key)}<b>{figure_text(key, value)}</b></div>"
+        for key, value in figures.items()
+        if key not in ("seconds", "learning_rate")
+    )
+    yield f'<div class="figures">{"".join(cards)}</div>'
+    if history.records:
+        yield "<h2>Curves</h2>"
+        yield _plot(partial(plots.curves, runs={"": history.records}), "The metrics of each epoch")
+
+
+def _results(output: Output) -> Iterator[str]:
+    if isinstance(output, Amounts) and output.pairs.size:
+        labels, predictions = output.pairs
+        yield _plot(partial(plots.residuals, labels=labels, predictions=predictions), "Residuals")
+    if isinstance(output, Classes):
+        yield '<div class="beside">'
+        if not output.multi_label:
+            yield _matrix(output) if len(output.classes) <= _MATRIX_CLASSES else _confused(output)
+        yield f"<div>{as_html(output.table())}</div></div>"
+
+
+def _matrix(output: Classes) -> str:
+    """Each cell is shaded by its share of its row. The root keeps rare mistakes visible."""
+    names, lines = [shortened(name, 25) for name in output.classes], []
+    for truth, name in enumerate(names):
+        counts, cells = [output.confusion[truth, guess] for guess in range(len(names))], []
+        for guess, count in enumerate(counts):
+            color, shade = (
+                "0,114,178" if guess == truth else "213,94,0",
+                (count / (sum(counts) or 1)),
+            )
+            cells.append(
+                f'<td style="background:rgba({color},{0.6 * shade**0.5:.2f})">{count or ""}</td>'
+            )
+        lines.append(f"<tr><th>{escape(name)}</th>{''.join(cells)}</tr>\n")
+    wrap = "<span>{}</span>" if max(map(len, names)) > 3 else "{}"
+    head = "".join(f"<th>{wrap.format(escape(name))}</th>" for name in names)
+    return (
+        f'<table class="matrix"><thead><tr><th>label ↓ prediction →</th>{head}</tr></thead>'
+        f"<tbody>{''.join(lines)}</tbody></table>"
+    )
+
+
+def _confused(output: Classes) -> str:
+    """The fullest cells off the diagonal, for a matrix that is too large to read."""
+    lines = [
+        [*(shortened(output.classes[n], 61) for n in pair), f"{count:,}"]
+        for pair, count in output.confusion.most_common()
+        if pair[0] != pair[1]
+    ]
+    return Table(["label", "mistaken for", "samples"], lines[:LISTED], [2]).html()
+
+
+def _mistakes(output: Output, findings: Findings) -> Iterator[str]:
+    if not output.worst:
+        return
+    head = "".join(f"<th>{name}</th>" for name in ("", "label", "prediction", "sample"))
+    yield f'<h3>The worst mistakes</h3><div class="beside"><table class="mistakes"><tr>{head}</tr>'
+    for mistake in output.worst:
+        texts = mistake.label, mistake.prediction, findings.feed.describe(mistake.row)
+        line = "".join(f"<td>{escape(shortened(text, 121))}</td>" for text in texts)
+        yield f"<tr><td>{_thumbnail(mistake.given, findings)}</td>{line}</tr>"
+    yield "</table></div>"
+
+
+def _thumbnail(x: Array, findings: Findings) -> str:
+    """An input that has the shape of a picture, at full contrast."""
+    from matplotlib.image import imsave
+
+    if x.ndim != 3 or len(x) not in (1, 3) or min(x.shape[1:]) < 4:
+        return ""
+    if scaling := findings.feed.learned.input_coding(0).scaling:
+        x = scaling.undo(x)
+    step = -(-max(x.shape) // 112)
+    pixels = np.moveaxis(x[:, ::step, ::step] - x.min(), 0, -1) / (np.ptp(x) or 1)
+    content = io.BytesIO()
+    imsave(content, pixels.repeat(3 // len(x), -1), format="png")
+    return _image(content.getvalue(), "png", "The sample")
