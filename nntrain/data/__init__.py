@@ -7,9 +7,7 @@ from nntrain.data import digits, idx, numpy_files, pictures, records, sound  # n
 from nntrain.data.dataset import Dataset, prepare
 from nntrain.data.feed import Batch, Feed
 from nntrain.data.ports import Port, Signature
-from nntrain.data.predictions import PredictionWriter
 from nntrain.data.preprocessing import Preprocessing
-from nntrain.data.raw_inputs import open_inputs
 from nntrain.data.source import Source, sources
 from nntrain.data.tables import source as _tables  # noqa: F401
 
@@ -18,11 +16,9 @@ __all__ = [
     "Dataset",
     "Feed",
     "Port",
-    "PredictionWriter",
     "Preprocessing",
     "Signature",
     "Source",
-    "open_inputs",
     "prepare",
     "sources",
 ]

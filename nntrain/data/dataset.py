@@ -156,7 +156,7 @@ class Dataset:
         inputs, labels, asked = [], [], self.source.standardize
         for i, port in enumerate(signature.inputs):
             coding = known.input_coding(i)
-            if asked and not (port.categorical or coding.scaling):
+            if asked and not (port.categorical or port.bounded or coding.scaling):
                 usual = samples.extent(port.shape) if samples else natural_extent(port.shape)
                 scaling, _ = measure(blocks(i), port.shape, usual if asked is True else asked)
                 coding = replace(coding, scaling=scaling)

@@ -1,6 +1,7 @@
 """The base of what turns raw things (rows, pictures, sounds) into numbers, and its stored form."""
 
 import dataclasses
+import importlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +9,9 @@ from typing import Any, ClassVar, Literal, Self, get_args, get_origin, get_type_
 
 from nntrain.data.ports import Array, Port, Shape, Signature, spell
 from nntrain.errors import DataError
+
+_MODULES = {"csv": "tables.layout", "images": "pictures", "audio": "sound"}
+"""Where each kind is defined. Only a model that has one pays for its import."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +33,7 @@ class Decoder:
 
 
 def restore_decoder(stored: dict[str, Any]) -> Decoder:
+    importlib.import_module(f"nntrain.data.{_MODULES[stored['kind']]}")
     kinds = {cls.kind: cls for cls in Decoder.__subclasses__()}
     return _restore(kinds[stored["kind"]], {k: v for k, v in stored.items() if k != "kind"})
 

@@ -26,7 +26,7 @@ class Port:
     categorical: bool = False
     """A label whose loss is a cross-entropy, or an input that holds an embedding's indices."""
     bounded: bool = False
-    """A label whose output has a limited range, as after a sigmoid, so scaling would not suit."""
+    """Scaling would not suit: a label after a sigmoid, say, or an input of weights or a mask."""
 
     index_count: int = 0
     """For an input of indices, how many its embedding has, if that is known."""

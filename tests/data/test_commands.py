@@ -132,7 +132,7 @@ def test_texts_alone_and_beside_numbers(learn, rng, extra):
         return [" ".join(rng.permutation(words)), *[i % 7] * extra, "+" if i % 2 else "minus"]
 
     header = ["review", *["day"] * extra, "label"]
-    write("t.csv", [header, *map(row, range(120))])
+    write("t.csv", [header, *map(row, range(120)), ["", *row(0)[1:]]])
     write("new.csv", [header, *map(row, range(20))])
     assert share_right(learn("t.csv")("new.csv"), lambda row: row["label"]) == 1
 

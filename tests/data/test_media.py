@@ -9,7 +9,8 @@ import torch
 from PIL import Image
 from scipy.io import wavfile
 
-from nntrain.data import Preprocessing, open_inputs
+from nntrain.data import Preprocessing
+from nntrain.data.raw_inputs import open_inputs
 from nntrain.data.sound import SoundDecoder, read_wav
 from nntrain.errors import DataError, Notice
 

@@ -9,7 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nntrain.data import Port, PredictionWriter, Preprocessing, Signature, open_inputs
+from nntrain.data import Port, Preprocessing, Signature
+from nntrain.data.predictions import PredictionWriter
+from nntrain.data.raw_inputs import open_inputs
 from nntrain.errors import DataError, Error, FormatError
 
 LINE = Signature((Port("x", (1, 1, 1)),), (Port("out", (1, 1, 1)),))

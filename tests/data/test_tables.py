@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nntrain.config import Section
-from nntrain.data import Dataset, Port, Signature, open_inputs, prepare
+from nntrain.data import Dataset, Port, Signature, prepare
+from nntrain.data.raw_inputs import open_inputs
 from nntrain.data.tables import features, sheet, spool
 from nntrain.data.tables.cells import to_date, to_number
 from nntrain.errors import DataError, Notice
@@ -166,6 +167,11 @@ def test_letter_case_can_count(table, notes):
     assert table("c,label / a,x / A,y / b,x", case_sensitive=True).read().x.shape == (3, 3)
 
 
+def test_standardize_spares_categories_and_the_columns_it_is_told_to(table):
+    made = table("a,b,c,label / 1,5,p,x / 3,7,q,y", standardize=True, unscaled="b")
+    assert made.read().x.tolist() == [[-1, 5, 1, 0], [1, 7, 0, 1]]
+
+
 def test_columns_can_be_chosen_and_typed(table):
     made = table("id,zip,n,y / 1,10,5,a / 2,9.0,6,b", label="Y", ignore="id", categories="zip")
     assert made.read().x.tolist() == [[0, 1, 5], [1, 0, 6]]
@@ -225,10 +231,14 @@ def test_amounts_are_scaled_for_training_and_come_back(table):
 
 
 def test_columns_are_routed_to_several_inputs_and_labels(table):
-    inputs = [Port("w", (1, 1, 1)), Port("who", (1, 1, 1), True), Port("rest", (1, 1, 2))]
+    inputs = [
+        Port("w", (1, 1, 1), bounded=True),
+        Port("who", (1, 1, 1), True),
+        Port("rest", (1, 1, 2)),
+    ]
     labels = [Port("cost", (1, 1, 1)), Port("kind", (1, 1, 2), True)]
     text = "user,a,b,w,kind,price / bo,1,2,0.5,x,10 / al,3,6,2,y,20"
-    keys = {"label": "kind, price", "standardize": True, "unscaled": "w"}
+    keys = {"label": "kind, price", "standardize": True}
     epoch = table(text, inputs, labels, inputs="a, b, w, who: user", **keys).read()
     assert [x.ravel().tolist() for x in epoch.inputs] == [[0.5, 2], [2, 1], [-1, -1, 1, 1]]
     assert [y.ravel().tolist() for y in epoch.labels] == [[-1, 1], [1, 0, 0, 1]]

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from nntrain.data import Port, Preprocessing, open_inputs
+from nntrain.data import Port, Preprocessing
+from nntrain.data.raw_inputs import open_inputs
 from nntrain.errors import DataError
 
 

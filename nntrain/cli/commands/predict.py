@@ -19,7 +19,9 @@ import numpy as np
 from nntrain import formats
 from nntrain.api.model import learner_of
 from nntrain.cli.options import add_model_arguments, open_model, untrained
-from nntrain.data import Feed, PredictionWriter, open_inputs
+from nntrain.data import Feed
+from nntrain.data.predictions import PredictionWriter
+from nntrain.data.raw_inputs import open_inputs
 from nntrain.errors import ConfigError, StateError, note
 from nntrain.graph import Array
 from nntrain.training.engine import Engine, Mode

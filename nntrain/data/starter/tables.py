@@ -173,9 +173,8 @@ def _text_model(draft: Draft, text: str, others: list[str], classes: bool) -> No
     shape = Commented(f"1:1:{column.length}", "words; longer texts are cut")
     draft.layer("words", type="input", input_shape=shape)
     size = Commented(len(column.values) + RESERVED, "the commonest words get a vector each")
-    draft.layer("vectors", type="embedding", in_dim=size, out_dim=32)
-    pool = (column.length, 1)
-    draft.layer("gist", type="pooling2d", pooling="average", pool_size=pool, flatten=True)
+    draft.layer("vectors", type="embedding", in_dim=size, out_dim=32, padding_index=0)
+    draft.layer("gist", type="reduce_mean", axis=Commented(2, "over the words"))
     if others:
         width = sum(column.width for column in layout.inputs[1])
         draft.layer("row", type="input", input_shape=f"1:1:{width}")

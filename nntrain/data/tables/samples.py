@@ -118,7 +118,7 @@ class TableSamples(Samples):
 
     def _scaling(self, survey: Survey, columns: Sequence[Column], port: Port) -> Scaling | None:
         turned = self._layout.is_turned(columns, port)
-        if not self._plan.source.standardize or port.categorical:
+        if not self._plan.source.standardize or port.categorical or port.bounded:
             return None
         found = survey.scaling(columns, self._plan.unscaled)
 

@@ -43,7 +43,7 @@ class Csv(Source):
     text: tuple[str, ...] = ()
     """Columns that hold sentences. Each becomes the tokens of an input of its own."""
     unscaled: tuple[str, ...] = ()
-    """Columns that `standardize` leaves alone, such as the samples' weights."""
+    """Columns that `standardize` leaves alone."""
     missing: tuple[str, ...] = ()
     """What means "no value" besides an empty cell; by default NA, N/A, NaN, null and the like."""
     case_sensitive: bool = False
