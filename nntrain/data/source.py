@@ -79,4 +79,7 @@ def open_content(content: Any, classes: tuple[str, ...]) -> Samples | Stream:
     )
 
 
-sources: Registry[Source] = Registry("data source", Source)
+_MODULES = ("records", "digits", "numpy_files", "idx", "pictures", "sound", "tables.source")
+sources: Registry[Source] = Registry(
+    "data source", Source, modules=[f"nntrain.data.{name}" for name in _MODULES]
+)

@@ -1,6 +1,8 @@
 import csv
 import io
 import json
+import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +15,8 @@ from nntrain.data import Port, Preprocessing, Signature
 from nntrain.data.predictions import PredictionWriter
 from nntrain.data.raw_inputs import open_inputs
 from nntrain.errors import DataError, Error, FormatError
+
+from support import ROOT
 
 LINE = Signature((Port("x", (1, 1, 1)),), (Port("out", (1, 1, 1)),))
 TABLE = Signature((Port("x", (1, 1, 3)),), (Port("out", (1, 1, 2), True),))
@@ -27,6 +31,15 @@ def test_version_1_keeps_its_meaning():
     (x,) = saved.inputs([[10, "p"], [None, ""]], TABLE)
     assert x.reshape(2, 3).tolist() == [[2, 1, 0], [1, 0, 1]]
     assert saved.classes(0) == ("no", "=yes")
+
+
+def test_the_reader_of_tables_is_imported_when_a_model_needs_it_and_no_sooner():
+    code = (
+        "import sys; from nntrain.data import Preprocessing, sources; sources['file']\n"
+        "assert 'nntrain.data.tables' not in sys.modules\n"
+        "assert Preprocessing.from_json(sys.argv[1]).decoder.kind == 'csv'"
+    )
+    subprocess.run([sys.executable, "-c", code, VERSION_1], check=True, cwd=ROOT)
 
 
 def test_a_later_version_asks_for_an_upgrade():
