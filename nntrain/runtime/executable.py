@@ -5,8 +5,10 @@ from functools import partial
 from nntrain.compiler import Program
 from nntrain.graph import Array, Call, Input
 from nntrain.runtime.binding import Binder, Place
+from nntrain.runtime.exchange import Exchange
 from nntrain.runtime.lanes import Lanes, run_calls
 from nntrain.runtime.memory import WeightStore
+from nntrain.runtime.ranks import Ranks
 
 _BINDINGS = 4
 """How many batch sizes stay bound."""
@@ -15,7 +17,15 @@ _BINDINGS = 4
 class Executable:
     """Fill `inputs`, `run`, read `outputs`. Other programs may overwrite them afterwards."""
 
-    def __init__(self, program: Program, arena: Array, weights: WeightStore, lanes: Lanes) -> None:
+    def __init__(
+        self,
+        program: Program,
+        arena: Array,
+        weights: WeightStore,
+        lanes: Lanes,
+        ranks: Ranks | None = None,
+    ) -> None:
+        """With `ranks`, sums cover the samples of all; all must make it, and run it, together."""
         self.program, self._lanes = program, lanes
         self.binder = Binder(program, arena, weights)
         batch = Place(range(program.target.batch))
@@ -28,6 +38,7 @@ class Executable:
             name: self.binder.array(y, batch) for name, y in program.graph.outputs.items()
         }
         self._commits = self.binder.commits(weights)
+        self.exchange = Exchange(self.binder, weights, ranks) if ranks else None
         self._bound: dict[int, list[Call]] = {}
 
     def calls(self, count: int) -> list[Call]:
@@ -44,6 +55,11 @@ class Executable:
             lanes = [[call for _, call in lane] for lane in self.binder.lanes(number, count)]
             calls += lanes[0] if len(lanes) == 1 else [partial(self._lanes.run, lanes)]
             calls += (call for _, call in self.binder.merges(number, len(lanes)))
+            if self.exchange:
+                calls += [
+                    *(() if count else self.exchange.idle[number]),
+                    *self.exchange.after[number],
+                ]
         return calls
 
     def run(self, count: int) -> None:

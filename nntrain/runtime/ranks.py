@@ -1,0 +1,73 @@
+"""The processes of an MPI job. Without a launcher there is one, and nothing of MPI is imported."""
+
+import functools
+import os
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nntrain.errors import ConfigError, require
+from nntrain.graph import Array
+
+T = TypeVar("T")
+
+_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+"""Of MPICH and Intel MPI, of Open MPI, and of srun."""
+
+
+class Ranks:
+    """Every rank must make the same calls in the same order."""
+
+    def __init__(self, mpi: Any) -> None:
+        self._world = mpi.COMM_WORLD
+        self.rank: int = self._world.rank
+        self.size: int = self._world.size
+        host = self._world.Split_type(mpi.COMM_TYPE_SHARED)
+        cores = (
+            frozenset(os.sched_getaffinity(0))
+            if hasattr(os, "sched_getaffinity")
+            else frozenset([0])
+        )
+        self.sharing: int = sum(bool(cores & theirs) for theirs in host.allgather(cores))
+        """How many ranks, this one included, may run on its cores."""
+        self._in_place = mpi.IN_PLACE
+        self._operations = {np.add: mpi.SUM, np.maximum: mpi.MAX, np.minimum: mpi.MIN}
+
+    def merge(self, array: Array, ufunc: np.ufunc = np.add) -> None:
+        """Make a contiguous array the sum, maximum or minimum of all ranks'."""
+        self._world.Allreduce(self._in_place, array, self._operations[ufunc])  # type: ignore[index]
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, in their order."""
+        return self._world.allgather(value)
+
+    def first(self, value: T) -> T:
+        """The first rank's value."""
+        return self._world.bcast(value)
+
+    def abort(self, status: int) -> None:
+        """End the whole job, whose other ranks would wait for this one forever."""
+        self._world.Abort(status)
+
+
+@functools.cache
+def job() -> Ranks | None:
+    """The ranks that a launcher started, if it started several."""
+    stated = max(
+        int(size) if (size := os.environ.get(name, "")).isdecimal() else 1
+        for name in _SIZE_VARIABLES
+    )
+    if stated < 2:
+        return None
+    try:
+        ranks = Ranks(require("mpi4py.MPI", "mpi", f"a job of {stated} ranks"))
+    except RuntimeError as error:  # mpi4py found no library.
+        raise ConfigError(
+            f"cannot start MPI: {error}; install one, as with: pip install mpich"
+        ) from None
+    if ranks.size != stated:
+        raise ConfigError(
+            f"the launcher started {stated} ranks, but MPI sees {ranks.size}; "
+            "use the mpiexec of the MPI library that mpi4py loads"
+        )
+    return ranks
