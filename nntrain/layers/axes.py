@@ -1,7 +1,7 @@
 """The keys that name axes and shapes, and how values of different ranks meet."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import NamedTuple, Self
 
 from nntrain.config import PropertyError
 from nntrain.graph import Shape, ShapeError, Value
@@ -9,18 +9,20 @@ from nntrain.graph.core import Broadcast
 from nntrain.graph.spec import show
 
 
-class Sizes(tuple[int, ...]):
+class Sizes(NamedTuple):
     """The shape of one sample with any number of axes, typed as `12:64`, or `scalar` for none."""
+
+    sizes: Shape
 
     @classmethod
     def parse(cls, text: str) -> Self:
         sizes = [] if text.lower() == "scalar" else [size.strip() for size in text.split(":")]
         if len(sizes) > 16 or not all(size.isdecimal() and int(size) for size in sizes):
             raise ValueError("must be up to 16 positive sizes with colons between, such as 12:64")
-        return cls(map(int, sizes))
+        return cls(tuple(map(int, sizes)))
 
     def __str__(self) -> str:
-        return ":".join(map(str, self)) or "scalar"
+        return ":".join(map(str, self.sizes)) or "scalar"
 
 
 def axis_of(x: Value, axis: int, key: str = "axis") -> int:

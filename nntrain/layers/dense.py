@@ -12,6 +12,7 @@ from nntrain.layers.axes import Sizes
 from nntrain.layers.base import TensorType, Weighted, layers
 from nntrain.layers.initializers import Initializer
 from nntrain.layers.scope import Scope
+from nntrain.ops.dense import matrix_order
 from nntrain.ops.indexing import lookup
 
 
@@ -34,13 +35,16 @@ class FullyConnected(Weighted):
         if x.ndim < 2:
             raise ShapeError("needs an input with an axis; put a reshape before it")
         width, rank = x.shape[-1], self.lora_rank
-        y = x @ self.matrix(scope, "weight", (width, self.unit), trained=not rank)
+        shape = (width, self.unit)
+        y = x @ self.matrix(scope, "weight", shape, trained=not rank, order=matrix_order(shape))
         if not self.disable_bias:
             y += self.bias(scope, "bias", self.unit, trained=not rank)
         if not rank:
             return y
-        down = self.matrix(scope, "lora_a", (width, rank), Initializer.ZEROS)
-        up = self.matrix(scope, "lora_b", (rank, self.unit), Initializer.LECUN_NORMAL)
+        down = self.matrix(scope, "lora_a", (width, rank), Initializer.ZEROS, optional=True)
+        up = self.matrix(
+            scope, "lora_b", (rank, self.unit), Initializer.LECUN_NORMAL, optional=True
+        )
         narrow = x @ down
         return y + (narrow * (self.lora_alpha / rank) if self.lora_alpha else narrow) @ up
 
@@ -96,6 +100,6 @@ class WeightLayer(Weighted):
         return True
 
     def lower(self, scope: Scope) -> Value:
-        shape = tuple(self.dim or self.shape or ())
+        shape = self.shape.sizes if self.shape else tuple(self.dim or ())
         weight = self.matrix(scope, "weight", shape or (1,))
         return weight.reshape(1, *shape).broadcast_to((BATCH, *shape))

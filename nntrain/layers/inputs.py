@@ -24,13 +24,13 @@ class InputLayer(Layer):
     """Gives each sample of n values mean 0 and deviation √n, as NNTrainer does."""
 
     def __post_init__(self) -> None:
-        if self.shape is not None and (self.input_shape or self.input_layers):
+        if self.shape and (self.input_shape or self.input_layers):
             message = "shape cannot stand beside input_shape or input_layers; remove one"
             raise PropertyError("shape", message)
 
     @property
     def stands_alone(self) -> bool:
-        return self.shape is not None or bool(self.input_shape)
+        return bool(self.shape or self.input_shape)
 
     def lower(self, scope: Scope, x: Value) -> Value:
         tiny = float(np.finfo(x.dtype).tiny)

@@ -13,7 +13,7 @@ from nntrain.graph import BATCH, Array, ShapeError, Value, sample_count
 from nntrain.graph.spec import show
 from nntrain.layers.axes import aligned
 from nntrain.layers.base import Layer, layers
-from nntrain.layers.masks import reduce_real
+from nntrain.layers.masks import reduce_real, varies
 from nntrain.layers.scope import Scope
 from nntrain.ops.activation import clip, sigmoid, softplus
 from nntrain.ops.loss import slope_only, softmax_cross_entropy
@@ -42,12 +42,24 @@ def _add(scope: Scope, x: Value, terms: Value, weights: Value | None, method: st
     scope.add_loss(reduce_real(terms, mask, method, tuple(range(1, terms.ndim))))
 
 
+def _with_axis(x: Value) -> Value:
+    """Labels always have an axis, so a single number gets one."""
+    return x if x.ndim > 1 else x.reshape(BATCH, 1)
+
+
+def _among_real(scope: Scope, x: Value, label: Value) -> tuple[Value, Value]:
+    """Logits and a label without the padding, where the classes are a sequence's steps."""
+    mask = scope.mask(x)
+    return (scope.blocked(x, -1), label * mask) if mask and varies(mask, [-1]) else (x, label)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Regression(Loss):
     def cost(self, error: Value) -> Value:
         raise NotImplementedError
 
     def lower(self, scope: Scope, x: Value, weights: Value | None = None) -> Value:
+        x = _with_axis(x)
         _add(scope, x, self.cost(x - scope.label(x.shape)), weights, "mean")
         return x
 
@@ -91,8 +103,6 @@ class CrossEntropy(Loss):
     """A factor on the loss for each class; for one output, those of 0 and of 1."""
 
     def _label(self, scope: Scope, x: Value, classes: int) -> Value:
-        if x.ndim < 2:
-            raise ShapeError("needs an input with an axis; put a reshape before it")
         label, share = scope.label(x.shape, categorical=True), self.label_smoothing
         return label * (1 - share) + share / classes if share else label
 
@@ -113,7 +123,7 @@ class CrossEntropy(Loss):
         return sigmoid(x)
 
     def categorical(self, scope: Scope, x: Value, weights: Value | None) -> Value:
-        label = self._label(scope, x, x.shape[-1])
+        x, label = _among_real(scope, x, self._label(scope, x, x.shape[-1]))
         if self.class_weights:
             label *= self._factors(x.shape[-1])
         probabilities, rows = softmax_cross_entropy(x, label)
@@ -127,7 +137,7 @@ class CrossSigmoid(CrossEntropy):
     """Binary cross-entropy of logits, averaged over all elements. It outputs probabilities."""
 
     def lower(self, scope: Scope, x: Value, weights: Value | None = None) -> Value:
-        return self.binary(scope, x, weights)
+        return self.binary(scope, _with_axis(x), weights)
 
 
 @layers.register("cross_softmax")
@@ -136,7 +146,7 @@ class CrossSoftmax(CrossEntropy):
     """Cross-entropy of logits along the width, summed over rows. It outputs probabilities."""
 
     def lower(self, scope: Scope, x: Value, weights: Value | None = None) -> Value:
-        return self.categorical(scope, x, weights)
+        return self.categorical(scope, _with_axis(x), weights)
 
 
 @layers.register("cross_logits")
@@ -145,6 +155,7 @@ class CrossLogits(CrossEntropy):
     """`cross_softmax`, or `cross_sigmoid` for a width of 1, but it outputs the logits."""
 
     def lower(self, scope: Scope, x: Value, weights: Value | None = None) -> Value:
+        x = _with_axis(x)
         (self.binary if x.shape[-1] == 1 else self.categorical)(scope, x, weights)
         return x
 
@@ -155,7 +166,8 @@ class KullbackLeibler(Loss):
     """The label's KL divergence from the softmax of logits, which it outputs; summed over rows."""
 
     def lower(self, scope: Scope, x: Value, weights: Value | None = None) -> Value:
-        label = scope.label(x.shape, categorical=True)
+        x = _with_axis(x)
+        x, label = _among_real(scope, x, scope.label(x.shape, categorical=True))
         probabilities, rows = softmax_cross_entropy(x, label)
         logs = clip(label, float(np.finfo(x.dtype).tiny)).map(np.log)
         _add(scope, x, rows + (label * logs).sum(-1, keepdims=True), weights, "sum")
@@ -168,6 +180,7 @@ class ConstantDerivative(Loss):
     """Reports a loss of 1 and sends back a gradient of ones, for testing."""
 
     def lower(self, scope: Scope, x: Value) -> Value:
+        x = _with_axis(x)
         scope.label(x.shape)
         # The batch's loss is a mean, which the count undoes.
         total = x.reshape(BATCH, x.spec.size).sum(1) * sample_count(x.dtype)

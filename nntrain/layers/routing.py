@@ -9,7 +9,7 @@ from nntrain.config import Count, PropertyError
 from nntrain.graph import ShapeError, Value
 from nntrain.layers.axes import aligned, axis_of
 from nntrain.layers.base import Layer, layers
-from nntrain.layers.masks import varies
+from nntrain.layers.masks import common, varies
 from nntrain.layers.padding import Cells
 from nntrain.layers.scope import Scope
 from nntrain.ops.indexing import take, take_along, take_range
@@ -31,7 +31,7 @@ class Concat(Layer):
         y, masks = concat(parts, axis), [scope.mask(x) for x in parts]
         known = next(filter(None, masks), None)
         if known is None or not varies(known, [axis]):
-            return scope.masked(y, known)
+            return scope.masked(y, common(filter(None, masks), y))
         shapes = ((*known.shape[:axis], x.shape[axis], *known.shape[axis + 1 :]) for x in parts)
         whole = [mask or known.full(1, shape) for mask, shape in zip(masks, shapes)]
         return scope.masked(y, concat(whole, axis))

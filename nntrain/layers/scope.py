@@ -25,6 +25,8 @@ class WeightInfo:
     trained: bool
     l2: float
     decay: float
+    optional: bool = False
+    """As it starts it changes no output, so weights from a model without it still fit."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ class Scope:
         *,
         trained: bool = True,
         is_bias: bool = False,
+        optional: bool = False,
         l2: float = 0,
         decay: float = 0,
         order: tuple[int, ...] | None = None,
@@ -99,7 +102,9 @@ class Scope:
         value = Weight(key, Spec.of(shape, self.trace.dtype, order))()
         fans = fans or initializers.fans(shape)
         trained &= is_bias if self.trainable == "biases" else bool(self.trainable)
-        weights[key] = WeightInfo(self.owner, value, initializer, fans, trained, l2, decay)
+        weights[key] = WeightInfo(
+            self.owner, value, initializer, fans, trained, l2, decay, optional
+        )
         return value
 
     def update(self, weight: Value, new: Value) -> None:

@@ -56,11 +56,11 @@ class Reshape(Layer):
             raise PropertyError("shape", message)
 
     def lower(self, scope: Scope, x: Value) -> Value:
-        shape = self.target_shape if self.shape is None else self.shape
+        shape = self.shape.sizes if self.shape else self.target_shape
         if not isinstance(shape, tuple):
             return flatten(x)
         if (size := math.prod(shape)) != x.spec.size:
-            raise ShapeError(f"needs {size} values for {shape}, not {x.spec.size}")
+            raise ShapeError(f"needs {size} values for {self.shape or shape}, not {x.spec.size}")
         return x.reshape(BATCH, *shape)
 
 

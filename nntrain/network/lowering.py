@@ -45,9 +45,10 @@ def inputs_of(node: Wired, trace: Trace) -> list[Value]:
                 "input_shape", "an input has one shape, written with colons, such as 1:28:28"
             )
         exact = node.layer.shape if isinstance(node.layer, InputLayer) else None
-        spec = Spec.of((BATCH, *(shapes[0] if exact is None else exact)), trace.dtype)
+        shape = exact.sizes if exact else shapes[0]
+        spec = Spec.of((BATCH, *(shape or (1,))), trace.dtype)  # Data always has an axis.
         trace.inputs[node.name] = Input(f"input {node.name}", spec)()
-        return [trace.inputs[node.name]]
+        return [trace.inputs[node.name].reshape(BATCH, *shape)]
     inputs = [_output(source, trace) for source in node.sources]
     if shapes and list(shapes) != [x.shape[1:] for x in inputs]:
         actual = ", ".join(show(x.shape) for x in inputs)

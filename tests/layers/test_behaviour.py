@@ -5,6 +5,7 @@ import pytest
 from layer_samples import SAMPLES, lone, probe
 
 import nntrain
+from nntrain.config import unbind
 
 from harness import Probe, assert_same, network
 
@@ -217,3 +218,21 @@ def test_any_shapes_give_a_layer_or_a_message():
                             assert "[it]" in str(error)
                         else:
                             assert found.values["it"][0].spec.per_sample, (kind, tried)
+
+
+@pytest.mark.parametrize(("text", "shape"), [("scalar", ()), ("2:3:2:2", (2, 3, 2, 2))])
+def test_any_rank_trains_and_is_saved(text, shape, rng):
+    layers = (
+        f"input | shape={text}",
+        "flatten",
+        "fully_connected | unit=1",
+        "reshape | shape=scalar",
+    )
+    model, x = model_of(*layers, keys="loss=mse | batch_size=4"), rng.random((9, *shape))
+    model.set_dataset((x, rng.random(9)))
+    model.run()
+    model.save("model.safetensors")
+    np.testing.assert_array_equal(nntrain.Model("model.safetensors").predict(x), model.predict(x))
+    assert (
+        unbind(lone("type=reshape | shape=scalar", ["1"]).layers["it"].layer)["shape"] == "scalar"
+    )

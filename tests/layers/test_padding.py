@@ -101,3 +101,11 @@ def test_the_models_loss_ignores_padding():
     probe.point["input x"] = np.array([[1, 1], [2, 2], [0, 0]])
     probe.labels["label y"] = np.array([[1, 0]] * 3)
     assert probe.run()[0][-1] == pytest.approx(2 * np.log(2))
+
+
+@pytest.mark.parametrize("loss", ["cross_softmax", "kld"])
+def test_a_choice_among_steps_is_among_the_real_ones(loss):
+    layers = {"x": "type=masking | input_shape=1:3:1", "y": "type=permute | direction=1,3,2"}
+    probe = Probe(network(layers, f"loss={loss}"), batch=1)
+    probe.point["input x"], probe.labels["label y"] = np.array([[2], [2], [0]]), np.array([1, 0, 0])
+    assert probe.run()[0][-1] == pytest.approx(np.log(2))
