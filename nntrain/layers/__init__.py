@@ -1,24 +1,5 @@
-"""The layer types, one family a file. Importing a family registers it."""
+"""The layer types, one family a file. The registry imports a family when it is needed."""
 
-from nntrain.layers import (  # noqa: F401
-    arithmetic,
-    attention,
-    cells,
-    centroids,
-    convolution,
-    dense,
-    elementwise,
-    inputs,
-    losses,
-    normalization,
-    pooling,
-    preprocessing,
-    recurrent,
-    retired,
-    routing,
-    shapes,
-    upsampling,
-)
 from nntrain.layers.activations import Activation
 from nntrain.layers.base import Connection, Layer, Weighted, layers
 from nntrain.layers.initializers import Initializer

@@ -100,7 +100,27 @@ class Pointwise(Layer):
         return ()
 
 
-layers = Registry("layer", Layer)
+# Searched in this order, so the commonest come first.
+_FAMILIES = (
+    "inputs",
+    "dense",
+    "losses",
+    "elementwise",
+    "shapes",
+    "convolution",
+    "pooling",
+    "normalization",
+    "arithmetic",
+    "routing",
+    "attention",
+    "cells",
+    "recurrent",
+    "upsampling",
+    "preprocessing",
+    "centroids",
+    "retired",
+)
+layers = Registry("layer", Layer, modules=tuple(f"nntrain.layers.{name}" for name in _FAMILIES))
 
 
 @dataclass(frozen=True, kw_only=True)

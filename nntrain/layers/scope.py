@@ -44,6 +44,8 @@ class Trace:
     seed: int
     weights: dict[str, WeightInfo] = field(default_factory=dict)
     """By `layer.weight`, in the order of a `.bin` file."""
+    last_users: dict[str, str] = field(default_factory=dict)
+    """For each weight, the layer that last asked for it."""
     updates: dict[str, Value] = field(default_factory=dict)
     inputs: dict[str, Value] = field(default_factory=dict)
     """In the order of a record, as are the labels and the outputs."""
@@ -92,14 +94,17 @@ class Scope:
     ) -> Value:
         """A weight of this layer. `order` lists its axes as it is best stored, outermost first."""
         weights, key = self.trace.weights, f"{self.owner}.{name}"
-        if known := weights.get(key):
-            if known.value.shape != shape:
-                sizes = f"{show(shape)} here, but {show(known.value.shape)} in {known.layer!r}"
-                raise PropertyError("shared_from", f"the shared {name} is {sizes}; make them equal")
-            if known.trained and known.layer != self.layer:
-                weights[key] = weights.pop(key)  # A `.bin` file has it where its last user stands.
+        known, user = weights.get(key), self.trace.last_users.get(key)
+        self.trace.last_users[key] = self.layer
+        if known and known.value.shape != shape:
+            sizes = f"{show(shape)} here, but {show(known.value.shape)} in {user!r}"
+            raise PropertyError("shared_from", f"the shared {name} is {sizes}; make them equal")
+        if known and known.trained and user != self.layer:
+            weights[key] = weights.pop(key)  # A `.bin` file has it where its last user stands.
+        if known and self.layer != self.owner:
             return known.value
-        value = Weight(key, Spec.of(shape, self.trace.dtype, order))()
+        # The owner's keys count, even if a layer that shares its weights runs before it.
+        value = known.value if known else Weight(key, Spec.of(shape, self.trace.dtype, order))()
         fans = fans or initializers.fans(shape)
         trained &= is_bias if self.trainable == "biases" else bool(self.trainable)
         weights[key] = WeightInfo(

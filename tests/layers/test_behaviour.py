@@ -74,6 +74,15 @@ def test_shared_weights_add_up_their_gradients():
     Probe(network(layers | {"b": "type=lstm | unit=3 | shared_from=a"})).check_gradients()
 
 
+def test_a_layer_may_run_before_the_one_whose_weights_it_shares():
+    dense = "type=fully_connected | disable_bias=true | unit=2"
+    layers = {"a": f"{dense} | input_shape=2 | shared_from=c", "b": dense}
+    weights = network(layers | {"c": f"{dense} | weight_decay=0.5"}).trace.weights
+    assert [(name, w.decay) for name, w in weights.items()] == [("b.weight", 0), ("c.weight", 0.5)]
+    with pytest.raises(nntrain.ConfigError, match="2:3 here, but 2:2 in 'a'"):
+        network(layers | {"c": f"{dense} | unit=3"})
+
+
 def test_multiout_answers_to_any_index():
     layers = {"x": "type=multiout | input_shape=3", "y": "type=addition | input_layers=x(0),x(2)"}
     ours = Probe(network(layers))
