@@ -21,7 +21,7 @@ from nntrain.errors import ConfigError, DataError, Error, Problems, StateError
 from nntrain.graph import Array, Value
 from nntrain.network import Network, Settings
 from nntrain.network.auto import resolve_auto
-from nntrain.training import Engine, History, Learner, Listener
+from nntrain.training import History, Learner, Listener
 from nntrain.training.history import Record
 from nntrain.training.named import checked_arrays
 from nntrain.training.resuming import resume as resume_run
@@ -198,10 +198,6 @@ class Model(Configurable):
             raise StateError("the model is not compiled; call compile() first")
         return self._compiled
 
-    @property
-    def _engine(self) -> Engine:
-        return self._learner.engine
-
     # Using
 
     @_exclusive
@@ -371,9 +367,11 @@ def summary_of(model: Model, level: str) -> "Summary":
     with model._guard:
         model._check_open()
         if model._compiled:
-            return summarize(model._compiled.engine, level)
+            return summarize(model._compiled.engine, level, memory=model._compiled.memory())
         try:
-            engine = Engine(model._network(model._section))
+            learner = Learner(
+                model._network(model._section), replace(model._opened, weights={}), model._parts
+            )
         except Error as problem:
             return outline(model._parts.describe(model._section), level, problem)
-        return summarize(engine, level, model._opened.weights)
+        return summarize(learner.engine, level, model._opened.weights, learner.memory())

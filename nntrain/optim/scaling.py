@@ -12,9 +12,10 @@ class LossScale(NamedTuple):
     clean: int = 0
     """The updates since the last overflow or change."""
 
-    def after(self, overflowed: bool, period: int) -> "LossScale":
+    def after(self, overflowed: bool, period: int, first: float) -> "LossScale":
+        """It stays within the usual bounds, widened to take in the `first` factor."""
         if overflowed:
-            return LossScale(max(self.factor / 2, min(LEAST, self.factor)))
+            return LossScale(max(self.factor / 2, min(LEAST, first)))
         if self.clean + 1 < period:
             return LossScale(self.factor, self.clean + 1)
-        return LossScale(min(self.factor * 2, max(MOST, self.factor)))
+        return LossScale(min(self.factor * 2, max(MOST, first)))

@@ -208,7 +208,9 @@ class Stepper:
         self.skipped += overflowed
         scale = self.dynamic_scale or LossScale(settings.loss_scale)
         if settings.dynamic_loss_scale:
-            self.dynamic_scale = scale.after(overflowed, settings.num_of_not_nan_iter_th)
+            self.dynamic_scale = scale.after(
+                overflowed, settings.num_of_not_nan_iter_th, settings.loss_scale
+            )
         if overflowed and self.loss_scale == scale.factor:
             warn(
                 f"updates are skipped, as {settings.kept_type} overflows at a loss scale of "

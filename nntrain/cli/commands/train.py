@@ -97,6 +97,11 @@ def _train(learner: Learner, options: argparse.Namespace, name: str) -> None:
         _check_targets(weights, checkpoint, resumed is not None)
         with progress.listeners(options.json) as shown, tensorboard(settings.tensorboard) as logs:
             listeners: list[Listener] = [*logs, *shown]
+            record = None
+            if folder:
+                from nntrain.report.record import RunRecord
+
+                listeners.insert(0, record := RunRecord(folder, learner))
             history = learner.fit(
                 listeners,
                 resumed=resumed,
@@ -108,6 +113,8 @@ def _train(learner: Learner, options: argparse.Namespace, name: str) -> None:
             progress.show(history.test, options.json)
         for path in filter(Path.exists, weights):
             note(f"saved {path}")
+        if record:
+            record.finish(history)
 
 
 def _check_targets(weights: list[Path], checkpoint: Path | None, resumed: bool) -> None:
