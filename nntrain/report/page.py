@@ -52,8 +52,8 @@ def page(title: str, learner: Learner, history: History, facts: Mapping[str, str
     findings = Findings(learner.feeds()[role])
     learner.evaluate(findings.watch)
     for output in findings.outputs.values():
-        heading = f"{output.name} on {ROLES[role]} ({findings.samples:,} samples)"
-        parts += [f"<h2>Results of {escape(heading)}</h2>", *_results(output)]
+        heading = f"[{output.name}] on {findings.samples:,} samples of {ROLES[role]}"
+        parts += [f"<h2>{escape(heading)}</h2>", *_results(output)]
         parts += _mistakes(output, findings)
     layers, weights, totals = summarize(learner.engine, "tensor", memory=learner.memory()).blocks()
     parts += [

@@ -138,7 +138,7 @@ def profile_blocks(figures: dict[str, Any]) -> list[Block]:
     rest = whole - figures["update_seconds"] - sum(total[key] for key in summed[:2])
     header = ["layer", "type", "forward", "backward", "ms", "share", "FLOPs", "GFLOP/s"]
     table = Table(
-        [*header, "weights", "outputs"],
+        [*header, "state", "outputs"],
         [[row["name"], row["type"], *costs(row)] for row in rows],
         range(2, 10),
         [

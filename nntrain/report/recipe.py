@@ -31,7 +31,8 @@ def write_recipe(learner: Learner, path: Path, resumed: bool = False) -> bool:
     write_text(path, resolved_ini(learner, path.parent))
     initial = path.with_name(INITIAL)
     if not resumed and learner.engine.assigned:
-        learner.save(initial)
+        learner.learned = learner.preprocessing  # A backbone's is complete only with the data.
+        (learner.save_state if learner.settings.continue_train else learner.save)(initial)
     return initial.exists() if resumed else learner.engine.assigned
 
 

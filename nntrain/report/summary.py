@@ -166,7 +166,7 @@ def _layer_table(figures: Figures) -> Table:
 
     rows = figures["layers"]
     lines = [[row["name"], row["type"], row["shape"] or "?", *cells(row)] for row in rows]
-    header = ["layer", "type", "output", "trained", "frozen", "FLOPs", "weights", "outputs"]
+    header = ["layer", "type", "output", "trained", "frozen", "FLOPs", "state", "outputs"]
     totals = []
     if figures["memory"]:
         totals = [["total", "", "", *cells({key: sum(row[key] for row in rows) for key in _SUMS})]]

@@ -103,4 +103,6 @@ def count_text(count: float) -> str:
 
 
 def figure_text(key: str, value: float) -> str:
+    if key == "epoch":
+        return f"{value:,.0f}"
     return f"{value:.2%}" if key.endswith("accuracy") else f"{value:.4g}"

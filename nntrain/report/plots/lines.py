@@ -61,7 +61,7 @@ def _panel(axes: Any, metric: str, runs: Mapping[str, Sequence[Record]]) -> dict
                 style |= {"color": color, "linestyle": "-" if prefix else ":"}
             (lines[label],) = axes.plot(list(points), list(points.values()), **style)
             drawn += filter(math.isfinite, points.values())
-    if metric == "loss" and drawn and 0 < 30 * min(drawn) < max(drawn):
+    if metric == "loss" and drawn and 0 < 100 * min(drawn) < max(drawn):
         axes.set_yscale("log")
         axes.yaxis.set_major_formatter("{x:g}")
         axes.tick_params(which="minor", labelleft=False)
@@ -75,7 +75,7 @@ def _panel(axes: Any, metric: str, runs: Mapping[str, Sequence[Record]]) -> dict
 def residuals(figure: Figure, labels: Array, predictions: Array) -> None:
     figure.set_size_inches(10, 3.2)
     fit, spread, histogram = figure.subplots(1, 3)
-    errors, dots = predictions - labels, {"s": 8, "alpha": 0.5, "linewidths": 0, "c": COLORS[0]}
+    errors, dots = predictions - labels, {"s": 12, "alpha": 0.5, "linewidths": 0, "c": COLORS[0]}
     guide = {"color": COLORS[-1], "linewidth": 0.8}
     fit.scatter(labels, predictions, **dots)
     fit.axline((labels.mean(), labels.mean()), slope=1, **guide)
@@ -83,5 +83,5 @@ def residuals(figure: Figure, labels: Array, predictions: Array) -> None:
     spread.scatter(predictions, errors, **dots)
     spread.axhline(0, **guide)
     spread.set(xlabel="prediction", ylabel="prediction − label")
-    histogram.hist(errors, bins=30, color=COLORS[0])
+    histogram.hist(errors, bins=min(40, math.isqrt(len(errors)) + 2), color=COLORS[0])
     histogram.set(xlabel="prediction − label", ylabel="values")

@@ -82,16 +82,18 @@ def memory(figure: Figure, program: Program, parts: Mapping[str, int]) -> None:
     nodes, boxes, top = _in_order(program), list(extents(program)), program.plan.size
     unit, name = (1 << 20, "MB") if top >= 1 << 20 else (1 << 10, "KB")
     figure.set_size_inches(_WIDTH, _HEIGHT)
-    axes = figure.add_subplot(xlim=(0, len(nodes) or 1), ylim=(0, top / unit))
+    edges = _edges(nodes)
+    axes = figure.add_subplot(xlim=(0, 1), ylim=(0, top / unit))
     corners = []
-    for start, stop, offset, size, _, layer in boxes:
+    for first, last, offset, size, _, layer in boxes:
+        start, stop = edges[first], edges[last]
         low, high, label = offset / unit, (offset + size) / unit, shortened(layer, 21)
         corners.append([(start, low), (stop, low), (stop, high), (start, high)])
-        if size > top / 45 and (stop - start - 1) * _WIDTH > 0.07 * len(label) * len(nodes):
+        if size > top / 45 and (stop - start - 1 / len(edges)) * _WIDTH > 0.07 * len(label) + 0.2:
             axes.text((start + stop) / 2, (low + high) / 2, label, ha="center", va="center", size=7)
     fills = [_FILLS[box.kind] for box in boxes]
     axes.add_collection(PolyCollection(corners, facecolors=fills, edgecolors="w", linewidths=0.3))
-    _mark_layers(axes, nodes)
+    _mark_layers(axes, nodes, edges)
     listed = ", ".join(f"{part} {size_text(size)}" for part, size in parts.items() if size)
     axes.set(
         title=f"A step on a batch of {program.target.batch:,} takes "
@@ -103,12 +105,18 @@ def memory(figure: Figure, program: Program, parts: Mapping[str, int]) -> None:
     figure.legend(shown.values(), shown.keys(), loc="outside lower center", ncols=len(shown))
 
 
-def _mark_layers(axes: Any, nodes: Sequence[Node]) -> None:
+def _edges(nodes: Sequence[Node]) -> list[float]:
+    """Where ops meet, from 0 to 1. Those on weights and statistics are many, and get less room."""
+    edges = [0, *itertools.accumulate(1 if node.per_sample else 0.15 for node in nodes)]
+    return [edge / (edges[-1] or 1) for edge in edges] + [1]
+
+
+def _mark_layers(axes: Any, nodes: Sequence[Node], edges: Sequence[float]) -> None:
     """Name the layers where their work on samples starts, as many as there is room for."""
     ticks: dict[float, str] = {}
     working = [(index, node.site) for index, node in enumerate(nodes) if node.per_sample]
     for site, stretch in itertools.groupby(working, lambda pair: pair[1]):
-        place = next(stretch)[0] + 0.5
-        if not ticks or place >= next(reversed(ticks)) + len(nodes) / 85:
+        place = edges[next(stretch)[0]]
+        if not ticks or place >= next(reversed(ticks)) + 1 / 85:
             ticks[place] = "← " * site.backward + shortened(site.layer, 21)
     axes.set_xticks(list(ticks), ticks.values(), rotation=90, size=7)
