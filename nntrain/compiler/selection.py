@@ -4,193 +4,59 @@ import functools
 import math
 from collections.abc import Sequence
 
-from nntrain.compiler import cost
-from nntrain.compiler.graph import Graph
+from nntrain.compiler.graph import Graph, Rule
 from nntrain.compiler.target import Target
-from nntrain.graph import BATCH, Map, MatMul, Node, Shape, Value, kernels, outer
-from nntrain.graph.core import Slice, Unslice
-from nntrain.ops import winograd
-from nntrain.ops.convolution import Convolution, Convolve, ConvolveBack, FilterGradient, convolve
-from nntrain.ops.dense import TurnedProduct, turning_pays
-from nntrain.ops.depthwise import Depthwise, DepthwiseBack, DepthwiseFilterGradient
-from nntrain.ops.window import CHANNELS_LAST, Window
+from nntrain.graph import Map, MatMul, Node, Value, kernels
+from nntrain.ops.dense import TurnedProduct, copying_pays, turning_pays
 
 
 def select_kernels(graph: Graph, target: Target) -> Graph:
-    return graph.rewrite(_Selector(graph, target).rule)
+    @functools.cache
+    def convolutions() -> Rule:
+        from nntrain.compiler.convolutions import (
+            Convolutions,
+        )  # Only a model with images waits for it.
 
+        return Convolutions(target).rule
 
-class _Selector:
-    def __init__(self, graph: Graph, target: Target) -> None:
-        self.graph, self.target = graph, target
-        # Both gradients of a convolution start from the points of the output's gradient.
-        self.gradient_points = functools.cache(_points)
-
-    def rule(self, node: Node, inputs: tuple[Value, ...]) -> Value | Sequence[Value] | None:
-        op = node.op
-        if isinstance(op, Convolution):
-            y = self.convolution(op, node, *inputs)
-            return y and y.contiguous(node.outputs[0].spec.order)
-        if isinstance(op, Map) and node.per_sample and len(inputs) > 1:
-            return op(*(self.long_rows(x, node.outputs[0]) for x in inputs)).contiguous(
-                node.outputs[0].spec.order
-            )
-        if isinstance(op, MatMul) and node.per_sample and inputs[1].ndim == 2:
-            return self.dense(op, *inputs)
-        if len(op.results) > 1:
-            unread = [
-                name for name, y in zip(op.results, node.outputs) if not self.graph.readers[y]
-            ]
-            return op.without(unread).apply(*inputs)
-        return None
-
-    def dense(self, op: MatMul, x: Value, weights: Value) -> Value | None:
-        rows = self.target.batch * x.spec.size // x.shape[-1]
-        if _worth_transposing(weights.shape, rows):
-            return op(x, weights.contiguous())
-        if turning_pays(-(-rows // self.target.threads), weights.spec):
-            return TurnedProduct()(x, weights)
-        return None
-
-    def long_rows(self, x: Value, y: Value) -> Value:
-        """A shared operand, repeated until NumPy meets it in rows long enough to be fast."""
-        if x.spec.per_sample or x.spec.size == 1:
-            return x
-        shape, row = [1] * (y.ndim - x.ndim) + list(x.shape), 1
-        for axis in reversed(y.spec.order[1:]):
-            if row < kernels.BUFFER and row * y.shape[axis] <= 16 * kernels.BUFFER:
-                shape[axis], row = y.shape[axis], row * y.shape[axis]
-            else:
-                break
-        if 4 * abs(math.prod(shape)) > self.target.batch * y.spec.size:
-            return x
-        return x.broadcast_to(tuple(shape)).contiguous(y.spec.order)
-
-    def convolution(self, op: Convolution, node: Node, a: Value, b: Value) -> Value | None:
-        window, (result,) = op.window, node.outputs
-        x = result.shape if isinstance(op, ConvolveBack) else a.shape
-        filters = (result if isinstance(op, FilterGradient) else b).shape
-        if op.groups > 1:
-            is_depthwise = op.groups == filters[0] == x[1] and window.dilation == (1, 1)
-            return _depthwise(op, a, b) if is_depthwise else None
-        if window.size == (1, 1) and not window.pads:
-            return _pointwise(op, a, b, result)
-        if self.winograd_pays(window, x, filters):
-            return self.winograd(op, a, b, x)
-        if not isinstance(op, ConvolveBack):
+    def rule(node: Node, inputs: tuple[Value, ...]) -> Value | Sequence[Value] | None:
+        op, y = node.op, node.outputs[0]
+        if not (node.computes and node.per_sample):
             return None
-        rows = self.target.batch * a.spec.size // filters[0]
-        if _worth_transposing((filters[0], b.spec.size // filters[0]), rows):
-            return _reversed(op, a, b) or op(a, b.contiguous(CHANNELS_LAST))
-        return _reversed(op, a, b)
+        if isinstance(op, Map):
+            return op(*(_in_long_rows(x, y, target) for x in inputs)).contiguous(y.spec.order)
+        if isinstance(op, MatMul):
+            return _dense(op, inputs[0], inputs[1], target)
+        if len(op.results) > 1:
+            unread = [name for name, x in zip(op.results, node.outputs) if not graph.readers[x]]
+            return op.without(unread).apply(*inputs)
+        return convolutions()(node, inputs) if hasattr(op, "window") else None
 
-    def winograd_pays(self, window: Window, x: Shape, filters: Shape) -> bool:
-        if (
-            window.stride != (1, 1)
-            or window.dilation != (1, 1)
-            or not {*window.size} <= {2, 3, 4, 5}
-        ):
-            return False
-        if self.target.eager:
-            return True
-        (down, across), _ = winograd.bands(window, x)
-        count, channels = filters[:2]
-        points, positions = (
-            down.patches * across.patches * winograd.POINTS**2,
-            math.prod(window.positions(x)),
-        )
-        direct = positions * window.cells * channels * (2 * count * cost.FLOP + 4 * cost.FAR_BYTE)
-        fast = points * (2 * channels * count * cost.FLOP + 8 * (channels + count) * cost.FAR_BYTE)
-        setup = 8 * winograd.POINTS**2 * channels * count * cost.FAR_BYTE
-        return self.target.batch * (direct - fast) > setup
-
-    def winograd(self, op: Convolution, a: Value, b: Value, x: Shape) -> Value:
-        of_input, of_output = winograd.bands(op.window, x)
-        if isinstance(op, FilterGradient):
-            a, b = _points(a, of_input), self.gradient_points(b, of_output)
-            if self.is_wide(a.shape[-1], b.shape[-1]):
-                cells = winograd.BlockedOuter(op.window.size)(a, b)
-            else:
-                cells = winograd.filters_from_points(winograd.PointOuter()(a, b), op.window.size)
-            return cells.transpose(3, 2, 0, 1)
-        if isinstance(op, Convolve):
-            points, cells, back = _points(a, of_input), b.transpose(2, 3, 1, 0), of_output
-        else:
-            points, cells, back = (
-                self.gradient_points(a, of_output),
-                b.transpose(2, 3, 0, 1),
-                of_input,
-            )
-        if self.is_wide(*b.shape[:2]):
-            return winograd.FromPoints(back)(winograd.BlockedProduct()(points, cells))
-        return winograd.FromPoints(back)(
-            winograd.PointProduct()(points, winograd.filters_to_points(cells))
-        )
-
-    def is_wide(self, *channels: int) -> bool:
-        return 4 * winograd.POINTS**2 * math.prod(channels) > self.target.cache
+    return graph.rewrite(rule)
 
 
-def _points(image: Value, bands: winograd.Bands) -> Value:
-    return winograd.ToPoints(bands)(image.contiguous(CHANNELS_LAST))
-
-
-def _worth_transposing(matrix: Shape, rows: int) -> bool:
-    """Whether to copy a weight matrix by rows, so that BLAS can use it without packing it."""
-    return rows >= 256 and kernels.rows_at_once(matrix[0], matrix[1]) > 0
-
-
-def _pointwise(op: Convolution, a: Value, b: Value, result: Value) -> Value:
-    """A 1x1 convolution is a matrix product over the pixels that its stride picks."""
-    down, across = op.window.stride
-
-    def pixels(x: Value) -> Value:
-        return x.slice(2, 0, None, down).slice(3, 0, None, across).transpose(*CHANNELS_LAST)
-
-    if isinstance(op, FilterGradient):
-        return outer(pixels(a), b.transpose(*CHANNELS_LAST)).swapaxes(0, 1).reshape(*result.shape)
-    matrix = b.reshape(*b.shape[:2])
-    if isinstance(op, Convolve):
-        return (pixels(a) @ matrix.swapaxes(0, 1)).transpose(0, 3, 1, 2)
-    if _worth_transposing(matrix.shape, rows=a.spec.size // a.shape[1] * 16):
-        matrix = matrix.contiguous()
-    dx = (a.transpose(*CHANNELS_LAST) @ matrix).transpose(0, 3, 1, 2)
-    for axis, step in ((3, across), (2, down)):
-        if dx.shape[axis] != (size := result.shape[axis]):
-            spread = result.spec.like((BATCH, *dx.shape[1:axis], size, *dx.shape[axis + 1 :]))
-            dx = Unslice(Slice(axis, range(0, size, step)), spread)(dx)
-    return dx
-
-
-def _depthwise(op: Convolution, a: Value, b: Value) -> Value:
-    if isinstance(op, FilterGradient):
-        return DepthwiseFilterGradient(op.window)(a, b).sum(2, keepdims=True).transpose(3, 2, 0, 1)
-
-    def repeated(width: int) -> Value:
-        return (
-            b.transpose(2, 3, 1, 0).broadcast_to((*op.window.size, width, op.groups)).contiguous()
-        )
-
-    if isinstance(op, ConvolveBack):
-        return DepthwiseBack(op.window, op.image)(
-            a, repeated(-(-op.image[1] // op.window.stride[1]))
-        )
-    return Depthwise(op.window)(a, repeated(op.window.positions(a.shape)[1]))
-
-
-def _reversed(op: ConvolveBack, dy: Value, filters: Value) -> Value | None:
-    """Without a stride, the input's gradient is a convolution: it gathers instead of scattering."""
-    window = op.window
-    down, across = (
-        (e - 1 - before, e - 1 - after) for e, (before, after) in zip(window.extent, window.padding)
-    )
-    count, channels = filters.shape[:2]
-    if (
-        window.stride != (1, 1)
-        or min(*down, *across) < 0
-        or channels * count > 128 * 128
-        or count > 4 * channels
-    ):
+def _dense(op: MatMul, x: Value, weights: Value, target: Target) -> Value | None:
+    if weights.ndim > 2:
         return None
-    flipped = filters.flip(2).flip(3).swapaxes(0, 1)
-    return convolve(dy, flipped, Window(window.size, (1, 1), window.dilation, (down, across)))
+    rows = target.batch * x.spec.size // x.shape[-1]
+    if copying_pays(rows, weights.shape):
+        return op(x, weights.contiguous())
+    return (
+        TurnedProduct()(x, weights)
+        if turning_pays(-(-rows // target.threads), weights.spec)
+        else None
+    )
+
+
+def _in_long_rows(x: Value, y: Value, target: Target) -> Value:
+    """A shared operand of `y`, repeated until NumPy meets it in rows long enough to be fast."""
+    if x.spec.per_sample or x.spec.size == 1:
+        return x
+    shape, row = [1] * (y.ndim - x.ndim) + list(x.shape), 1
+    for axis in reversed(y.spec.order[1:]):
+        if row >= kernels.BUFFER or row * y.shape[axis] > 16 * kernels.BUFFER:
+            break
+        shape[axis], row = y.shape[axis], row * y.shape[axis]
+    if 4 * math.prod(shape) > target.batch * y.spec.size:
+        return x
+    return x.broadcast_to(tuple(shape)).contiguous(y.spec.order)

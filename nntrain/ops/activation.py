@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from nntrain.graph import Array, Call, Op, Spec, Value
-from nntrain.graph.kernels import clamp, scalar, total
+from nntrain.graph.kernels import clamp, flush, scalar, total
 
 
 @dataclass(frozen=True)
@@ -103,13 +103,15 @@ class Erf(Elementwise):
         return (dy * ((-(x**2)).map(np.exp) * (2 / math.sqrt(math.pi))),)
 
 
-def softmax(x: Value, axis: int = -1) -> Value:
-    return Softmax(axis % x.ndim)(x.dense())
+def softmax(x: Value, axis: int = -1, *, flushed: bool = False) -> Value:
+    """`flushed` makes shares below 1e-22 zero, before they turn subnormal in a matrix product."""
+    return Softmax(axis % x.ndim, flushed)(x.dense())
 
 
 @dataclass(frozen=True)
 class Softmax(Op):
     axis: int
+    flushed: bool = False
     in_place = True
 
     def buffers(self, x: Spec) -> dict[str, Spec]:
@@ -120,6 +122,7 @@ class Softmax(Op):
         yield partial(np.maximum.reduce, x, self.axis, None, row, True)
         yield partial(np.subtract, x, row, out)
         yield partial(np.exp, out, out)
+        yield from flush(out) if self.flushed else ()
         yield total(out, [self.axis], row)
         yield partial(np.divide, out, row, out)
 

@@ -23,6 +23,6 @@ def attend(
     laid out like `value`, so its heads join without a copy. The mask is added to the scores.
     """
     scores = matmul(query if scale == 1 else query * scale, key.swapaxes(2, 3), _KEYS_OUTERMOST)
-    weights = softmax(scores if mask is None else scores + mask)
+    weights = softmax(scores if mask is None else scores + mask, flushed=True)
     dropped = dropout(weights)
     return matmul(dropped, value, value.spec.order), weights, dropped

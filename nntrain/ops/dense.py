@@ -1,4 +1,4 @@
-"""A few rows times a large matrix of weights, which is read once and never packed."""
+"""Products with a matrix of weights, arranged so that BLAS need not pack it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +15,11 @@ _LARGE = 1 << 17
 def matrix_order(shape: Shape) -> tuple[int, int]:
     """How (inputs, units) is best stored: a large one unit by unit, for TurnedProduct."""
     return (1, 0) if shape[0] * shape[1] >= _LARGE else (0, 1)
+
+
+def copying_pays(rows: int, weights: Shape) -> bool:
+    """Whether to copy a matrix by rows first, so that BLAS can use it without packing it."""
+    return rows >= 256 and rows_at_once(weights[0], weights[1]) > 0
 
 
 def turning_pays(rows: int, weights: Spec) -> bool:

@@ -15,7 +15,7 @@ _FLOOR = 1e-20  # NNTrainer's, so the reported loss of a one-hot row is 46.05 at
 
 def softmax_cross_entropy(logits: Value, target: Value) -> tuple[Value, Value]:
     """The probabilities over the last axis, and each row's loss."""
-    probabilities = softmax(logits)
+    probabilities = softmax(logits, flushed=True)
     return probabilities, CrossEntropy()(logits, probabilities, target)
 
 

@@ -7,10 +7,8 @@ products, with no copy, and the gradients are the same ops with the matrices tra
 """
 
 import functools
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,8 +20,6 @@ from nntrain.ops.window import CHANNELS_LAST, Pair, Window
 POINTS = 6
 _BAND = 2 * POINTS
 """The rows of a banded matrix that go into one product."""
-_BLOCK = 64
-"""The filters or channels of a wide layer that are transformed at once."""
 
 
 def _evaluation(terms: int) -> Array:
@@ -126,7 +122,7 @@ class FromPoints(Transform):
         yield from _banded(self.bands[0].matrix(out.dtype).T, halfway_rows, rows)
 
 
-def _by_point(x: Array) -> Array:
+def by_point(x: Array) -> Array:
     """(point, patches of all samples, channel)."""
     return reshaped(x, -1, *x.shape[2:]).swapaxes(0, 1)
 
@@ -139,7 +135,7 @@ class PointProduct(Op):
         return {"out": Spec.of((*x.shape[:3], filters.shape[-1]), x.dtype)}
 
     def calls(self, x: Array, filters: Array, *, out: Array) -> Iterator[Call]:
-        yield from product(_by_point(x), filters, _by_point(out))
+        yield from product(by_point(x), filters, by_point(out))
 
     def flops(self, x: Spec, filters: Spec) -> int:
         return 2 * x.size * filters.shape[-1]
@@ -156,7 +152,7 @@ class PointOuter(Op):
         return {"out": Spec.of((*x.shape[2:], dy.shape[-1]), x.dtype)}
 
     def calls(self, x: Array, dy: Array, *, out: Array) -> Iterator[Call]:
-        yield from product(_by_point(x).mT, _by_point(dy), out)
+        yield from product(by_point(x).mT, by_point(dy), out)
 
     def flops(self, x: Spec, dy: Spec) -> int:
         return 2 * x.size * dy.shape[-1]
@@ -165,7 +161,7 @@ class PointOuter(Op):
         return Parts((2, 2), 0)
 
 
-def _filter_transform(size: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+def filter_transform(size: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """(points, cells). Points count along the width first, as the images' do."""
     both = np.einsum("ia,jb->jiab", _evaluation(size[0]), _evaluation(size[1]))
     return both.reshape(POINTS**2, -1).astype(dtype)
@@ -173,97 +169,13 @@ def _filter_transform(size: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
 
 def filters_to_points(cells: Value) -> Value:
     """(kh, kw, channel, filter) to (point, channel, filter)."""
-    transform = constant(_filter_transform(cells.shape, cells.dtype), cells.dtype)
+    transform = constant(filter_transform(cells.shape, cells.dtype), cells.dtype)
     points = transform @ cells.reshape(transform.shape[1], cells.shape[2] * cells.shape[3])
     return points.reshape(POINTS**2, *cells.shape[2:])
 
 
 def filters_from_points(points: Value, size: Pair) -> Value:
     """The transpose of `filters_to_points`."""
-    transform = constant(_filter_transform(size, points.dtype).T, points.dtype)
+    transform = constant(filter_transform(size, points.dtype).T, points.dtype)
     cells = transform @ points.reshape(POINTS**2, points.shape[1] * points.shape[2])
     return cells.reshape(*size, *points.shape[1:])
-
-
-def _blocks(size: int) -> list[slice]:
-    return [slice(start, min(start + _BLOCK, size)) for start in range(0, size, _BLOCK)]
-
-
-def _front(scratch: Array, *shape: int) -> Array:
-    return reshaped(reshaped(scratch, -1)[: math.prod(shape)], *shape)
-
-
-@dataclass(frozen=True)
-class BlockedProduct(Op):
-    """PointProduct with `filters_to_points` inside, a block at a time.
-
-    At the points, filters are four times as large: those of a wide layer would leave the cache.
-    """
-
-    def buffers(self, x: Spec, cells: Spec) -> dict[str, Spec]:
-        *size, channels, count = cells.shape
-        return {
-            "out": Spec.of((*x.shape[:3], count), x.dtype),
-            "block": Spec.of((*size, channels, _BLOCK), x.dtype),
-            "points": Spec.of((POINTS, channels, _BLOCK), x.dtype),
-        }
-
-    def calls(
-        self, x: Array, cells: Array, *, out: Array, block: Array, points: Array
-    ) -> Iterator[Call]:
-        transform = _filter_transform(cells.shape, x.dtype)
-        for filters in _blocks(cells.shape[-1]):
-            own = _front(block, *cells[..., filters].shape)
-            values = _front(points, POINTS, *own.shape[2:])
-            yield partial(np.copyto, own, cells[..., filters])
-            for start in range(0, POINTS**2, POINTS):
-                some = slice(start, start + POINTS)
-                yield from product(
-                    transform[some],
-                    reshaped(own, transform.shape[1], -1),
-                    reshaped(values, POINTS, -1),
-                )
-                yield from product(_by_point(x)[some], values, _by_point(out)[some, :, filters])
-
-    def flops(self, x: Spec, cells: Spec) -> int:
-        return 2 * x.size * cells.shape[-1]
-
-    def rounds(self, x: Spec, cells: Spec) -> int:
-        return POINTS
-
-    def parts(self, x: Spec, cells: Spec) -> Parts:
-        return Parts((None, 3), 3)
-
-
-@dataclass(frozen=True)
-class BlockedOuter(Op):
-    """PointOuter with `filters_from_points` inside, a block at a time."""
-
-    size: Pair
-
-    def buffers(self, x: Spec, dy: Spec) -> dict[str, Spec]:
-        return {
-            "out": Spec.of((*self.size, x.shape[-1], dy.shape[-1]), x.dtype),
-            "block": Spec.of((*dy.shape[:3], _BLOCK), x.dtype),
-            "points": Spec.of((POINTS**2, _BLOCK, _BLOCK), x.dtype),
-        }
-
-    def calls(
-        self, x: Array, dy: Array, *, out: Array, block: Array, points: Array
-    ) -> Iterator[Call]:
-        transform = _filter_transform(self.size, x.dtype).T.copy()
-        by_channel = reshaped(out, -1, *out.shape[2:]).swapaxes(0, 1)
-        for filters in _blocks(dy.shape[-1]):
-            own = _front(block, *_by_point(dy)[..., filters].shape)
-            yield partial(np.copyto, own, _by_point(dy)[..., filters])
-            for channels in _blocks(x.shape[-1]):
-                target = by_channel[channels, :, filters]
-                values = _front(points, POINTS**2, len(target), target.shape[-1])
-                yield from product(_by_point(x)[..., channels].mT, own, values)
-                yield from product(transform, values.swapaxes(0, 1), target)
-
-    def flops(self, x: Spec, dy: Spec) -> int:
-        return 2 * x.size * dy.shape[-1]
-
-    def parts(self, x: Spec, dy: Spec) -> Parts:
-        return Parts((None, 3), 3)
