@@ -36,7 +36,9 @@ def imported(path):
 
 
 def test_every_package_has_a_place():
-    assert {path.stem for path in PACKAGE.glob("[a-z]*") if path.name != "py.typed"} <= set(ORDER)
+    assert {
+        path.stem for path in PACKAGE.glob("[a-z]*") if path.name not in ("py.typed", "examples")
+    } <= set(ORDER)
 
 
 @pytest.mark.parametrize("package", ORDER)
