@@ -101,7 +101,7 @@ def outline(description: Description, level: str, problem: Error) -> Summary:
 
 
 def _check_level(level: str) -> None:
-    if level not in LEVELS:
+    if not isinstance(level, str) or level not in LEVELS:
         raise ConfigError(f"there is no level {level!r}; {suggest(str(level), LEVELS)}")
 
 

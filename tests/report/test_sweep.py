@@ -115,7 +115,9 @@ def searched(kind, varied, stretches, score=lambda params: 0):
         for _ in range(count):
             if params := search.propose([]):
                 given = {"params": params, "distributions": dict(space.distributions)}
-                study.add_trial(optuna.trial.create_trial(value=score(params), **given))
+                if (value := score(params)) is None:
+                    given["state"] = optuna.trial.TrialState.FAIL
+                study.add_trial(optuna.trial.create_trial(value=value, **given))
     return [trial.params for trial in study.trials]
 
 
@@ -125,6 +127,13 @@ def test_a_restart_goes_the_same_way_and_no_trial_comes_twice(kind):
     whole = searched(kind, varied, [20])
     assert len({Space.parse(varied).assignments(params) for params in whole}) == len(whole) == 15
     assert searched(kind, varied, [3, 9, 8]) == whole
+
+
+def test_guided_search_shies_from_failures():
+    trials = searched(
+        "guided", ["a.x=0..1.0"], [50], lambda p: p["a.x"] if p["a.x"] < 0.5 else None
+    )
+    assert sum(params["a.x"] >= 0.5 for params in trials[20:]) < 8  # Chance would give 15.
 
 
 def test_guided_search_closes_in():
