@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self
 from nntrain.config import Name, Registry, Section, entries_of, properties_of, to_text
 from nntrain.config.binding import read_values
 from nntrain.data import Source, sources
+from nntrain.data.source import Augmented
 from nntrain.errors import ConfigError, Origin, StateError, suggest
 from nntrain.layers import layers
 from nntrain.network import auto
@@ -212,7 +213,9 @@ class DatasetHandle(Handle):
         self._content = content
 
     def _schema(self, section: Section) -> tuple[type, str]:
-        return super()._schema(section) if self._content is None else (Source, "data from Python")
+        if self._content is None:
+            return super()._schema(section)
+        return Source if callable(self._content) else Augmented, "data from Python"
 
 
 def _create(cls: Any, section: str, type: object, /, *properties: str, **keywords: object) -> Any:

@@ -14,6 +14,7 @@ from nntrain.errors import ConfigError, Origin, Problems, suggest, warn
 
 MAX_BYTES = 16 << 20
 MAX_INHERITANCE = 64
+MAX_PROBLEMS = 20
 
 _HEADER = re.compile(r"\[(?P<names>[^\[\]]*)\]\s*(?:[#;].*)?")
 _KEY = re.compile(r"(?P<key>[^\[\]]+?)\s*(?:\[\s*(?P<profile>[^\[\]]+?)\s*\])?")
@@ -85,6 +86,8 @@ def parse_ini(
         for name, block in blocks.items():
             with problems.gather():
                 sections.append(Section(name, inheritance.entries(name), block.origin))
+            if inheritance.too_deep or len(problems.errors) >= MAX_PROBLEMS:
+                break
     return [section for section in sections if not section.name.startswith("_")]
 
 
@@ -132,7 +135,7 @@ def _blocks(text: str, file: Origin) -> dict[str, _Block]:
                         warn(f"{entries[0].key} is ignored; move it under a [section]", origin)
                     else:
                         block.add(entries, profile)
-            if len(problems.errors) >= 20:
+            if len(problems.errors) >= MAX_PROBLEMS:
                 break
     return blocks
 
@@ -171,6 +174,7 @@ class _Inheritance:
         self._blocks, self._profiles = blocks, profiles
         self._done: dict[str, dict[str, Entry]] = {}
         self._depth: dict[str, int] = {}
+        self.too_deep = False
 
     def entries(self, name: str, heirs: tuple[str, ...] = ()) -> dict[str, Entry]:
         """A section's own entries, then those that it lacks from its parents, left to right."""
@@ -181,6 +185,7 @@ class _Inheritance:
                 f"sections inherit in a cycle: {cycle}; remove a parent", block.origin
             )
         if len(heirs) + self._depth.get(name, 0) > MAX_INHERITANCE:
+            self.too_deep = True
             message = f"inheritance may be {MAX_INHERITANCE} sections deep at most; flatten it"
             raise ConfigError(message, self._blocks[heirs[0]].origin)
         if name in self._done:

@@ -1,15 +1,17 @@
 """NNTrainer's `.bin` file: nameless weights, Adam's moments, and two counters."""
 
 import struct
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nntrain.errors import FormatError
+from nntrain.errors import FormatError, note
 from nntrain.formats.atomic import replacing
 from nntrain.formats.contents import Contents, Progress
-from nntrain.graph import Array
+from nntrain.graph import Array, Spec
 from nntrain.network import Network
 
 _TAG = b"adam"
@@ -45,7 +47,21 @@ def _stored(name: str, weight: Array, dtype: np.dtype[Any]) -> bytes:
 
 
 def read(content: bytes, network: Network) -> Contents:
-    specs = {name: info.value.spec for name, info in network.trace.weights.items()}
+    infos = network.trace.weights
+    try:
+        return _read(content, network, {name: info.value.spec for name, info in infos.items()})
+    except FormatError:
+        # A model's file also serves the same layers with LoRA, whose own weights it lacks.
+        base = {name: info.value.spec for name, info in infos.items() if not info.optional}
+        if len(base) < len(infos):
+            with suppress(FormatError):
+                weights = _read(content, network, base).weights
+                note("the file has no LoRA weights, so those stay as they are")
+                return Contents(weights=weights, trained=True)
+        raise
+
+
+def _read(content: bytes, network: Network, specs: Mapping[str, Spec]) -> Contents:
     count, position = sum(spec.size for spec in specs.values()), 0
 
     def take(name: str, dtype: np.dtype[Any]) -> Array:
@@ -66,7 +82,7 @@ def read(content: bytes, network: Network) -> Contents:
     weights, moments = {name: take(name, dtype) for name in specs}, {}
     if broken := next((name for name, x in weights.items() if np.isnan(x).any()), None):
         raise FormatError(f"{broken} holds NaN, so it is corrupt or no .bin file; use another copy")
-    tail, trained = len(content) - position, _trained(network)
+    tail, trained = len(content) - position, [name for name in _trained(network) if name in specs]
     if tail == 12 + 8 * sum(specs[name].size for name in trained):
         position += len(_TAG)
         moments = {name: (take(name, _SINGLE), take(name, _SINGLE)) for name in trained}

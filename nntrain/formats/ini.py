@@ -12,7 +12,7 @@ from nntrain.formats import portable
 from nntrain.formats.atomic import check_writable, replacing
 from nntrain.formats.contents import Contents
 from nntrain.network import Description, Network, plugins
-from nntrain.network.description import RESERVED, override, target_of
+from nntrain.network.description import RESERVED, check_layer_count, override, target_of
 
 
 def read(
@@ -22,6 +22,7 @@ def read(
         sections, origin = read_ini(source, profile), origin_of_file(source)
     else:
         sections = parse_ini(source, origin, profile)
+    check_layer_count(sum(section.name not in RESERVED for section in sections), origin)
     # The layers of a backbone can be changed only once they are there.
     own = {*RESERVED, *(section.name for section in sections)}
     early = [each for each in overrides if target_of(each) in own]

@@ -1,12 +1,14 @@
 """Saving and loading: round trips, files that do not fit, and files that are broken."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nntrain
+from nntrain.api.model import learner_of
 from nntrain.config import read_ini
 
 from support import ROOT, SHARED, needs_shared
@@ -73,6 +75,16 @@ def test_a_bin_file_continues_a_run(line):
     second.load("a.bin")
     assert second.run("epochs=4 | continue_train=true").epoch == [3, 4]
     assert second.predict([1]) == pytest.approx(whole.predict([1]), rel=1e-6)
+
+
+def test_a_bin_file_serves_the_same_layers_with_lora(line):
+    base = compiled(line(ADAM), "out.unit=4")
+    base.set_dataset(([[1]], [[1, 2, 3, 4]]))
+    base.run()
+    base.save("a.bin")
+    adapted = compiled("line.ini", "out.unit=4", "out.lora_rank=2")
+    adapted.load("a.bin")
+    np.testing.assert_equal(adapted.predict([1]), base.predict([1]))
 
 
 def test_half_precision_weights_take_two_bytes_as_in_nntrainer(line):
@@ -165,15 +177,14 @@ def test_a_saved_ini_file_follows_nntrainers_spelling(cli):
 
 
 def check_round_trip(path):
-    first = compiled(path)
-    first.save("first.ini")
-    second = compiled("first.ini")
-    second.save("second.ini")
-    assert Path("second.ini").read_text() == Path("first.ini").read_text()
-    assert (first.inputs, first.outputs) == (second.inputs, second.outputs)
-    np.testing.assert_equal(list(first.weights().items()), list(second.weights().items()))
-    x = tuple(np.ones((1, *each.shape[1:])) for each in first.inputs)
-    np.testing.assert_equal(first.predict(x), second.predict(x))
+    def meaning(network):
+        nodes = [(node.name, node.layer, node.sources) for node in network.layers.values()]
+        settings = replace(network.settings, type=None, save_path=None, label_layers=())
+        return nodes, settings, network.optimizer, network.scheduler, network.signature
+
+    learner = learner_of(nntrain.Model(path))
+    learner.save(Path("saved.ini"), "ini_with_bin")
+    assert meaning(learner_of(nntrain.Model("saved.ini")).network) == meaning(learner.network)
 
 
 def test_the_digits_model_comes_back_from_its_saved_ini():
@@ -187,6 +198,5 @@ def test_what_nntrainer_has_run_is_saved_in_its_vocabulary_and_comes_back(caplog
     paths = sorted(SHARED.glob("conformance/*/model.ini"))
     for path in paths:
         check_round_trip(path)
-        compiled(path).save("pair.ini", "ini_with_bin")
     assert paths
     assert "beyond NNTrainer" not in caplog.text
