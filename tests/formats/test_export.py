@@ -6,9 +6,10 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from layer_samples import DOMAINS, SAMPLES, lone
+from layer_samples import DOMAINS, SAMPLES, lone, whole
 
-from nntrain import ConfigError, FormatError
+from nntrain import ConfigError, FormatError, Model
+from nntrain.api.model import learner_of
 from nntrain.data import Preprocessing
 from nntrain.data.preprocessing import Coding
 from nntrain.data.scaling import Scaling
@@ -21,6 +22,7 @@ from nntrain.formats.tflite.schema import Flat
 from nntrain.training import Engine
 
 from harness import network
+from support import ROOT
 
 
 class Case:
@@ -92,6 +94,16 @@ def test_every_layer_exports(kind):
             case = Case(single, 1)
         if kind != "erf":  # TFLite has none.
             case.in_tflite()
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("models/*.ini")), ids=lambda path: path.stem)
+def test_every_example_exports(path):
+    example = learner_of(Model(path)).network
+    counts = [example.trace.indices.get(name) for name in example.trace.inputs]
+    case = Case(example, domains={n: whole(count) for n, count in enumerate(counts) if count})
+    case.in_onnx()
+    case.in_tflite()
+    case.simplified()
 
 
 STEPS = [

@@ -1,6 +1,7 @@
 """Write a model in another format, which the extension picks.
 
-nntrain convert runs/digits-1 digits.bin
+nntrain convert runs/digits-1 digits.onnx
+nntrain convert runs/digits-1 digits.tflite --int8
 nntrain convert model.ini model.safetensors --load weights.bin
 """
 
@@ -8,8 +9,12 @@ import argparse
 from pathlib import Path
 
 from nntrain import formats
+from nntrain.api.int8 import Int8Report, check_format, export_int8
 from nntrain.cli.options import add_model_arguments, open_model, untrained
 from nntrain.errors import note, warn
+
+_HEADINGS = {"mae": "mean absolute error", "difference": "mean difference"}
+_SETS = {"train": "training", "valid": "validation"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,12 +23,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format", metavar="NAME", help="in place of the extension, such as ini_with_bin"
     )
+    parser.add_argument(
+        "--int8",
+        action="store_true",
+        help="quantize a .tflite or .onnx file, and compare it with float32",
+    )
 
 
 def run(options: argparse.Namespace) -> None:
-    kind = formats.format_of(options.output, options.format)
+    kind = (check_format if options.int8 else formats.format_of)(options.output, options.format)
     model = open_model(options)
     if kind != "ini" and (message := untrained(model)):
         warn(message)
-    model.save(options.output, kind)
+    if options.int8:
+        print(_table(export_int8(model, options.output, kind, template=options.template)))
+    else:
+        model.save(options.output, kind, template=options.template)
     note(f"saved {options.output}")
+
+
+def _table(report: Int8Report) -> str:
+    metric, role = report.metric, _SETS.get(report.dataset, report.dataset)
+    heading = f"{_HEADINGS.get(metric, metric)} on {report.samples:,} {role} samples"
+    rows = [
+        f"{name:<7} {size:>13,}  {score:{'.2%' if metric == 'accuracy' else '.4g'}}"
+        for name, size, score in zip(("float32", "int8"), report.sizes, report.scores)
+    ]
+    return "\n".join([f"{'size in bytes':>21}  {heading}", *rows])

@@ -59,6 +59,17 @@ def unrolled(op: Recur, x: Value, matrix: Value) -> Value:
     return concat(states, 2) if op.sequences else states[-1]
 
 
+def spelled_packing(mask: Value) -> tuple[Value, Value]:
+    """Products count the real steps so far, and find the step that goes to each place."""
+    length = mask.shape[1]
+    mask, steps = mask.astype(np.float32), np.arange(length)
+    counts = mask @ np.tri(length).T
+    targets = counts - 1 + (1 - mask) * (length - steps)
+    hits = targets.reshape(BATCH, 1, length).map(np.equal, steps[:, None]).astype(np.float32)
+    sources = (hits @ steps[:, None]).reshape(BATCH, length)
+    return targets.astype(np.intp), sources.astype(np.intp)
+
+
 def find_activation(y: Value, kinds: Collection[str]) -> tuple[str, Value] | None:
     """If `y` is one of these activations of a value: its name, and that value."""
     for name, pattern in _patterns().items():

@@ -109,6 +109,13 @@ class Listing:
 
     @property
     def metadata(self) -> dict[str, str]:
-        """Class names as JSON lists: `classes` for the first output, `classes:NAME` for others."""
-        keys = {y.name: f"classes:{y.name}" for y in self.outputs[1:]}
-        return {keys.get(name, "classes"): json.dumps(each) for name, each in self.classes.items()}
+        return {
+            classes_key(index, y.name): json.dumps(self.classes[y.name])
+            for index, y in enumerate(self.outputs)
+            if y.name in self.classes
+        }
+
+
+def classes_key(index: int, output: str) -> str:
+    """The key in a file's metadata for an output's class names, which are a JSON list."""
+    return f"classes:{output}" if index else "classes"

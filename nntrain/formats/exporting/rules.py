@@ -8,6 +8,7 @@ import numpy as np
 from nntrain.formats.exporting.formulas import (
     SPELLINGS,
     spelled_clip,
+    spelled_packing,
     spelled_standardize,
     unrolled,
 )
@@ -19,7 +20,8 @@ from nntrain.graph.core import Broadcast, Extreme, Reshape, Slice, Transpose
 from nntrain.ops.activation import Clip, Erf, Softmax, Softplus
 from nntrain.ops.cells import GruCell, LstmCell, TanhCell
 from nntrain.ops.convolution import Convolve, ConvolveBack
-from nntrain.ops.indexing import Indices, Lookup, Pick, Select
+from nntrain.ops.indexing import Indices, Lookup, Pick, Select, take_along
+from nntrain.ops.packing import Packing, Reorder
 from nntrain.ops.pooling import MaxPool, Planes
 from nntrain.ops.recurrent import Recur
 from nntrain.ops.rounding import ToHalf
@@ -102,6 +104,17 @@ def _pick(t: Translator, op: Pick, y: Value, x: Value, places: Value) -> Result:
     return Held.of(picked, y.shape, range(y.ndim))
 
 
+@rule(Packing)
+def _packing(t: Translator, op: Packing, y: Value, mask: Value) -> Result:
+    return spelled_packing(mask)
+
+
+@rule(Reorder)
+def _reorder(t: Translator, op: Reorder, y: Value, x: Value, order: Value, _: Value) -> Result:
+    indices = order.reshape(BATCH, *[1] * (x.ndim - 3), order.shape[1], 1)
+    return take_along(x, indices, x.ndim - 2)
+
+
 @rule(Select)
 def _select(t: Translator, op: Select, y: Value, *inputs: Value) -> Result:
     return t.elementwise("where", *_operands(t, inputs), dtype=y.dtype)
@@ -163,6 +176,8 @@ def _recur(t: Translator, op: Recur, y: Value, x: Value, matrix: Value) -> Resul
 def _reduce(t: Translator, op: Sum | Extreme, y: Value, x: Value) -> Result:
     if isinstance(x.node.op, Planes) and op == Sum((1,)):
         return _window_sums(t, x.node.op, y, x.node.inputs[0])
+    if x.dtype == bool:  # Runtimes reduce numbers.
+        return op(x.astype(FLOAT)).astype(bool)
     kind = "sum" if isinstance(op, Sum) else op.ufunc.__name__[:3]
     axes = [axis for axis in op.axes if x.shape[axis] != 1]
     tensor, frame = t.along(x, axes)

@@ -6,20 +6,13 @@ from typing import Any
 import numpy as np
 
 from nntrain.errors import require
+from nntrain.formats.exporting.feeding import batches, fitted
 from nntrain.graph import Array, Shape
 
 
-def to_file(sample: Array, shape: Sequence[int]) -> Array:
+def to_file(x: Array, shape: Sequence[int]) -> Array:
     """A batch of the model's arrays in a file's shape, where images are channels-last."""
-    return (sample.transpose(0, 2, 3, 1) if sample.ndim == len(shape) == 4 else sample).reshape(
-        shape
-    )
-
-
-def from_file(sample: Array, shape: Shape) -> Array:
-    return (sample.transpose(0, 3, 1, 2) if sample.ndim == len(shape) == 4 else sample).reshape(
-        shape
-    )
+    return fitted(x, (0, 2, 3, 1), shape)
 
 
 class Runtime:
@@ -33,19 +26,15 @@ class Runtime:
         self._outputs = self._interpreter.get_output_details()
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        count, size = len(inputs[0]), self._inputs[0]["shape"][0]
-        places = (np.arange(start, start + size) % count for start in range(0, count, size))
-        results = [self._run([x[rows] for x in inputs]) for rows in places]
-        return [np.concatenate(parts)[:count] for parts in zip(*results)]
+        results = map(self._run, batches(inputs, self._inputs[0]["shape"][0]))
+        return [np.concatenate(parts)[: len(inputs[0])] for parts in zip(*results)]
 
     def _run(self, inputs: Sequence[Array]) -> list[Array]:
         for x, info in zip(inputs, self._inputs):
             self._interpreter.set_tensor(info["index"], _stored(to_file(x, info["shape"]), info))
         self._interpreter.invoke()
-        return [
-            from_file(_real(self._interpreter.get_tensor(info["index"]), info), (-1, *shape))
-            for info, shape in zip(self._outputs, self._shapes)
-        ]
+        outputs = (_real(self._interpreter.get_tensor(y["index"]), y) for y in self._outputs)
+        return [fitted(y, (0, 3, 1, 2), (len(y), *n)) for y, n in zip(outputs, self._shapes)]
 
 
 def _stored(x: Array, info: dict[str, Any]) -> Array:

@@ -1,7 +1,10 @@
 """A TFLite file as the objects of the makers' schema, and the edits that we make to those."""
 
+import io
 import struct
-from collections.abc import Sequence
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -47,6 +50,15 @@ class _AligningBuilder(flatbuffers.Builder):  # type: ignore[misc]
         return super().CreateNumpyVector(x)
 
 
+@contextmanager
+def corruption_refused() -> Iterator[None]:
+    """The schema's code checks nothing, so a wrong offset or count shows as one of these."""
+    try:
+        yield
+    except (struct.error, ValueError, TypeError, LookupError, OverflowError) as error:
+        raise FormatError(f"it is cut short or corrupt ({error}); use another copy") from None
+
+
 class Flat:
     """A model and its main graph. Tensors are known by their numbers in that graph."""
 
@@ -63,7 +75,7 @@ class Flat:
     def parse(content: bytes) -> "Flat":
         if content[4:8] != IDENTIFIER:
             raise FormatError("it is no TFLite file: it lacks the mark TFL3; check the path")
-        try:
+        with corruption_refused():
             flat = Flat(tfl.ModelT.InitFromPackedBuf(content, 0))
             for buffer in flat.model.buffers:
                 if buffer.offset > 1:  # The data lies behind the flatbuffer.
@@ -72,8 +84,6 @@ class Flat:
             for code in flat.model.operatorCodes or []:
                 code.builtinCode = max(code.builtinCode, code.deprecatedBuiltinCode)
             flat._check()
-        except (struct.error, ValueError, TypeError, LookupError, OverflowError) as error:
-            raise FormatError(f"it is cut short or corrupt ({error}); use another copy") from None
         return flat
 
     def _check(self) -> None:
@@ -107,9 +117,13 @@ class Flat:
         return tuple(numbers(self.tensors[tensor].shape))
 
     def dtype(self, tensor: int) -> np.dtype[Any]:
-        if (number := self.tensors[tensor].type) not in _DTYPES:
+        return self.dtype_of(self.tensors[tensor])
+
+    @staticmethod
+    def dtype_of(tensor: Any) -> np.dtype[Any]:
+        if (number := tensor.type) not in _DTYPES:
             raise FormatError(
-                f"its tensor {self.name(tensor)!r} has the type {_TYPES.get(number, number)}, "
+                f"its tensor {text(tensor.name)!r} has the type {_TYPES.get(number, number)}, "
                 "which nntrain lacks; export the model in float32 or int8"
             )
         return _DTYPES[number]
@@ -165,6 +179,13 @@ class Flat:
         )
         self.model.signatureDefs = [tfl.SignatureDefT(inputs, outputs, "serving_default")]
 
+    def move_ends(self, inputs: list[int], outputs: list[int]) -> None:
+        """Make other tensors the inputs and outputs, in the signatures too."""
+        places = dict(zip(self.graph.inputs + self.graph.outputs, inputs + outputs))
+        for entry in self.signature_entries():
+            entry.tensorIndex = places[entry.tensorIndex]
+        self.graph.inputs, self.graph.outputs = inputs, outputs
+
     def drop_unused(self) -> None:
         """Remove the tensors, and empty the buffers, that edits have left behind."""
         users = (self.graph, *self.operators)
@@ -184,6 +205,17 @@ class Flat:
     def signature_entries(self) -> list[Any]:
         signatures = [each for each in self.model.signatureDefs or [] if not each.subgraphIndex]
         return [entry for s in signatures for entry in (*(s.inputs or []), *(s.outputs or []))]
+
+
+def with_attachments(content: bytes, original: bytes) -> bytes:
+    """Apps find labels and vocabularies in a ZIP archive at the end of the file."""
+    if not zipfile.is_zipfile(io.BytesIO(original)):
+        return content
+    joined = io.BytesIO(content)
+    with zipfile.ZipFile(io.BytesIO(original)) as old, zipfile.ZipFile(joined, "a") as new:
+        for member in old.infolist():
+            new.writestr(member, old.read(member))
+    return joined.getvalue()
 
 
 def numbers(vector: Any) -> list[int]:
