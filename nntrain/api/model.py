@@ -24,7 +24,6 @@ from nntrain.network.auto import resolve_auto
 from nntrain.training import History, Learner, Listener
 from nntrain.training.history import Record
 from nntrain.training.named import checked_arrays
-from nntrain.training.resuming import resume as resume_run
 
 if TYPE_CHECKING:
     from nntrain.report.summary import Summary
@@ -223,7 +222,11 @@ class Model(Configurable):
             settings = learner.settings
             if (resume or settings.checkpoint_steps) and not settings.checkpoint:
                 raise ConfigError("checkpoints need a file; set checkpoint, as in 'checkpoint=x'")
-            resumed = resume_run(learner, settings.checkpoint) if resume else None
+            resumed = None
+            if resume:
+                from nntrain.training import resuming
+
+                resumed = resuming.resume(learner, settings.checkpoint)
             learner.get_ready()
         except BaseException:
             self._accept(before)

@@ -15,11 +15,9 @@ from nntrain.api.callbacks import Callback, Outputs, one_or_all
 from nntrain.api.model import Model, PathLike, Source, as_path, learner_of, using
 from nntrain.config import bind
 from nntrain.errors import ConfigError, DataError, StateError
-from nntrain.formats.backbones import attach
 from nntrain.graph import Array
 from nntrain.network import Settings
 from nntrain.training import History, Learner
-from nntrain.training.growth import successor, with_more_classes
 from nntrain.training.named import checked_arrays
 from nntrain.training.single import Outcome, take_step
 
@@ -51,6 +49,8 @@ class Session:
 
         It has the head's settings and optimizer. `output_layer` cuts the backbone after that layer.
         """
+        from nntrain.formats.backbones import attach
+
         model = Model()
         with ExitStack() as opened:
             backbone, head = (
@@ -232,6 +232,8 @@ class Session:
 
         The trained ones keep their weights and optimizer state. `output` picks one of several.
         """
+        from nntrain.training.growth import with_more_classes
+
         with self._using("add classes") as learner:
             self._model._become(with_more_classes(learner, classes, output))
 
@@ -269,6 +271,8 @@ def _configure(model: Model, settings: dict[str, object]) -> None:
             return
         section = model._with((), settings)
         if bind(Settings, section, "the model").differences(learner.settings) & Settings.structural:
+            from nntrain.training.growth import successor
+
             model._guard.check_idle("rebuild the model")
             model._become(successor(learner, learner.parts.describe(section)))
         else:

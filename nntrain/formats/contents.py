@@ -50,7 +50,11 @@ def check_fit(weights: Mapping[str, Array], network: Network, *, complete: bool 
                 f"{name} is {show(array.shape)} in the file, but {show(shape)} in the model"
             )
     if complete:
-        problems += [f"it lacks {name}" for name in wanted if name not in weights]
+        problems += [
+            f"it lacks {name}"
+            for name, info in wanted.items()
+            if not (name in weights or info.optional)
+        ]
     if problems:
         listed = "; ".join(problems[:8]) + (
             f"; and {len(problems) - 8} more" if problems[8:] else ""

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import time
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,6 +31,7 @@ class Ranks:
         )
         self.sharing: int = sum(bool(cores & theirs) for theirs in host.allgather(cores))
         """How many ranks, this one included, may run on its cores."""
+        self._failures = self._world.Dup()
         self._in_place = mpi.IN_PLACE
         self._operations = {np.add: mpi.SUM, np.maximum: mpi.MAX, np.minimum: mpi.MIN}
 
@@ -44,6 +46,20 @@ class Ranks:
     def first(self, value: T) -> T:
         """The first rank's value."""
         return self._world.bcast(value)
+
+    def any(self, flag: bool) -> bool:
+        flags = np.array([flag], np.int32)
+        self.merge(flags)
+        return bool(flags[0])
+
+    def all_fail(self, seconds: float) -> bool:
+        """For a rank that has failed, at any point: whether all others call this in time."""
+        meeting, end = self._failures.Ibarrier(), time.monotonic() + seconds
+        while not meeting.Test():
+            if time.monotonic() > end:
+                return False
+            time.sleep(0.005)
+        return True
 
     def abort(self, status: int) -> None:
         """End the whole job, whose other ranks would wait for this one forever."""

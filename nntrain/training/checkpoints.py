@@ -1,6 +1,7 @@
 """What a run writes as it goes, and whether a checkpoint is one that it can go on from."""
 
 import json
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,9 +10,8 @@ from typing import TYPE_CHECKING
 from nntrain.errors import ConfigError, FormatError, Origin, TrainingError, note, warn
 from nntrain.formats import native
 from nntrain.training import state
-from nntrain.training.differences import fingerprints
 from nntrain.training.history import History, Record
-from nntrain.training.loop import Listener, is_over
+from nntrain.training.loop import Listener, fingerprints, is_over
 from nntrain.training.metrics import Tally
 from nntrain.training.run import Run, costs
 from nntrain.training.signals import Postponed
@@ -57,7 +57,7 @@ class WeightSaver(Listener):
         self._records = history.records
 
     def save(self, path: Path | None) -> None:
-        if path:
+        if path and self._learner.engine.leads:
             with _while_running():
                 self._learner.save(path, "safetensors" if path.suffix == ".safetensors" else "bin")
 
@@ -75,7 +75,10 @@ class WeightSaver(Listener):
 
 
 class Checkpointer(Listener):
-    """Without a `path` it writes only when a signal comes, and only if `rescue` gives one."""
+    """Without a `path` it writes only when a signal comes, and only if `rescue` gives one.
+
+    Every rank of a job has one, to hand over its sums, but only the first has a path.
+    """
 
     def __init__(
         self,
@@ -87,6 +90,7 @@ class Checkpointer(Listener):
     ) -> None:
         self._learner, self._run, self._signals = learner, run, signals
         self._path, self._rescue = path, rescue
+        self._ranks = learner.engine.ranks
         self._period = learner.settings.checkpoint_steps
         self._written = self._moment(is_over(learner.stepper, run))
 
@@ -94,12 +98,14 @@ class Checkpointer(Listener):
         return self._run.steps, self._learner.stepper.epochs, finished
 
     def _write(self, finished: bool) -> None:
-        if self._path:
+        self._written = self._moment(finished)
+        if self._path or self._ranks:
             facts, arrays = self._run.capture()
+        if self._path:
             facts |= {"finished": finished, "data": fingerprints(self._learner.feeds())}
             with _while_running():
                 self._learner.save_state(self._path, state.State(facts, arrays))
-            self._learner.last_checkpoint, self._written = self._path, self._moment(finished)
+            self._learner.last_checkpoint = self._path
 
     def step_ended(self, tally: Tally) -> None:
         if self._period and self._run.steps % self._period == 0:
@@ -113,7 +119,9 @@ class Checkpointer(Listener):
             self._write(finished=True)
 
     def paused(self) -> None:
-        if self._signals.pending:
+        signalled = bool(self._signals.pending)
+        if self._ranks.any(signalled) if self._ranks else signalled:
+            self._signals.pending = self._signals.pending or signal.SIGINT
             self._path = self._path or (self._rescue and self._rescue())
             self._write(is_over(self._learner.stepper, self._run))
             if self._path:

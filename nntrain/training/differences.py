@@ -8,6 +8,7 @@ from nntrain.config import properties_of, to_text
 from nntrain.config.binding import read_values
 from nntrain.data import Feed
 from nntrain.network import ROLES, Description, Settings
+from nntrain.training.loop import fingerprints
 
 _OF_NO_ACCOUNT = ("save_path", "save_best_path", "checkpoint", "tensorboard", "weights", "plugins")
 _FREE_SECTIONS = ("Model", "Optimizer", "LearningRateScheduler", "test_set")
@@ -50,11 +51,6 @@ def data_changes(
     return list(
         _compare(before, {ROLES[role]: facts for role, facts in fingerprints(feeds).items()})
     )
-
-
-def fingerprints(feeds: Mapping[str, Feed]) -> dict[str, dict[str, str]]:
-    """Of the sets that have a say in the weights."""
-    return {role: feeds[role].fingerprint() for role in ("train", "valid") if role in feeds}
 
 
 def _compare(

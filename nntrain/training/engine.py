@@ -1,10 +1,10 @@
 """A network with its weights, its threads, and the programs that share them."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -22,22 +22,31 @@ from nntrain.runtime import (
     usable_cores,
 )
 from nntrain.runtime.lanes import kernel_settings
+from nntrain.runtime.ranks import Ranks
 from nntrain.training import footprint
-from nntrain.training.frozen import Cut, cut_frozen, has_frozen_layers
 from nntrain.training.graphs import Mode, build_graph
+
+if TYPE_CHECKING:
+    from nntrain.training.frozen import Cut
 
 __all__ = ["Engine", "Mode", "Runner", "paired", "target_for"]
 
 T = TypeVar("T")
 
 
-def target_for(settings: Settings) -> Target:
-    return Target(
+def target_for(settings: Settings, ranks: Ranks | None = None) -> Target:
+    target = Target(
         settings.batch_size,
         settings.threads or usable_cores(),
         kept=settings.kept_type,
         keep_normalization=settings.keep_batchnorm_fp32,
     )
+    if not ranks:
+        return target
+    # All ranks must compile the same program, so the weakest decides.
+    threads = settings.threads or max(1, target.threads // ranks.sharing)
+    threads, cache = map(min, zip(*ranks.gather((threads, target.cache))))
+    return replace(target, batch=-(-target.batch // ranks.size), threads=threads, cache=cache)
 
 
 def paired(outputs: Mapping[str, T], labels: Collection[str]) -> list[T]:
@@ -95,6 +104,8 @@ class Engine:
     ) -> None:
         self.network, self.dtype = network, np.dtype(dtype)
         self.lanes = Lanes()
+        self.ranks: Ranks | None = None
+        """The job that it trains and evaluates with. It always predicts alone."""
         infos = network.trace.weights
         self.store = WeightStore(
             {name: info.value.spec.like(dtype=dtype) for name, info in infos.items()},
@@ -116,21 +127,40 @@ class Engine:
     def reconfigure(self, network: Network) -> None:
         """Go on with the same layers and weights, under other settings."""
         self.network, before = network, (self.target, self._budgeted)
-        self.target, self._budgeted = target_for(network.settings), self._budget()
+        self.target = target_for(network.settings, self.ranks)
+        self._budgeted = self._budget()
         if (self.target, self._budgeted) != before:
             self._arena = allocate(0)
             self._programs.clear()
             self._runners.clear()
+
+    def join(self, ranks: Ranks | None) -> None:
+        """Take a share of each batch from now on; with None, all of it again."""
+        self.ranks = ranks
+        self._runners.clear()
+        self.reconfigure(self.network)
+
+    @property
+    def leads(self) -> bool:
+        """Whether this process is the one that reads and writes a run's files."""
+        return not (self.ranks and self.ranks.rank)
 
     # Weights
 
     @cached_property
     def weights(self) -> WeightStore:
         footprint.check_room(self.network, self._fixed_parts(training=False))
-        rng = np.random.default_rng([self.network.settings.seed, 0])
-        for name, info in self.network.trace.weights.items():
-            info.initializer.fill(self.store.memory(name), info.fans, rng)
+        self.initialize(self.store)
         return self.store
+
+    def initialize(self, names: Iterable[str]) -> None:
+        """Give these weights first values."""
+        rng, infos = (
+            np.random.default_rng([self.network.settings.seed, 0]),
+            self.network.trace.weights,
+        )
+        for name in names:
+            infos[name].initializer.fill(self.store.memory(name), infos[name].fans, rng)
 
     def assign(self, weights: Mapping[str, Array]) -> None:
         if weights.keys() == self.store.keys():
@@ -192,14 +222,16 @@ class Engine:
             self._programs[key] = self.compile(build_graph(self.network, mode, self.dtype), batch)
         return self._programs[key]
 
-    def cut(self, mode: Mode) -> Cut | None:
+    def cut(self, mode: Mode) -> "Cut | None":
         """The graph in two, if frozen layers come first and their features may be kept."""
-        network = self.network
-        if not (
-            network.settings.feature_cache and self.trains and has_frozen_layers(network.trace)
-        ):
+        network, weights = self.network, self.network.trace.weights.values()
+        frozen = {w.layer for w in weights} - {w.layer for w in weights if w.trained}
+        # A rank gets other samples in each epoch, so it would have to keep the features of all.
+        if self.ranks or not (frozen and self.trains and network.settings.feature_cache):
             return None
         if mode not in self._cuts:
+            from nntrain.training.frozen import cut_frozen
+
             graph = build_graph(network, mode, self.dtype)
             self._cuts[mode] = cut_frozen(graph, network.trace, set(self.moving))
         return self._cuts[mode]
@@ -207,10 +239,10 @@ class Engine:
     def runner(self, mode: Mode, batch: int | None = None) -> Runner:
         key = mode, batch or self.target.batch
         if key not in self._runners:
-            self._runners[key] = self.load(self.program(*key))
+            self._runners[key] = self.load(self.program(*key), mode is not Mode.PREDICT)
         return self._runners[key]
 
-    def load(self, program: Program) -> Runner:
+    def load(self, program: Program, shared: bool = False) -> Runner:
         """Bind a program to the weights, and to the arena that all programs share."""
         if program.plan.size > self._arena.size:
             parts = self._fixed_parts(training=bool(program.graph.gradients))
@@ -218,7 +250,11 @@ class Engine:
             # The training program may be in use, by a loop whose callback predicts.
             self._runners = {key: r for key, r in self._runners.items() if key[0] is Mode.TRAIN}
             self._arena = allocate(program.plan.size)
-        return Runner(Executable(program, self._arena, self.weights, self.lanes))
+        return Runner(
+            Executable(
+                program, self._arena, self.weights, self.lanes, self.ranks if shared else None
+            )
+        )
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -22,11 +22,6 @@ class Cut(NamedTuple):
         return sum(y.spec.nbytes for y in kept)
 
 
-def has_frozen_layers(trace: Trace) -> bool:
-    weights = trace.weights.values()
-    return bool({w.layer for w in weights} - {w.layer for w in weights if w.trained})
-
-
 def cut_frozen(graph: Graph, trace: Trace, moving: Collection[str]) -> Cut | None:
     """`moving` names the weights that training changes. None if there is nothing to reuse."""
     steady = _steady_nodes(graph, trace, moving)

@@ -25,6 +25,7 @@ from nntrain.training.loop import (
     Loop,
     Watcher,
     evaluate,
+    fingerprints,
     plan_schedule,
     record_keys,
     updates_per_epoch,
@@ -148,7 +149,7 @@ class Learner:
                     "the model has no training data; add a [train_set] section, or call set_dataset"
                 )
                 problems.add(DataError(message, self.network.description.model.origin))
-            for path in self.settings.written_paths:
+            for path in self.settings.written_paths if self.engine.leads else ():
                 with problems.gather():
                     formats.check_writable(path)
             self.engine.program(Mode.TRAIN)
@@ -156,6 +157,12 @@ class Learner:
             self.stepper.update  # noqa: B018
         monitored(self.network, self.figures())
         plan_schedule(self.stepper, self.feeds())
+        if ranks := self.engine.ranks:
+            seen = ranks.gather(fingerprints(self.feeds()))
+            if odd := [rank for rank, each in enumerate(seen) if each != seen[0]]:
+                raise DataError(
+                    f"rank {odd[0]} has other data than rank 0; give each the whole set"
+                )
 
     def fit(
         self,
@@ -170,8 +177,9 @@ class Learner:
         Without either, `rescue` says where a run that is interrupted saves itself.
         """
         stepper, settings = self.stepper, self.settings
-        checkpoint = settings.checkpoint or checkpoint
-        with self.claims.holding(filter(None, [*settings.written_paths, checkpoint])):
+        checkpoint = (settings.checkpoint or checkpoint) if self.engine.leads else None
+        paths = [*settings.written_paths, checkpoint] if self.engine.leads else []
+        with self.claims.holding(filter(None, paths)):
             if checkpoint and checkpoint != self.last_checkpoint:
                 check_replaceable(checkpoint)
             feeds, self.learned = self._prepare()
@@ -244,9 +252,9 @@ class Learner:
         """Our own model file, with all that it takes to go on to the same bits."""
         own, (network, contents) = state.capture(self.stepper), self.snapshot()
         facts, arrays = more or ({}, {})
-        whole = state.State(
-            {**own.facts, **facts, "threads": self.engine.target.threads}, own.arrays | arrays
-        )
+        threads, ranks = self.engine.target.threads, self.engine.ranks
+        facts = {**own.facts, **facts, "threads": threads, "ranks": ranks.size if ranks else 1}
+        whole = state.State(facts, own.arrays | arrays)
         native.write(
             path, network, replace(contents, metadata=whole.metadata(), arrays=whole.arrays)
         )
@@ -257,6 +265,8 @@ class Learner:
         if not self._take_state(contents) and self.network.optimizer:
             state.take_progress(self.stepper, contents.progress or formats.Progress())
         self.engine.assign(contents.weights)
+        infos = self.network.trace.weights
+        self.engine.initialize(n for n in infos if infos[n].optional and n not in contents.weights)
         self.trained, self.learned = contents.trained, contents.preprocessing or self.learned
 
     def _take_state(self, contents: formats.Contents) -> bool:

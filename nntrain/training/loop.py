@@ -12,7 +12,7 @@ from nntrain.training.history import History, Record
 from nntrain.training.metrics import Tally
 from nntrain.training.run import Position, Run
 from nntrain.training.stepper import Stepper, all_finite
-from nntrain.training.supply import Supply, supplies
+from nntrain.training.supply import Supply, plain_supply, supplies
 
 Watcher = Callable[[Runner, Batch], None]
 """Called after each batch, while the runner's buffers hold it."""
@@ -49,6 +49,11 @@ class Listener:
 def record_keys(network: Network, feeds: Mapping[str, Feed]) -> list[str]:
     keys = Tally(network).keys
     return [*keys, *(f"valid_{key}" for key in keys if "valid" in feeds)]
+
+
+def fingerprints(feeds: Mapping[str, Feed]) -> dict[str, dict[str, str]]:
+    """Of the sets that have a say in the weights."""
+    return {role: feeds[role].fingerprint() for role in ("train", "valid") if role in feeds}
 
 
 def is_over(stepper: Stepper, run: Run) -> bool:
@@ -113,7 +118,7 @@ class Loop:
         ):
             return False
         position = run.position = run.position or Position(stepper.learning_rate)
-        tally = run.tally = run.tally or Tally(network, supply.feed.learned)
+        tally = run.tally = run.tally or Tally(network, supply.feed.learned, self.engine.ranks)
         before, after = self._hooks("step_begins"), self._hooks("step_ended")
         start = time.perf_counter() - position.seconds
         for batch in supply.batches(stepper.passes, position.batches):
@@ -173,11 +178,12 @@ def _call_all(hooks: Iterable[Callable[..., object]], *arguments: object) -> boo
 
 def evaluate(engine: Engine, feed: Feed, prefix: str = "", watch: Watcher | None = None) -> Record:
     with engine.running():
-        return _measure(Supply(engine, feed, engine.runner(Mode.EVALUATE)), prefix, watch)
+        return _measure(plain_supply(engine, feed, Mode.EVALUATE), prefix, watch)
 
 
 def _measure(supply: Supply, prefix: str, watch: Watcher | None) -> Record:
-    runner, tally = supply.runner, Tally(supply.engine.network, supply.feed.learned)
+    runner, engine = supply.runner, supply.engine
+    tally = Tally(engine.network, supply.feed.learned, engine.ranks)
     for batch in supply.batches():
         runner.run(batch)
         tally.add(runner, batch)

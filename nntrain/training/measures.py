@@ -3,6 +3,8 @@
 Outputs and labels come as tables: a row for each sample, or for each step of a sequence.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nntrain.graph import Array
@@ -20,6 +22,10 @@ class Measure:
 
     def add(self, outputs: Array, labels: Array) -> None:
         raise NotImplementedError
+
+    def merged(self, shares: Sequence[Array]) -> Array:
+        """The sums of all the samples, from those of several parts."""
+        return np.sum(shares, axis=0)
 
 
 def classes(scores: Array) -> Array:
@@ -55,7 +61,7 @@ class Hits(Measure):
         return _share(self.sums[0], self.sums[1])
 
 
-class Ranks(Measure):
+class Places(Measure):
     """Sums: the rows whose class came first, second, and so on."""
 
     def __init__(self, units: int) -> None:
@@ -129,6 +135,9 @@ class Scores(Measure):
     def add(self, outputs: Array, labels: Array) -> None:
         self._blocks.append(np.stack([outputs, labels], axis=1))
 
+    def merged(self, shares: Sequence[Array]) -> Array:
+        return np.concatenate(shares)
+
     def auc(self) -> float:
         outputs, labels = self.sums.swapaxes(0, 1)
         true = _chosen(labels) if _one_class_each(labels).all() else labels >= 0.5
@@ -166,6 +175,15 @@ class Errors(Measure):
         squared += (errors**2).sum(0)
         shifted += distances.sum(0)
         shifted_squared += (distances**2).sum(0)
+
+    def merged(self, shares: Sequence[Array]) -> Array:
+        total = np.zeros_like(self.sums)
+        total[3] = first = next((share[3] for share in shares if share[0, 0]), total[3])
+        for rows, absolute, squared, own, shifted, shifted_squared in shares:
+            total[:3] += rows, absolute, squared
+            total[4] += shifted + rows * (own - first)
+            total[5] += shifted_squared + (own - first) * (2 * shifted + rows * (own - first))
+        return total
 
     def mae(self) -> float:
         return self.sums[1].sum() / self.sums[0].sum()

@@ -13,9 +13,10 @@ from nntrain.errors import ConfigError, warn
 from nntrain.graph import Array
 from nntrain.layers import Loss
 from nntrain.network import Network
+from nntrain.runtime.ranks import Ranks
 from nntrain.training.engine import Runner, paired
 from nntrain.training.history import Record
-from nntrain.training.measures import Counts, Errors, Hits, Measure, Ranks, Scores, UndefinedError
+from nntrain.training.measures import Counts, Errors, Hits, Measure, Places, Scores, UndefinedError
 
 _MEASURES: dict[str, type[Measure]] = {
     "accuracy": Hits,
@@ -26,10 +27,18 @@ _MEASURES: dict[str, type[Measure]] = {
 
 
 class Tally:
-    """The loss and the metrics of the samples so far. A classifier always has its accuracy."""
+    """The loss and the metrics of the samples so far. A classifier always has its accuracy.
 
-    def __init__(self, network: Network, preprocessing: Preprocessing | None = None) -> None:
-        self.samples, self._loss = 0, 0.0
+    With `ranks`, each adds its own samples, and all must ask for `figures` or `arrays` together.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        preprocessing: Preprocessing | None = None,
+        ranks: Ranks | None = None,
+    ) -> None:
+        self.samples, self._loss, self._ranks = 0, 0.0, ranks
         self._network, self._preprocessing = network, preprocessing or Preprocessing()
         self._measures: dict[str, tuple[int, Measure]] = {}
         """By the name of its class, each with the number of the label that it is about."""
@@ -40,7 +49,7 @@ class Tally:
         self._formulas = {name: self._formula(name) for name in names}
 
     def _formula(self, name: str) -> Callable[[], float]:
-        kind, ports = _MEASURES.get(name, Ranks), self._network.signature.labels
+        kind, ports = _MEASURES.get(name, Places), self._network.signature.labels
         suited = (i for i, port in enumerate(ports) if port.categorical == (kind is not Errors))
         index, trace = next(suited, 0), self._network.trace
         outputs = paired(trace.outputs, trace.labels)
@@ -48,7 +57,7 @@ class Tally:
         if index >= len(outputs) or outputs[index].shape[1:] != ports[index].shape:
             message = f"{name} needs a label and an output of the same shape; remove the metric"
             raise ConfigError(message, origin)
-        if (units := ports[index].shape[-1]) == 1 and kind is Ranks:
+        if (units := ports[index].shape[-1]) == 1 and kind is Places:
             message = (
                 f"{name} needs a unit for each class, but {ports[index]} has one; use accuracy"
             )
@@ -56,7 +65,7 @@ class Tally:
         measure: Any = self._measures.setdefault(kind.__name__.lower(), (index, kind(units)))[1]
         return (
             partial(measure.top, int(name.strip("top_")))
-            if kind is Ranks
+            if kind is Places
             else getattr(measure, name)
         )
 
@@ -93,6 +102,10 @@ class Tally:
 
     def figures(self, prefix: str = "") -> Record:
         """One that is undefined is NaN, with a warning that says why."""
+        if self._ranks:
+            whole = Tally(self._network)
+            whole.restore(self.arrays())
+            return whole.figures(prefix)
         figures = {f"{prefix}loss": self._loss / self.samples}
         if not math.isfinite(self._loss):
             warn(f"{prefix}loss is not finite; look for huge values in the samples or the weights")
@@ -106,13 +119,16 @@ class Tally:
 
     def arrays(self) -> dict[str, Array]:
         sums = {name: measure.sums for name, (_, measure) in self._measures.items()}
+        if self._ranks:
+            shares = self._ranks.gather(sums)
+            sums = {n: m.merged([x[n] for x in shares]) for n, (_, m) in self._measures.items()}
         return {"loss": np.array([self.samples, self._loss]), **sums}
 
     def restore(self, arrays: Mapping[str, Array]) -> None:
         """A metric that is new covers only the samples from here on."""
         self.samples, self._loss = int(arrays["loss"][0]), float(arrays["loss"][1])
         for name, (_, measure) in self._measures.items():
-            if name in arrays:
+            if name in arrays and not (self._ranks and self._ranks.rank):
                 measure.sums = arrays[name].copy()
 
 

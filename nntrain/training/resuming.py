@@ -16,11 +16,12 @@ from nntrain.training.run import Run, monitored
 
 def resume(learner: Learner, path: Path | None) -> Run | None:
     """Take over a checkpoint's state, and give the run for `fit`; None if there is none yet."""
-    if not (path and path.exists()):
+    path, source = _located(learner, path)
+    if not (path and source):
         note(f"there is no checkpoint {f'at {path} ' if path else ''}yet, so the run starts afresh")
         return None
     with located(Origin(str(path))):
-        contents = native.read(path, Origin(str(path)))
+        contents = native.read(source, Origin(str(path)))
         stored = state.stored_state(contents)
         if not (stored and "run" in stored.facts and contents.description):
             raise FormatError("it is no checkpoint of a run; to train on from it, use --load")
@@ -32,8 +33,13 @@ def resume(learner: Learner, path: Path | None) -> Run | None:
     learner.last_checkpoint, stepper = path, learner.stepper
     if any(change.key.endswith("learning_rate") for change in changed):
         stepper.fixed_rate = None  # What was typed now comes before what was once set by hand.
-    if (threads := stored.facts.get("threads")) != learner.engine.target.threads:
-        note(f"the run had {threads} thread(s); on another number, it goes on only to rounding")
+    threads, ranks = stored.facts.get("threads"), stored.facts.get("ranks")
+    job = learner.engine.ranks
+    if (threads, ranks) != (learner.engine.target.threads, job.size if job else 1):
+        note(
+            f"the run had {ranks} process(es) of {threads} thread(s); with other numbers, it goes "
+            "on to the same result only to rounding"
+        )
     if changed:
         note(f"changed since the checkpoint: {'; '.join(map(str, changed))}")
     if is_over(stepper, run):
@@ -42,6 +48,17 @@ def resume(learner: Learner, path: Path | None) -> Run | None:
         step = f", after its step {run.position.batches:,}" if run.position else ""
         note(f"resuming from {path}: epoch {stepper.epochs + 1}{step}")
     return run
+
+
+def _located(learner: Learner, path: Path | None) -> tuple[Path | None, Path | bytes | None]:
+    """Only the first rank of a job needs the file: it passes the content on."""
+    found = path if learner.engine.leads and path and path.exists() else None
+    if not (ranks := learner.engine.ranks):
+        return path, found
+    try:
+        return ranks.first((path, found and found.read_bytes()))
+    except OSError as error:
+        raise FormatError(f"cannot read it: {error.strerror}", Origin(str(path))) from None
 
 
 def _run_of(learner: Learner, contents: formats.Contents, stored: state.State, path: Path) -> Run:
@@ -53,7 +70,7 @@ def _run_of(learner: Learner, contents: formats.Contents, stored: state.State, p
             changed = data_changes(stored.facts["data"], feeds)
         _refuse(changed, path)
         run = Run(monitored(network, learner.figures()))
-        run.restore(stored, Tally(network, feeds["train"].learned))
+        run.restore(stored, Tally(network, feeds["train"].learned, learner.engine.ranks))
         if run.position and run.tally:
             batches, left = divmod(run.tally.samples, network.settings.batch_size)
             if left and run.tally.samples != feeds["train"].count:

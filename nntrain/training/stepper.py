@@ -120,8 +120,9 @@ class Stepper:
         `checked` refuses a gradient that is not finite. Otherwise the next loss gives it away.
         """
         runner = runner or self.runner
-        if self.engine.network.settings.virtual_batch > 1 or self.gathered.weight:
-            loss = self.gather(batch, runner, batch.total / runner.batch_size, checked)
+        settings = self.engine.network.settings
+        if settings.virtual_batch > 1 or self.gathered.weight:
+            loss = self.gather(batch, runner, batch.total / settings.batch_size, checked)
             self.settle()
             return loss
         if sound := self._differentiate(batch, runner, 1, checked):

@@ -1,6 +1,7 @@
 """A set's batches, in the buffers of the program that runs on them."""
 
 from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from nntrain.graph import Array, Value
 from nntrain.network import ROLES
 from nntrain.training.engine import Engine, Mode, Runner
 from nntrain.training.footprint import amount
-from nntrain.training.frozen import Cut
+
+if TYPE_CHECKING:
+    from nntrain.training.frozen import Cut
 
 
 class Supply:
@@ -25,13 +28,37 @@ class Supply:
         )
 
 
+class ShareSupply(Supply):
+    """One rank's share of each batch."""
+
+    def batches(self, epoch: int = 0, skip: int = 0) -> Iterator[Batch]:
+        runner, ranks, settings = self.runner, self.engine.ranks, self.engine.network.settings
+        assert ranks
+        # A feed wants room for a whole batch, and the runner has it only for a share.
+        inputs, labels = (
+            [np.empty((settings.batch_size, *x.shape[1:]), x.dtype) for x in side]
+            for side in (runner.inputs, runner.labels)
+        )
+        share = {"rank": ranks.rank, "ranks": ranks.size}
+        for batch in self.feed.batches(
+            inputs, labels, epoch=epoch, skip=skip, drop_last=settings.drop_last, **share
+        ):
+            for buffer, staged in zip(runner.inputs + runner.labels, inputs + labels):
+                buffer[: batch.count] = staged[: batch.count]
+            yield batch
+
+
+def plain_supply(engine: Engine, feed: Feed, mode: Mode) -> Supply:
+    return (ShareSupply if engine.ranks else Supply)(engine, feed, engine.runner(mode))
+
+
 class FeatureSupply(Supply):
     """The frozen layers run once on each sample; epochs then read neither them nor the data."""
 
     feed: SampleFeed
 
     def __init__(
-        self, engine: Engine, feed: SampleFeed, cut: Cut, pause: Callable[[], None]
+        self, engine: Engine, feed: SampleFeed, cut: "Cut", pause: Callable[[], None]
     ) -> None:
         super().__init__(engine, feed, engine.load(engine.compile(cut.back)))
         self._front, self._pause = cut.front, pause
@@ -109,7 +136,7 @@ def supplies(
         if cut and isinstance(feed, SampleFeed):
             found[role] = FeatureSupply(engine, feed, cut, pause)
         elif feed:
-            found[role] = Supply(engine, feed, engine.runner(mode))
+            found[role] = plain_supply(engine, feed, mode)
     for role in sizes.keys() - cached:
         note(
             f"the frozen layers run on {ROLES[role]} in every epoch, as there is no room to keep "

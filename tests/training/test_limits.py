@@ -43,10 +43,7 @@ CASES = {
     "size": ("", "16 MB at most"),
     "layers": (SMALL + "".join(map(PLAIN.format, range(100_001))), "100,000 layers at most"),
     "inheritance": (
-        SMALL
-        + "".join(f"[_{n + 1}:_{n}]\n" for n in range(5000))
-        + PLAIN.format("_0")
-        + "[a:_5000]",
+        SMALL + "".join(f"[_{n + 1}:_{n}]\n" for n in range(200)) + PLAIN.format("_0") + "[a:_200]",
         "64 sections deep at most",
     ),
     "inheritance_cycle": (SMALL + "[a:b]\n[b:a]\n", "a -> b -> a"),

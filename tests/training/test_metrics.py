@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import arrays
 from sklearn import metrics
 
 import nntrain
-from nntrain.training.measures import Counts, Errors, Hits, Ranks, Scores, UndefinedError
+from nntrain.training.measures import Counts, Errors, Hits, Places, Scores, UndefinedError
 
 SCORES = st.integers(0, 8).map(lambda n: n / 8) | st.floats(0, 1, width=32)  # With many ties.
 AMOUNTS = st.integers(-4000, 4000).map(lambda n: n / 8)
@@ -64,8 +64,8 @@ def test_one_class_of_several(table, size, k):
     every = np.arange(scores.shape[1])
     table = scores, np.float32(true[:, None] == every)
     agree(measured(Hits, *table, size).accuracy, metrics.accuracy_score, true, scores.argmax(1))
-    ranks = measured(Ranks, *table, size)
-    agree(lambda: ranks.top(k), metrics.top_k_accuracy_score, true, scores, k=k, labels=every)
+    places = measured(Places, *table, size)
+    agree(lambda: places.top(k), metrics.top_k_accuracy_score, true, scores, k=k, labels=every)
     agree(measured(Scores, *table, size).auc, metrics.roc_auc_score, table[1], scores)
     counts = measured(Counts, *table, size)
     agree_on_counts(counts, true, scores.argmax(1), average="macro", zero_division=0)

@@ -5,6 +5,7 @@ runs/NAME-N. Ctrl-C and SIGTERM finish the step and save; --resume goes on to th
 
   nntrain train models/digits.ini --set Model.epochs=5 --save digits.safetensors
   nntrain train models/digits.ini --output digits --resume
+  mpiexec -n 4 nntrain train models/digits.ini
 """
 
 import argparse
@@ -23,8 +24,9 @@ from nntrain.errors import ConfigError, Error, Origin, TrainingError, note, warn
 from nntrain.formats.files import RUN_MODEL
 from nntrain.formats.foreign import FOREIGN
 from nntrain.report.tensorboard import tensorboard
+from nntrain.runtime.ranks import Ranks, job
 from nntrain.training import Learner, Listener
-from nntrain.training.resuming import resume
+from nntrain.training.run import Run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,6 +50,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    if not (ranks := job()):
+        _run(options, None)
+        return
+    from nntrain.cli.launch import together
+
+    with together(ranks):
+        _run(options, ranks)
+
+
+def _run(options: argparse.Namespace, ranks: Ranks | None) -> None:
     if options.no_save and (options.save or options.output):
         raise ConfigError("--no-save contradicts --save and --output; leave one out")
     for path in options.save:
@@ -60,13 +72,30 @@ def run(options: argparse.Namespace) -> None:
     if options.no_save:
         section = learner.network.description.model
         learner.reconfigure(section.without("save_path", "save_best_path", "tensorboard"))
+    if ranks:
+        learner.engine.join(ranks)
     with _sigterm_as_ctrl_c():
         try:
-            _train(learner, options, name)
+            if learner.engine.leads:
+                _train(learner, options, name)
+            else:
+                learner.fit(resumed=_get_ready(learner, options, None))
         except KeyboardInterrupt:
             if learner.last_checkpoint:
                 note("to go on, give the same command with --resume")
             raise
+
+
+def _get_ready(
+    learner: Learner, options: argparse.Namespace, checkpoint: Path | None
+) -> Run | None:
+    resumed = None
+    if options.resume:
+        from nntrain.training.resuming import resume
+
+        resumed = resume(learner, checkpoint)
+    learner.get_ready()
+    return resumed
 
 
 def _train(learner: Learner, options: argparse.Namespace, name: str) -> None:
@@ -74,8 +103,7 @@ def _train(learner: Learner, options: argparse.Namespace, name: str) -> None:
     if options.resume and not (folder or settings.checkpoint or options.no_save):
         folder = runs.resumable_folder(name)
     checkpoint = settings.checkpoint or (folder and folder / runs.CHECKPOINT)
-    resumed = resume(learner, checkpoint) if options.resume else None
-    learner.get_ready()
+    resumed = _get_ready(learner, options, checkpoint)
     for path in options.save:
         formats.original_for(
             path, learner.opened, formats.format_of(path), _template(path, options)
@@ -108,6 +136,8 @@ def _train(learner: Learner, options: argparse.Namespace, name: str) -> None:
                 checkpoint=checkpoint,
                 rescue=None if options.no_save else rescue,
             )
+        if learner.engine.ranks:
+            learner.engine.join(None)
         _save(learner, targets[::-1], options, name)
         if history.test:
             progress.show(history.test, options.json)
@@ -126,7 +156,7 @@ def _check_targets(weights: list[Path], checkpoint: Path | None, resumed: bool) 
 
 
 def _template(path: Path, options: argparse.Namespace) -> Path | None:
-    return getattr(options, "template", None) if formats.format_of(path) in FOREIGN else None
+    return options.template if formats.format_of(path) in FOREIGN else None
 
 
 def _save(learner: Learner, targets: list[Path], options: argparse.Namespace, name: str) -> None:
