@@ -245,3 +245,13 @@ def test_any_rank_trains_and_is_saved(text, shape, rng):
     assert (
         unbind(lone("type=reshape | shape=scalar", ["1"]).layers["it"].layer)["shape"] == "scalar"
     )
+
+
+def test_lora_starts_from_a_model_without_it(rng):
+    x, layer = rng.random((8, 3)), "fully_connected | name=dense | input_shape=3 | unit=2"
+    base, tuned = model_of(layer), model_of(f"{layer} | lora_rank=1", keys="loss=mse")
+    base.save("base.safetensors")
+    tuned.set_dataset((x, rng.random((8, 2))))
+    tuned.run()
+    tuned.load("base.safetensors")
+    np.testing.assert_allclose(tuned.predict(x), base.predict(x), rtol=1e-6)
