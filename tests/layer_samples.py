@@ -139,6 +139,8 @@ SAMPLES = {
     "cross_sigmoid": [("", IMAGE), ("class_weights=1,3 | label_smoothing=0.1", ["2:1"])],
     "cross_softmax": [("", IMAGE), ("class_weights=1,2,3 | label_smoothing=0.1", ["2:3", "2:1"])],
     "cross_logits": [("", IMAGE), ("", ["1:1:1"])],
+    "cross_sigmoid_logits": [("", IMAGE)],
+    "kld_logits": [("", IMAGE)],
     "constant_derivative": [],  # Its gradient is not that of its loss, on purpose.
 }
 

@@ -5,6 +5,7 @@ A second input weighs the samples, or their rows. Padding counts for nothing.
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -22,6 +23,9 @@ from nntrain.ops.loss import slope_only, softmax_cross_entropy
 @dataclass(frozen=True, kw_only=True)
 class Loss(Layer):
     """A layer that asks its scope for a label, and adds a loss to it."""
+
+    gives_logits: ClassVar[bool] = False
+    """Whether it scores classes, yet outputs its input and not probabilities."""
 
     def mixes(self, x: Value) -> Collection[int]:
         return ()
@@ -120,7 +124,7 @@ class CrossEntropy(Loss):
             no, yes = self._factors(2) if x.shape[-1] == 1 else (1, self._factors(x.shape[-1]))
             terms = if_no * ((1 - label) * no) + (if_no - x) * (label * yes)
         _add(scope, x, terms, weights, "mean")
-        return sigmoid(x)
+        return x if self.gives_logits else sigmoid(x)
 
     def categorical(self, scope: Scope, x: Value, weights: Value | None) -> Value:
         x, label = _among_real(scope, x, self._label(scope, x, x.shape[-1]))
@@ -128,7 +132,7 @@ class CrossEntropy(Loss):
             label *= self._factors(x.shape[-1])
         probabilities, rows = softmax_cross_entropy(x, label)
         _add(scope, x, rows, weights, "sum")
-        return probabilities
+        return x if self.gives_logits else probabilities
 
 
 @layers.register("cross_sigmoid")
@@ -154,10 +158,19 @@ class CrossSoftmax(CrossEntropy):
 class CrossLogits(CrossEntropy):
     """`cross_softmax`, or `cross_sigmoid` for a width of 1, but it outputs the logits."""
 
+    gives_logits = True
+
     def lower(self, scope: Scope, x: Value, weights: Value | None = None) -> Value:
         x = _with_axis(x)
-        (self.binary if x.shape[-1] == 1 else self.categorical)(scope, x, weights)
-        return x
+        return (self.binary if x.shape[-1] == 1 else self.categorical)(scope, x, weights)
+
+
+@layers.register("cross_sigmoid_logits")
+@dataclass(frozen=True, kw_only=True)
+class CrossSigmoidLogits(CrossSigmoid):
+    """`cross_sigmoid`, but it outputs the logits."""
+
+    gives_logits = True
 
 
 @layers.register("kld")
@@ -171,7 +184,15 @@ class KullbackLeibler(Loss):
         probabilities, rows = softmax_cross_entropy(x, label)
         logs = clip(label, float(np.finfo(x.dtype).tiny)).map(np.log)
         _add(scope, x, rows + (label * logs).sum(-1, keepdims=True), weights, "sum")
-        return probabilities
+        return x if self.gives_logits else probabilities
+
+
+@layers.register("kld_logits")
+@dataclass(frozen=True, kw_only=True)
+class KullbackLeiblerLogits(KullbackLeibler):
+    """`kld`, but it outputs the logits."""
+
+    gives_logits = True
 
 
 @layers.register("constant_derivative")

@@ -255,3 +255,18 @@ def test_lora_starts_from_a_model_without_it(rng):
     tuned.run()
     tuned.load("base.safetensors")
     np.testing.assert_allclose(tuned.predict(x), base.predict(x), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("kind", "twin"),
+    [
+        ("cross_logits", "cross_softmax"),
+        ("cross_sigmoid_logits", "cross_sigmoid"),
+        ("kld_logits", "kld"),
+    ],
+)
+def test_losses_that_output_logits(kind, twin):
+    ours = probe(kind, "", ["2:3"])
+    output, loss = ours.run()[0]
+    np.testing.assert_array_equal(output, ours.point["input x0"])
+    np.testing.assert_array_equal(loss, probe(twin, "", ["2:3"]).run()[0][1])
