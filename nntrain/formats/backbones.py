@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -22,6 +22,7 @@ from nntrain.config import (
 from nntrain.config.binding import read_entry
 from nntrain.data import Preprocessing
 from nntrain.errors import ConfigError, Error, FormatError, Origin, suggest, warn
+from nntrain.formats import files
 from nntrain.formats.contents import Contents
 from nntrain.graph import Array, Shape
 from nntrain.graph.spec import show
@@ -195,7 +196,7 @@ class _Splicer:
                 ends = [inner.layers[-1].name]
                 mentioned &= all(each.name != section.name for each in inner.layers)
             else:
-                inner, ends = self._cut(keys, section.name, taken, into.layers[-1:])
+                inner, ends = self._cut(keys, section.name, taken, into.layers)
         into.layers += _frozen(inner.layers, keys)
         into.weights |= inner.weights
         into.preprocessing = into.preprocessing or inner.preprocessing
@@ -240,32 +241,52 @@ class _Splicer:
     def _cut(
         self, keys: Backbone, name: str, taken: Collection[str], before: Sequence[Section]
     ) -> tuple[_Spliced, list[str]]:
-        from nntrain.formats import files  # Which reads INI files through this module.
-
-        shapes = keys.input_shape
-        if keys.is_ini:
-            model, inner = self._ini(keys.backbone)
-            description = Description(model, tuple(inner.layers))
-            contents = Contents(description, inner.weights, preprocessing=inner.preprocessing)
-        elif len(shapes) == 1 and files.is_foreign(keys.backbone):
-            # Its sizes may be free, or baked into its reshapes, so its importer must know.
-            contents, shapes = files.read_foreign(keys.backbone, input_shape=tuple(shapes[0])), ()
-        else:
-            contents = files.read_model(keys.backbone)
+        sources = keys.input_layers or [Connection(s.name) for s in before[-1:] if not keys.input_shape]
+        shapes, turned = keys.input_shape, _is_fed_channels_last(keys, sources, before)
+        contents = self._contents(keys, () if turned else shapes)
         assert contents.description
         network = _network(contents.description)
         if keys.weights:
             contents = files.read_weights(keys.weights, network)
         piece = Piece.cut(network, contents.weights, keys.output_layer, taken, f"{name}/")
-        if shapes:
+        if turned:
+            piece = piece.channels_last(f"{name}/")
+        elif shapes and not files.is_foreign(keys.backbone):
             piece = piece.resized(shapes)
-        sources = keys.input_layers or [Connection(s.name) for s in before if not keys.input_shape]
         if sources:
             piece = piece.reading(sources)
-        preprocessing = _joined(contents.preprocessing)
-        return _Spliced([*piece.sections.values()], {**piece.weights}, preprocessing), [
-            *piece.outputs
-        ]
+        layers, weights = list(piece.sections.values()), dict(piece.weights)
+        return _Spliced(layers, weights, _joined(contents.preprocessing)), list(piece.outputs)
+
+    def _contents(self, keys: Backbone, shapes: Sequence[Dimensions]) -> Contents:
+        if keys.is_ini:
+            model, inner = self._ini(keys.backbone)
+            description = Description(model, tuple(inner.layers))
+            return Contents(description, inner.weights, preprocessing=inner.preprocessing)
+        if shapes and files.is_foreign(keys.backbone):
+            if len(set(shapes)) > 1:
+                raise ConfigError("input_shape gives all its inputs one shape; write only that")
+            # Its sizes may be free, or baked into its reshapes, so its importer must know.
+            return files.read_foreign(keys.backbone, input_shape=tuple(shapes[0]))
+        return files.read_model(keys.backbone)
+
+
+def _is_fed_channels_last(keys: Backbone, sources: Sequence[Connection], before: Sequence[Section]) -> bool:
+    """NNTrainer's files give a TFLite backbone its pictures as the file has them, channels last."""
+    if keys.backbone.suffix.lower() != ".tflite":
+        return False
+    shapes = list(keys.input_shape)
+    for section in [] if shapes else before:
+        if Connection(section.name) in sources and "input_shape" in section:
+            with suppress(ValueError):
+                shapes.append(Dimensions.parse(section.get("input_shape")))
+    if len(shapes) != 1:
+        return False
+    description = files.read_model(keys.backbone).description
+    assert description
+    height, width, channel = shapes[0]
+    wanted = [x.shape[1:] for x in _network(description).trace.inputs.values()]
+    return wanted == [(channel, height, width)] != shapes
 
 
 @contextmanager

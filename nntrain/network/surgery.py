@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from nntrain.config import Dimensions, Section, properties_of
-from nntrain.errors import ConfigError, suggest
+from nntrain.errors import ConfigError, Origin, suggest
 from nntrain.graph import Array, Shape
 from nntrain.layers import Connection, Layer, Loss, layers
 from nntrain.network.network import Network
@@ -64,6 +64,27 @@ class Piece:
 
     def resized(self, shapes: Sequence[Dimensions]) -> Self:
         return self._with_inputs("input_shape", shapes)
+
+    def channels_last(self, prefix: str) -> Self:
+        """For a piece with one input: taking and giving its pictures as height:width:channel."""
+        sections, inputs, outputs = dict(self.sections), {}, {}
+
+        def permute(name: str, origin: Origin, **keys: object) -> str:
+            sections[prefix + name] = Section.of(prefix + name, origin, type="permute", **keys)
+            return prefix + name
+
+        for name, (channel, *plane) in self.inputs.items():
+            shape, entrance = Dimensions(*plane, channel), sections[name]  # type: ignore[call-arg]
+            source = permute("channels_first", entrance.origin, direction="3,1,2", input_shape=shape)
+            sections[name], inputs[source] = entrance.with_values(input_layers=source), shape
+        for name, (channel, *plane) in self.outputs.items():
+            if channel > 1 and len(plane) == 2:
+                last = permute(f"{name}/channels_last", sections[name].origin, direction="2,3,1", input_layers=name)
+                outputs[last] = (*plane, channel)
+            else:
+                outputs[name] = (channel, *plane)
+        order = [*inputs, *(name for name in sections if name not in {*inputs, *outputs}), *outputs]
+        return type(self)({name: sections[name] for name in order}, self.weights, inputs, outputs)
 
     def _with_inputs(self, key: str, values: Sequence[object]) -> Self:
         if len(values) != len(self.inputs):

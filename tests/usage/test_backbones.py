@@ -204,6 +204,50 @@ def test_nesting_and_layers_have_limits(files, copies, message):
         nntrain.Model(f"{files - 1}.ini")
 
 
+PICTURES = (
+    "[x]\ntype = input\ninput_shape = 2:5:4\n[conv]\ntype = conv2d\nfilters = 3\nkernel_size = 2\n"
+    "[norm]\ntype = batch_normalization\nactivation = relu\n"
+)
+
+
+@pytest.mark.parametrize("name", ["b.onnx", "b.tflite"])
+def test_a_foreign_file_is_a_frozen_backbone(name, rng):
+    original, x = compiled(PICTURES), rng.random((8, 2, 5, 4))
+    original.save(name)
+    model = compiled(f"{TRAINING}[b]\nbackbone = {name}\nflatten = true\n{HEAD}")
+    expected = original.predict(x).reshape(8, 1, 1, -1)
+    np.testing.assert_allclose(model.layer_output("b", x), expected, atol=1e-5)
+    assert moved(model, (x, rng.random((8, 2)))) == {"out.weight", "out.bias"}
+
+
+@pytest.mark.parametrize(
+    "top",
+    ["[b]\nbackbone = b.tflite\ninput_shape = 5:4:2", "[x]\ntype = input\ninput_shape = 5:4:2\n[b]\nbackbone = b.tflite"],
+)
+def test_a_tflite_file_takes_pictures_channels_last_as_in_nntrainer(top, rng):
+    original, x = compiled(PICTURES), rng.random((8, 2, 5, 4))
+    original.save("b.tflite")
+    outputs = compiled(top).predict(x.transpose(0, 2, 3, 1))
+    np.testing.assert_allclose(outputs, original.predict(x).transpose(0, 2, 3, 1), atol=1e-5)
+
+
+def test_an_ini_file_that_names_its_weights_brings_them(base, data):
+    write("named.ini", f"[Model]\nweights = base.safetensors\n{BASE}")
+    model = compiled("[b]\nbackbone = named.ini")
+    np.testing.assert_allclose(model.predict(data[0]), base.predict(data[0]), rtol=1e-6)
+
+
+def test_it_keeps_the_scaling_of_its_inputs(data):
+    scaled = nntrain.Model(write("scaled.ini", TRAINING + BASE))
+    scaled.set_dataset(nntrain.create_dataset(data, standardize=True))
+    scaled.compile()
+    scaled.run()
+    scaled.save("scaled.safetensors")
+    model = compiled(f"{TRAINING}[b]\nbackbone = scaled.safetensors\n{HEAD}")
+    moved(model, (data[0] + 9, data[1]))
+    np.testing.assert_allclose(model.layer_output("b/out", data[0]), scaled.predict(data[0]), 1e-5)
+
+
 def test_attach_feeds_a_head_or_gives_both_shapes(base):
     def attached(shape):
         head = read_model(f"{TRAINING}[in]\ntype = input\ninput_shape = {shape}\n{HEAD}".encode())
