@@ -241,7 +241,9 @@ class _Splicer:
     def _cut(
         self, keys: Backbone, name: str, taken: Collection[str], before: Sequence[Section]
     ) -> tuple[_Spliced, list[str]]:
-        sources = keys.input_layers or [Connection(s.name) for s in before[-1:] if not keys.input_shape]
+        sources = keys.input_layers or [
+            Connection(s.name) for s in before[-1:] if not keys.input_shape
+        ]
         shapes, turned = keys.input_shape, _is_fed_channels_last(keys, sources, before)
         contents = self._contents(keys, () if turned else shapes)
         assert contents.description
@@ -271,7 +273,9 @@ class _Splicer:
         return files.read_model(keys.backbone)
 
 
-def _is_fed_channels_last(keys: Backbone, sources: Sequence[Connection], before: Sequence[Section]) -> bool:
+def _is_fed_channels_last(
+    keys: Backbone, sources: Sequence[Connection], before: Sequence[Section]
+) -> bool:
     """NNTrainer's files give a TFLite backbone its pictures as the file has them, channels last."""
     if keys.backbone.suffix.lower() != ".tflite":
         return False

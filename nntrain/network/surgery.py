@@ -75,11 +75,18 @@ class Piece:
 
         for name, (channel, *plane) in self.inputs.items():
             shape, entrance = Dimensions(*plane, channel), sections[name]  # type: ignore[call-arg]
-            source = permute("channels_first", entrance.origin, direction="3,1,2", input_shape=shape)
+            source = permute(
+                "channels_first", entrance.origin, direction="3,1,2", input_shape=shape
+            )
             sections[name], inputs[source] = entrance.with_values(input_layers=source), shape
         for name, (channel, *plane) in self.outputs.items():
             if channel > 1 and len(plane) == 2:
-                last = permute(f"{name}/channels_last", sections[name].origin, direction="2,3,1", input_layers=name)
+                last = permute(
+                    f"{name}/channels_last",
+                    sections[name].origin,
+                    direction="2,3,1",
+                    input_layers=name,
+                )
                 outputs[last] = (*plane, channel)
             else:
                 outputs[name] = (channel, *plane)

@@ -222,7 +222,10 @@ def test_a_foreign_file_is_a_frozen_backbone(name, rng):
 
 @pytest.mark.parametrize(
     "top",
-    ["[b]\nbackbone = b.tflite\ninput_shape = 5:4:2", "[x]\ntype = input\ninput_shape = 5:4:2\n[b]\nbackbone = b.tflite"],
+    [
+        "[b]\nbackbone = b.tflite\ninput_shape = 5:4:2",
+        "[x]\ntype = input\ninput_shape = 5:4:2\n[b]\nbackbone = b.tflite",
+    ],
 )
 def test_a_tflite_file_takes_pictures_channels_last_as_in_nntrainer(top, rng):
     original, x = compiled(PICTURES), rng.random((8, 2, 5, 4))
