@@ -3,6 +3,7 @@
 from nntrain.api.callbacks import Callback, RunState
 from nntrain.api.handles import create_dataset, create_layer, create_optimizer, create_scheduler
 from nntrain.api.importing import import_model
+from nntrain.api.int8 import Int8Report, export_int8
 from nntrain.api.model import Model
 from nntrain.api.session import Session
 from nntrain.errors import (
@@ -24,6 +25,7 @@ __all__ = [
     "Error",
     "FormatError",
     "History",
+    "Int8Report",
     "Model",
     "Notice",
     "RunState",
@@ -35,5 +37,6 @@ __all__ = [
     "create_layer",
     "create_optimizer",
     "create_scheduler",
+    "export_int8",
     "import_model",
 ]

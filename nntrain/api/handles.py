@@ -21,6 +21,7 @@ class Configurable:
     """Something with properties, which can be closed."""
 
     _noun: ClassVar[str]
+    _extra_keys: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, section: Section) -> None:
         self._section, self._closed = section, False
@@ -44,8 +45,12 @@ class Configurable:
 
     def _with(self, strings: Iterable[object], keywords: dict[str, object]) -> Section:
         self._check_open()
-        entries = entries_of(strings, keywords, Origin(section=self._section.origin.section))
-        changed = self._section.updated(entries)
+        given = {key: value for key, value in keywords.items() if value is not None}
+        entries = entries_of(strings, given, Origin(section=self._section.origin.section))
+        removed = [key.lower() for key in keywords.keys() - given.keys()]
+        for key in removed:
+            self.get_property(key)  # It refuses an unknown key.
+        changed = self._section.updated(entries).without(*removed)
         # Only the new entries are checked, so that a file's mistakes can be mended one by one.
         others = changed.entries.keys() - {"type", *(entry.key for entry in entries)}
         self._values(changed.without(*others))
@@ -70,7 +75,7 @@ class Configurable:
         """A property's text, or None if it has no value."""
         key, values = str(key).strip().lower(), self.properties
         cls, kind = self._schema(self._section)
-        if key not in (known := {*values, *properties_of(cls)}):
+        if key not in (known := {*values, *properties_of(cls), *self._extra_keys}):
             raise ConfigError(f"{kind} has no property {key!r}; {suggest(key, known, 'it takes')}")
         return values.get(key)
 
@@ -148,7 +153,7 @@ def _a(owner: Configurable) -> str:
 
 
 class LayerHandle(Handle):
-    _noun, _registry = "layer", layers
+    _noun, _registry, _extra_keys = "layer", layers, ("name",)
 
     @property
     def name(self) -> str:

@@ -16,10 +16,13 @@ MAX_BYTES = 16 << 20
 MAX_INHERITANCE = 64
 MAX_PROBLEMS = 20
 
+_NOT_UTF8 = "this is not UTF-8 text; save the file as UTF-8"
+
 _HEADER = re.compile(r"\[(?P<names>[^\[\]]*)\]\s*(?:[#;].*)?")
 _KEY = re.compile(r"(?P<key>[^\[\]]+?)\s*(?:\[\s*(?P<profile>[^\[\]]+?)\s*\])?")
 _QUOTED = re.compile(r"""(?P<quote>["'])(?P<value>.*?)(?:(?P=quote)(?P<rest>.*)|\Z)""")
 _COMMENT = re.compile(r"[#;].*")
+_UNDECODED = re.compile(r"[\udc80-\udcff]")
 _NEW_STATEMENT = re.compile(r"\s*(?:\[[^\]]*\]\s*$|\w+\s*=)")
 
 
@@ -70,13 +73,10 @@ def parse_ini(
     """
     if len(content) > MAX_BYTES:
         raise ConfigError(f"an INI file may have {MAX_BYTES >> 20} MB at most; is it one?", origin)
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        where = replace(origin, line=content.count(b"\n", 0, error.start) + 1)
-        raise ConfigError("this is not UTF-8 text; save the file as UTF-8", where) from None
+    # A comment may be in any encoding, as in NNTrainer; `_blocks` refuses the rest.
+    text = content.decode("utf-8-sig", errors="surrogateescape")
     if "\0" in text:
-        raise ConfigError("this is not UTF-8 text; save the file as UTF-8", origin)
+        raise ConfigError(_NOT_UTF8, origin)
     blocks = _blocks(text, origin)
     profiles = _profiles(profile)
     if profile and needs_profile:
@@ -119,6 +119,8 @@ def _blocks(text: str, file: Origin) -> dict[str, _Block]:
             if not line or line[0] in "#;":
                 continue
             origin = replace(block.origin if block else file, line=number)
+            if _UNDECODED.search(line) and _UNDECODED.search(_without_comment(line)):
+                raise ConfigError(_NOT_UTF8, replace(origin, section=None))
             if header := _HEADER.fullmatch(line):
                 name, *parents = (part.strip() for part in header["names"].split(":"))
                 if name or block is None:
@@ -138,6 +140,12 @@ def _blocks(text: str, file: Origin) -> dict[str, _Block]:
             if len(problems.errors) >= MAX_PROBLEMS:
                 break
     return blocks
+
+
+def _without_comment(line: str) -> str:
+    left, _, right = line.partition("=")
+    quoted = _QUOTED.fullmatch(right.strip())
+    return left + quoted["value"] if quoted else _COMMENT.sub("", line)
 
 
 def _assignment(line: str, origin: Origin) -> tuple[str, list[Entry]]:

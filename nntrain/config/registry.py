@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Generic, TypeVar, cast
 
 from nntrain.config import plugins
-from nntrain.config.binding import bind, read_values
+from nntrain.config.binding import bind, properties_of, read_values
 from nntrain.config.properties import Section
 from nntrain.errors import ConfigError, suggest
 
@@ -39,6 +39,7 @@ class Registry(Mapping[str, type[T]], Generic[T]):
                 )
             if not cls.__module__.startswith("nntrain."):
                 self._import()
+                _check_fields(cls, f"the {self.noun} {name!r}")
             # A notebook's cell that runs again defines the same class anew.
             if _full_name(self._classes.get(name.lower(), cls)) != _full_name(cls):
                 raise ConfigError(f"a {self.noun} named {name!r} exists; choose another name")
@@ -97,6 +98,13 @@ class Registry(Mapping[str, type[T]], Generic[T]):
     def create(self, section: Section) -> T:
         kind = self.kind_of(section)
         return bind(self[kind], section.without("type"), kind)
+
+
+def _check_fields(cls: type, what: str) -> None:
+    try:
+        properties_of(cls)
+    except TypeError as error:
+        raise ConfigError(f"{what}: {error}; use bool, int, float, str or a tuple") from None
 
 
 def _full_name(cls: type) -> str:

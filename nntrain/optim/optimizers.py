@@ -28,6 +28,7 @@ class Optimizer:
     obeys_layer_decay: ClassVar[bool] = True
     retired: ClassVar[Mapping[str, str]] = {
         "lr": "write learning_rate",
+        "warmup_steps": "set it in [LearningRateScheduler]",
         "eps": "write epsilon",
         "betas": "write beta1 and beta2",
         "weight_decay": "set it in the layers, or write 'type = adamw'",

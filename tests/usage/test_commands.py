@@ -166,3 +166,51 @@ def test_load_takes_the_weights_but_not_the_counters(cli, line):
     second = records(cli("train line.ini --load a.bin --set Model.epochs=2 --json").out)
     assert [each["learning_rate"] for each in second] == pytest.approx([0.1, 0.05])
     assert second[0]["loss"] < first[-1]["loss"]
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "rates"),
+    [
+        ("constant\nlearning_rate = 0.1\nwarmup_steps = 4", [0.025, 0.05, 0.075, 0.1, 0.1]),
+        (
+            "one_cycle\nmax_learning_rate = 0.1\npct_start = 0.6\ndiv_factor = 10",
+            [0.01, 0.055, 0.1, 0.0500005, 1e-6],
+        ),
+        (
+            "reduce_on_plateau\nlearning_rate = 0.1\npatience = 1\nthreshold = 0.99",
+            [0.1, 0.1, 0.1, 0.01, 0.01],
+        ),
+    ],
+)
+def test_schedules_know_the_run(scheduler, rates, cli, line):
+    line(("constant\nlearning_rate = 0.1", scheduler), ("epochs = 1", "epochs = 5"))
+    epochs = records(cli("train line.ini --json --no-save").out)
+    assert [each["learning_rate"] for each in epochs] == pytest.approx(rates)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.encode("utf-8-sig").replace(b"\n", b"\r\n"),
+        lambda text: text.replace("\n", "  # café\n").encode("cp1252"),
+        lambda text: text.upper().replace("ROWS.DAT", ".\\rows.dat").encode(),
+        lambda text: text.replace(" = ", "\t=\xa0").replace("\n", " \n  ").encode(),
+        lambda text: text.replace("rows.dat", '"rows.dat" ; the data').rstrip().encode(),
+    ],
+)
+def test_a_file_means_the_same_however_it_was_saved(save, cli, line):
+    path = Path(line())
+    path.write_bytes(save(path.read_text()))
+    assert cli("train line.ini --save a.safetensors").status == 0
+    assert weight("a.safetensors") == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize(("encoding", "place"), [("utf-16", ""), ("cp1252", ":15")])
+def test_a_value_in_another_encoding_is_refused(encoding, place, cli, line):
+    path = Path(line())
+    path.write_bytes(path.read_text().replace("rows.dat", '"#é.dat"').encode(encoding))
+    status, _, err = cli("check line.ini")
+    assert (status, err) == (
+        2,
+        f"line.ini{place}: this is not UTF-8 text; save the file as UTF-8\n",
+    )

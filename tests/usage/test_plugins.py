@@ -113,6 +113,7 @@ def test_a_model_file_names_its_plug_in_from_anywhere(cli, line, monkeypatch):
         ("gone.module", "", "install it"),
         ("a/b", "", "a .py file or the name of a module"),
         ("bad.py", "\n1 / 0", "bad.py:2: ZeroDivisionError"),
+        ("bad.py", MINE.replace("factor: Positive", "factor: dict"), "cannot have the type"),
         ("bad.py", "def", "bad.py, line 1"),
         ("bad.py", MINE.replace('"times"', '"dropout"'), "'dropout' exists"),
         ("bad.py", MINE.replace("@dataclass(frozen=True, kw_only=True)", ""), "@dataclass"),

@@ -143,3 +143,12 @@ def test_a_compile_that_failed_can_be_mended():
     model.get_layer("OUT").set_property("unit=3")
     model.compile()
     assert model.get_property("epochs") == "3"
+
+
+def test_none_puts_a_property_back_to_its_default():
+    model = nntrain.Model(INI)
+    model.set_property(save_path="a.bin")
+    model.set_property(save_path=None, epochs=None)
+    assert (model.get_property("save_path"), model.get_property("epochs")) == (None, "1")
+    with pytest.raises(nntrain.ConfigError, match="did you mean 'epochs'"):
+        model.set_property(epoch=None)
