@@ -29,7 +29,7 @@ _FORMATS = (*_WRITERS, *FOREIGN)
 
 def format_of(path: Path, stated: str | None = None) -> str:
     """The format to write: the stated one, or else the extension's."""
-    name = (stated or path.suffix.removeprefix(".")).lower()
+    name = str(stated or path.suffix.removeprefix(".")).lower()
     if name not in _FORMATS:
         problem = (
             f"there is no format {name!r}" if name else "it has no extension to tell the format"
@@ -66,9 +66,7 @@ def write(
         with located(Origin(str(path))):
             exporter = importlib.import_module(f"nntrain.formats.{format}.export")
             exporter.write(path, network, contents)
-    elif format == "ini" and (
-        isinstance(contents, Imported) or "weights" in network.description.model
-    ):
+    elif format == "ini" and (isinstance(contents, Imported) or network.settings.weights):
         _write_ini_with_weights(path, network, contents)
     else:
         _WRITERS[format](path, network, contents)
@@ -105,6 +103,9 @@ def _listed(formats: Sequence[str] | dict[str, Any]) -> str:
 
 def _write_ini_with_weights(path: Path, network: Network, contents: Contents) -> None:
     """Layers that came with weights are of no use without them: the INI file names their file."""
+    if not contents.weights:
+        ini.write(path, network, contents)
+        return
     weights, description = path.with_suffix(".weights.safetensors"), network.description
     native.write(weights, network, contents)
     model = description.model.without("weights").with_values(weights=weights.absolute())

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from nntrain.data.scaling import Scaling
 from nntrain.formats.contents import Contents
 
 
@@ -58,3 +59,15 @@ class Imported(Contents):
     """What a foreign file holds, with the file itself, to write the weights back into."""
 
     original: Original | None = None
+
+
+def pixel_scaling(contents: Contents) -> Scaling | None:
+    """What stays outside a file that is written back.
+
+    The `scale`, `mean` and `deviation` of pictures tell how the original's caller prepares them.
+    It will go on doing so.
+    """
+    learned = contents.preprocessing
+    if learned and learned.decoder and learned.decoder.kind == "images":
+        return learned.input_coding(0).scaling
+    return None

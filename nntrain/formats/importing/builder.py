@@ -176,13 +176,14 @@ class Builder:
         own = (sizes[2], *sizes[:2]) if turned else tuple(sizes)
         sample = self._sample_shape(name, layer, own)
         self.reshaped |= any(old not in (0, new) for old, new in zip(own, sample))
+        stated = (
+            {"shape": show(sample)}
+            if sample[3:]
+            else {"input_shape": show((1, 1, 1, *sample)[-3:])}
+        )
         with self.node(name, operator="input"):
-            stored = (math.prod(sample[:-2]), *(1, 1, *sample)[-2:])
-            draft = Draft("input", self._node, (), {"input_shape": show(stored)})
-            x = self._append(layer, draft)
-            self.inputs.append(layer)
-            if len(sample) > 3:
-                x = self.layer("reshape", [x], role="reshape", shape=show(sample))
+            x = self._append(layer, Draft("input", self._node, (), stated))
+        self.inputs.append(layer)
         x = replace(x, axes=(x.axes[0], *x.axes[x.ndim - len(sample) :]))
         return x.channels_last() if turned else x
 
@@ -190,8 +191,6 @@ class Builder:
         asked = self.options.input_shapes
         shape = next((asked[key] for key in (layer, name.lower(), None) if key in asked), own)
         spelled = ":".join(str(size or "?") for size in own)
-        if len(own) > 3 and all(own) and math.prod(shape) == math.prod(own):
-            return own
         extra = len(shape) - len(own)
         if extra < 0 or math.prod(shape[:extra]) > 1:
             raise OptionError(

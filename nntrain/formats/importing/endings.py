@@ -30,7 +30,9 @@ def end(b: Builder, loss: str) -> tuple[list[str], str]:
     names: list[str] = []
     for name, x in b.outputs:
         with b.node(name or "output", operator="output"):
-            is_image = x.ndim == 4 and x.axes[1] == (1,) and x.shape[1] > 1
+            is_image = (
+                x.ndim == 4 and x.shape[1] > 1 and (x.axes[1] == (1,) or x.shape[2:] == (1, 1))
+            )
             if loss in _OVER_CLASSES and is_image:
                 x = _with_classes_last(name, x)
             names.append(_named(b, name, _laid_out(b, x), names))

@@ -11,7 +11,7 @@ def resolve(b: Builder, x: Tensor, written: Shape) -> Shape:
     """The target without a -1. Files have the sizes that they were exported with written in."""
     shape, total, index = written, math.prod(x.shape), len(b.reshapings)
     own = b.file_reshapings[index] if index < len(b.file_reshapings) else None
-    if own and own.written == written and (mended := _mended(own, x.shape)):
+    if own and own.written == written and (mended := _mended(own, x)):
         shape = mended
     elif b.reshaped and _is_flatten(b, x, shape):
         along = max(range(1, len(shape)), key=lambda axis: (shape[axis], axis))
@@ -30,28 +30,37 @@ def _is_flatten(b: Builder, x: Tensor, shape: Shape) -> bool:
     return shape[0] == b.batch or (shape[0] == -1 and x.ndim != 3)  # Not a sequence's rows.
 
 
-def _mended(own: Reshaping, given: Shape) -> Shape | None:
+def _mended(own: Reshaping, x: Tensor) -> Shape | None:
     """Do to a tensor of a new size what the file does to its own: join and split the same axes."""
+    given = x.shape
     if len(given) != len(own.before):
         return None
     shape = list(own.after)
-    for sources, targets in _groups(own.before, own.after):
+    for sources, targets in _groups(own.before, own.after, x.batch_axis == 0):
         old, new = (math.prod(each[axis] for axis in sources) for each in (own.before, given))
         long = [axis for axis in targets if shape[axis] > 1] or targets[-1:]
         growing = long if len(long) == 1 else [n for n in targets if own.written[n] == -1]
         if old != new:
-            if not growing:
+            changed = [axis for axis in sources if own.before[axis] != given[axis]]
+            if not (growing := growing or [n for n in long if _holds(own, n, changed)]):
                 return None
             shape[growing[0]] = shape[growing[0]] * new // old
     return tuple(shape) if math.prod(shape) == math.prod(given) else None
 
 
-def _groups(before: Shape, after: Shape) -> list[tuple[list[int], list[int]]]:
+def _holds(own: Reshaping, target: int, sources: list[int]) -> bool:
+    """Whether an axis of the result holds all of these axes, as a detector's rows hold H and W."""
+    outer, through = (math.prod(own.before[:end]) for end in (sources[0], sources[-1] + 1))
+    start, stop = (math.prod(own.after[:end]) for end in (target, target + 1))
+    return outer % start == 0 and stop % through == 0
+
+
+def _groups(before: Shape, after: Shape, batch_first: bool) -> list[tuple[list[int], list[int]]]:
     """The shortest runs of axes that hold the same values in both shapes.
 
     A batch is a run of its own. Other axes of size 1 join the next run, or else the last.
     """
-    start = int(before[0] == after[0])
+    start = int(batch_first and before[0] == after[0])
     ends = [
         {math.prod(shape[: axis + 1]) for axis in range(start, len(shape))}
         for shape in (before, after)

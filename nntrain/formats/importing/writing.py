@@ -6,7 +6,7 @@ after the model has been through an INI file.
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,9 +14,9 @@ import numpy as np
 
 from nntrain.config import unbind
 from nntrain.data import Preprocessing
-from nntrain.errors import FormatError, Origin, warn
+from nntrain.errors import FormatError, Origin, note, warn
 from nntrain.formats.contents import Contents
-from nntrain.formats.foreign import Original
+from nntrain.formats.foreign import Original, pixel_scaling
 from nntrain.formats.importing import endings
 from nntrain.formats.importing.options import ImportOptions
 from nntrain.formats.importing.reading import Source
@@ -85,7 +85,7 @@ def write_back(
     original: Original, network: Network, contents: Contents, inference: bool = False
 ) -> bytes | None:
     """The original with the model's weights, or None if its format cannot hold the changes."""
-    source = Source(original)
+    source, contents = Source(original), _without_pixel_scaling(contents)
     shapes = {name: x.shape[1:] for name, x in network.trace.inputs.items()}
     sizes = {
         name: size
@@ -112,6 +112,23 @@ def write_back(
     if content is not None and not getattr(source.importer, "WRITES_SCALING", False):
         _check_unscaled(contents.preprocessing)
     return content
+
+
+def _without_pixel_scaling(contents: Contents) -> Contents:
+    if not (scaling := pixel_scaling(contents)):
+        return contents
+    mean, deviation = (
+        ", ".join(f"{number:.6g}" for number in x.flat) for x in (scaling.mean, scaling.deviation)
+    )
+    note(f"as in training, the file takes (pixel - ({mean})) / ({deviation})")
+    assert contents.preprocessing
+    raw = contents.calibration
+    return replace(
+        contents,
+        preprocessing=replace(contents.preprocessing, input_codings=()),
+        calibration=raw
+        and (lambda: [((x - scaling.mean) / scaling.deviation).astype(np.float32) for x in raw()]),
+    )
 
 
 def _in_order(names: Mapping[str, str], order: Collection[str]) -> list[str]:

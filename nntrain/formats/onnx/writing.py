@@ -32,7 +32,7 @@ def write_back(file: File, tuned: Tuned) -> bytes:
         _put_scaling(editor, file, tuned, preprocessing)
         if len(file.outputs) == 1 and preprocessing.classes():
             _put_classes(file.model, preprocessing.classes())
-    if file.model.ByteSize() > LARGEST_FILE:
+    if sum(x.nbytes for x in file.constants.values()) > LARGEST_FILE:
         raise FormatError("an ONNX file holds 2 GB at most; save the model as .safetensors")
     return file.model.SerializeToString()
 

@@ -1,0 +1,74 @@
+"""Small networks of the usual kinds, from both of PyTorch's exporters."""
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnx_graphs import assert_agree, run
+from torch import nn
+from torch_models import Bert, MobileNet, ResNet, export, settled
+
+import nntrain
+
+STAGES = [(1, 8, 1, 1, 3), (2, 12, 1, 2, 5)]
+NETWORKS = {
+    "resnet": lambda: ResNet((8, 16), depth=1, classes=5),
+    "mobilenet_v2": lambda: MobileNet(STAGES, ends=(8, 16), classes=5),
+    "mobilenet_v3": lambda: MobileNet(STAGES, nn.Hardswish, nn.Hardsigmoid, (8, 16), 5),
+    "efficientnet": lambda: MobileNet(STAGES, nn.SiLU, nn.Sigmoid, (8, 16), 5),
+}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def tune(model, path, *inputs):
+    """Match the original, train, and match the file that is written back."""
+    before = assert_agree(model, path, *inputs)
+    session = nntrain.Session(model, train_mode=True)
+    losses = [session.step(inputs, np.arange(len(before)) % 3) for _ in range(3)]
+    assert losses[-1] < losses[0]
+    model.save("tuned.onnx")
+    onnx.checker.check_model("tuned.onnx", full_check=True)
+    assert not np.allclose(assert_agree(model, "tuned.onnx", *inputs), before, atol=1e-3)
+
+
+# The newer exporter takes seconds for each network; tools/check_onnx.py runs it on all.
+@pytest.mark.parametrize(("kind", "dynamo"), [*((x, False) for x in NETWORKS), ("resnet", True)])
+def test_convolutional_classifier(kind, dynamo):
+    x = torch.randn(4, 3, 16, 16)
+    path = export(settled(NETWORKS[kind](), x), {"x": x}, "m.onnx", dynamo)
+    model = nntrain.import_model(path, loss="cross", batch_size=4)
+    if kind == "resnet":
+        assert {"conv1.filter", "layer2.0.downsample.0.filter", "fc.bias"} < set(model.weights())
+    tune(model, path, x.numpy())
+
+
+@pytest.mark.parametrize(("dynamo", "free"), [(False, ()), (False, (0, 1)), (True, (0, 1))])
+def test_bert(dynamo, free):
+    ids, mask = torch.randint(50, (3, 7)), (torch.arange(7) < torch.tensor([[7], [4], [2]])).long()
+    path = export(Bert(), {"ids": ids, "mask": mask}, "m.onnx", dynamo, free)
+    model = nntrain.import_model(path, loss="cross", batch_size=3, input_shape=[7])
+    assert {"words.embedding", "layers.0.query.bias", "layers.1.norm2.gamma"} < set(model.weights())
+    tune(model, path, ids.numpy(), mask.numpy())
+    if free:  # The positions went back into their table, so every length still works.
+        assert run("tuned.onnx", *np.ones((2, 1, 12), np.int64)).shape == (1, 3)
+
+
+class WithClassToken(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.token = nn.Parameter(torch.randn(1, 1, 16))
+        self.encoder = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True)
+
+    def forward(self, x):
+        return self.encoder(torch.cat([self.token.expand(x.shape[0], -1, -1), x], 1))[:, 0]
+
+
+@pytest.mark.parametrize(("batch", "free"), [(1, ()), (2, (0,))])
+def test_attention_that_folds_its_heads_into_the_batch(batch, free):
+    x = torch.randn(batch, 5, 16)
+    path = export(WithClassToken(), {"x": x}, "m.onnx", False, free)
+    tune(nntrain.import_model(path, loss="cross"), path, x.numpy())
