@@ -15,6 +15,9 @@ from nntrain.compiler.cost import BARRIER, Costs, Work
 from nntrain.compiler.target import Target
 from nntrain.graph import Array, Node, Parts, Value
 
+_LEAST_DIVIDED = 64 << 10
+"""Smaller weights stay in their loop, whose tiles need not be kept for them."""
+
 
 @dataclass(frozen=True, eq=False)
 class Phase:
@@ -82,6 +85,8 @@ class _Scheduler:
         work = self.work.get(node) or Work.of(node)
         if self.target.eager:
             return Phase([node], self.target.threads, parts=parts)
+        if work.shared_bytes + work.summed_bytes < _LEAST_DIVIDED:
+            return None
         seconds, lanes = self.costs.in_parts(work, node.per_sample)
         if node.per_sample:
             # A per-sample result splits the loop that it would have been in.

@@ -56,6 +56,23 @@ def fill(x: Array, value: float = 0) -> Call:
     return partial(x.fill, value)
 
 
+def copy(source: Array, out: Array) -> Call:
+    """For strided arrays of one type and shape. A short run that both share moves as one item."""
+    order = [axis for axis in memory_order(out) if out.shape[axis] > 1]
+    outer, run = len(order), out.itemsize
+    while outer and source.strides[order[outer - 1]] == out.strides[order[outer - 1]] == run:
+        outer -= 1
+        run *= out.shape[order[outer]]
+    if not out.itemsize < run <= 256:
+        return partial(np.copyto, out, source)
+    order += [axis for axis in range(out.ndim) if axis not in order]
+    shape = [out.shape[axis] for axis in order[:outer]]
+    target, items = (
+        reshaped(x.transpose(order), *shape, -1).view(f"V{run}") for x in (out, source)
+    )
+    return partial(np.copyto, target, items)
+
+
 def clamp(ufunc: np.ufunc, x: Array, limit: float, out: Array) -> Iterator[Call]:
     """`maximum` or `minimum` with a number, which NumPy vectorizes only if it comes as a row."""
     x, out = flat(x), flat(out)
@@ -110,21 +127,20 @@ def rows_at_once(depth: int, width: int) -> int:
 def product(a: Array, b: Array, out: Array) -> Iterator[Call]:
     """`out = a @ b` over the last two axes, as a stack of small products where that is faster."""
     (rows, depth), width = a.shape[-2:], b.shape[-1]
-    by_rows = b.strides[-1] == out.strides[-1] == out.itemsize and width >= 16
+    by_rows = b.strides[-1] == b.itemsize and width >= 16
+    columns = small_product() // (rows * depth)
     if depth == 1:  # NumPy's matmul has only a slow loop for outer products.
         yield partial(np.multiply, a, b, out)
-    elif not by_rows or rows * depth * width <= small_product():
+    elif width <= columns or out.strides[-1] != out.itemsize:
         yield partial(np.matmul, a, b, out)
-    elif (most := rows_at_once(depth, width)) and _stay_cached(a, b):
+    elif by_rows and (most := rows_at_once(depth, width)) and _stay_cached(a, b):
         for part, size in _blocks(rows, most, 6):
-            yield partial(
-                np.matmul,
-                _stack(a[..., part, :], size),
-                b[..., None, :, :],
-                _stack(out[..., part, :], size),
-            )
-    elif (most := small_product() // (rows * depth)) >= 256:
-        for part, size in _blocks(width, min(most, 1024), 64):
+            a_blocks, out_blocks = (_stack(x[..., part, :], size) for x in (a, out))
+            yield partial(np.matmul, a_blocks, b[..., None, :, :], out_blocks)
+    elif (by_rows and columns >= 256) or (1 < rows < 16 <= columns):
+        # A small `a` stays in the cache while `b` streams by; packing `b` would cost the most.
+        most = min(columns, 1024 if depth < 256 and by_rows else 64)
+        for part, size in _blocks(width, most - most % 16, 16):
             b_blocks, out_blocks = (_stack(x[..., part].mT, size).mT for x in (b, out))
             yield partial(np.matmul, a[..., None, :, :], b_blocks, out_blocks)
     else:
@@ -139,10 +155,9 @@ def _stay_cached(a: Array, b: Array) -> bool:
 
 def _blocks(total: int, most: int, grain: int) -> Iterator[tuple[slice, int]]:
     """Stretches of `total`, each of equal blocks: one stretch if some large block divides it."""
-    size = next(
-        (n for n in range(most, max(most // 2, grain) - 1, -1) if total % n == 0),
-        most - most % grain,
-    )
+    sizes = range(min(most, total), max(most // 2, grain - 1), -1)
+    even = (n for n in sizes if total % n == 0 and (grain < 16 or n % grain == 0))
+    size = next(even, min(total, most - most % grain))
     whole = total - total % size
     yield slice(whole), size
     if whole < total:

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from nntrain.graph import BATCH, Array, Call, Op, Parts, ShapeError, Spec, Value
-from nntrain.graph.kernels import product, reshaped
+from nntrain.graph.kernels import copy, product, reshaped
 from nntrain.ops.window import CHANNELS_LAST, Pair, Window
 
 FILTER_ORDER = (2, 3, 1, 0)
@@ -48,7 +48,13 @@ class Convolution(Op):
         channels, positions = image.shape[1] // self.groups, self.window.positions(image.shape)
         size = self.groups * positions[0] * positions[1] * self.window.cells * channels
         columns = Spec.of((BATCH, size), image.dtype)
-        return {"canvas": self.window.canvas(image), "columns": columns}
+        order = None if self.is_planar(channels, positions[1]) else CHANNELS_LAST
+        return {"canvas": self.window.canvas(image, order), "columns": columns}
+
+    def is_planar(self, channels: int, across: int) -> bool:
+        """Copies are fast along long runs: along a row of the image if a pixel has few channels."""
+        longest = 24 if self.window.stride[1] == 1 else 6
+        return channels * self.window.size[1] < min(across, longest)
 
     def layout(self, canvas: Array, columns: Array) -> tuple[Array, Array, Array]:
         """The canvas's patches, the columns in the same shape, and the columns as matrices."""
@@ -58,8 +64,7 @@ class Convolution(Op):
             patches, count, self.groups, channels // self.groups, rows, across, *cell
         )
         depth = self.window.cells * channels // self.groups
-        # Copies are fast along long runs: along a row of the image if a pixel has few channels.
-        planar = patches.shape[2] * cell[1] < min(across, 12)
+        planar = self.is_planar(channels // self.groups, across)
         order = (1, 5, 6, 2, 0, 3, 4) if planar else (1, 0, 3, 4, 5, 6, 2)
         cells = reshaped(columns, *(patches.shape[axis] for axis in order))
         matrices = (
@@ -72,7 +77,7 @@ class Convolution(Op):
     def gather(self, x: Array, canvas: Array, columns: Array) -> tuple[list[Call], Array]:
         """The calls that fill the columns from images, and the columns as matrices."""
         patches, cells, matrices = self.layout(canvas, columns)
-        return [*self.window.paint(x, canvas), partial(np.copyto, cells, patches)], matrices
+        return [*self.window.paint(x, canvas), copy(patches, cells)], matrices
 
     def by_group(self, x: Array, order: tuple[int, ...]) -> Array:
         """Images or filters as (groups, rows, filters of the group)."""

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from nntrain.graph import BATCH, Array, Call, Map, Op, Spec, Value
-from nntrain.graph.kernels import reshaped
+from nntrain.graph.kernels import copy, reshaped
 from nntrain.ops.activation import Clip
 from nntrain.ops.window import CHANNELS_LAST, Window
 
@@ -57,7 +57,7 @@ class Planes(Op):
         if canvas is not None:
             yield from self.window.paint(x, canvas, self.border)
             x = canvas
-        yield partial(np.copyto, _as_patches(out, self.window), self.window.patches(x))
+        yield copy(self.window.patches(x), _as_patches(out, self.window))
 
     def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         return (unplane(dy, self.window, x.spec),)

@@ -15,7 +15,7 @@ from typing import Self
 import numpy as np
 
 from nntrain.graph import BATCH, Array, Call, Copy, Op, Spec, Value
-from nntrain.graph.kernels import fill, flush, product, reshaped
+from nntrain.graph.kernels import copy, fill, flush, product, reshaped
 from nntrain.ops.cells import Cell, GruCell, LstmCell, Step, TanhCell
 from nntrain.ops.routing import concat, split
 
@@ -193,7 +193,7 @@ class RecurBack(Recurrence):
             if "dx" not in self.unread:
                 yield partial(np.copyto, dx[:, 0, t], dstack[unit:].T)
             if "dmatrix" not in self.unread:
-                yield partial(np.copyto, recent[:, t % _SPAN], dz)
+                yield copy(dz, recent[:, t % _SPAN])
                 if t % _SPAN == 0:
                     yield from self._add_span(_planes(stacks, depth)[t:count], recent, rooms)
 
@@ -202,7 +202,7 @@ class RecurBack(Recurrence):
         """Add the first span of these steps to the gradient, or start it if it is last."""
         total, part, (count, depth, samples) = rooms["dmatrix"], rooms["part"], stacks[:_SPAN].shape
         joined = reshaped(rooms["recent_stacks"], depth, -1, samples)[:, :count]
-        yield partial(np.copyto, joined, stacks[:count].transpose(1, 0, 2))
+        yield copy(stacks[:count].transpose(1, 0, 2), joined)
         starts = len(stacks) <= _SPAN
         dz = reshaped(recent[:, :count], len(recent), -1)
         yield from product(reshaped(joined, depth, -1), dz.T, total if starts else part)

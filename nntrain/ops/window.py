@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from nntrain.graph import Array, Call, ShapeError, Spec
-from nntrain.graph.kernels import fill
+from nntrain.graph.kernels import copy, fill
 
 Pair = tuple[int, int]
 
@@ -57,9 +57,9 @@ class Window:
             )
         return height, width
 
-    def canvas(self, x: Spec) -> Spec:
-        """Channels-last room for `x` with its padding."""
-        return Spec.of((*x.shape[:2], *self.padded(x.shape)), x.dtype, CHANNELS_LAST)
+    def canvas(self, x: Spec, order: tuple[int, ...] | None = CHANNELS_LAST) -> Spec:
+        """Room for `x` with its padding."""
+        return Spec.of((*x.shape[:2], *self.padded(x.shape)), x.dtype, order)
 
     def inside(self, canvas: Array) -> Array:
         (top, bottom), (left, right) = self.padding
@@ -88,7 +88,7 @@ class Window:
         if self.overlaps or targets.size < canvas.size:
             yield fill(canvas)
         if not self.overlaps:
-            yield partial(np.copyto, targets, patches)
+            yield copy(patches, targets)
             return
         for row, column in np.ndindex(self.size):
             target = targets[..., row, column]

@@ -2,11 +2,14 @@
 
 import numpy as np
 import pytest
+import scipy.special
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from nntrain import ConfigError
 from nntrain.graph import kernels
+from nntrain.ops.activation import Erf
+from nntrain.runtime.lanes import kernel_settings, run_calls
 
 from harness import Probe, assert_same, network
 
@@ -107,7 +110,7 @@ def test_turned_products(monkeypatch, width, unit, batch, count):
 
 @pytest.mark.parametrize("limit", [0, 2000, 50_000])
 @given(
-    rows=st.integers(1, 90),
+    rows=st.integers(1, 14) | st.integers(1, 90),
     depth=st.integers(1, 12),
     width=st.integers(1, 3000),
     turned=st.booleans(),
@@ -116,7 +119,20 @@ def test_products_in_blocks(limit, monkeypatch, rows, depth, width, turned):
     monkeypatch.setattr(kernels, "small_product", lambda: limit)
     rng = np.random.default_rng(0)
     a, b = rng.random((2, rows, depth)), rng.random((depth, width))
+    b = b.T.copy().T if width % 3 == 0 else b
     a, out = a.mT.copy().mT if turned else a, np.full((2, rows, width), np.nan)
     for call in kernels.product(a, b, out):
         call()
     np.testing.assert_allclose(out, a @ b, rtol=1e-12)
+
+
+def test_erf_in_float32_is_right_to_its_last_bits():
+    x = np.concatenate(
+        [np.linspace(-9, 9, 100_001), [-np.inf, -1e30, 1e4, np.inf]], dtype=np.float32
+    )
+    out, square, series = np.empty((3, x.size), np.float32)
+    with kernel_settings():
+        run_calls(list(Erf().calls(x, out=out, square=square, series=series)))
+    np.testing.assert_allclose(
+        out, scipy.special.erf(x.astype(float)), rtol=0, atol=2 * np.finfo(np.float32).eps
+    )
