@@ -12,6 +12,7 @@ from contextlib import contextmanager
 
 from nntrain.cli import commands
 from nntrain.errors import Error, Notice, TrainingError, log
+from nntrain.runtime.ranks import job
 from nntrain.version import VERSION
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -70,7 +71,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser(arguments[0] if arguments else None).parse_args(arguments or ["--help"])
     try:
         with _messages_on_stderr():
-            options.run(options)
+            # Under an MPI launcher only `train` is shared; the first rank does any other command.
+            if arguments[0] == "train" or not ((ranks := job()) and ranks.rank):
+                options.run(options)
         sys.stdout.flush()
     except Error as error:
         print(error, file=sys.stderr)

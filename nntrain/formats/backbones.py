@@ -77,13 +77,22 @@ class _Spliced:
     layers: list[Section] = field(default_factory=list)
     weights: dict[str, Array] = field(default_factory=dict)
     preprocessing: Preprocessing | None = None
+    inputs: list[str] = field(default_factory=list)
+    """Those of the model that came with backbones, in their files' order."""
 
 
 def splice(description: Description, folder: Path | None, profile: str | None) -> Contents:
     """A description with its backbones' layers in their places, and the weights of those."""
     spliced = _Splicer(folder, profile).expand(description.layers)
+    model, own = description.model, [s for s in spliced.layers if _is_entrance(s)]
+    if (
+        "input_layers" not in model
+        and spliced.inputs[1:]
+        and {s.name for s in own} <= {*spliced.inputs}
+    ):
+        model = model.with_values(input_layers=spliced.inputs)
     return Contents(
-        replace(description, layers=tuple(spliced.layers)),
+        replace(description, model=model, layers=tuple(spliced.layers)),
         spliced.weights,
         preprocessing=spliced.preprocessing,
     )
@@ -125,9 +134,15 @@ def attach(
     )
 
 
+def _is_entrance(section: Section) -> bool:
+    kind = section.get("type").lower()
+    is_input = kind == "input" or ("input_shape" in section and kind != "weight")
+    return is_input and "input_layers" not in section
+
+
 def _entrances(head: Description) -> list[str]:
     """The inputs of a head, in order."""
-    found = [s.name for s in head.layers if "input_shape" in s and "input_layers" not in s]
+    found = [section.name for section in head.layers if _is_entrance(section)]
     return list(_network(head).trace.inputs) if len(found) > 1 else found
 
 
@@ -146,7 +161,7 @@ def _fed(entrance: Section, source: str, shape: Shape) -> Iterator[Section]:
             f"write 'input_shape = {show(shape)}', or cut the backbone with output_layer",
             entrance.origin_of("input_shape"),
         )
-    yield entrance.without("input_shape").with_values(input_layers=source)
+    yield entrance.without("input_shape", "shape").with_values(input_layers=source)
 
 
 def _network(description: Description) -> Network:
@@ -199,6 +214,7 @@ class _Splicer:
                 inner, ends = self._cut(keys, section.name, taken, into.layers)
         into.layers += _frozen(inner.layers, keys)
         into.weights |= inner.weights
+        into.inputs += inner.inputs
         into.preprocessing = into.preprocessing or inner.preprocessing
         if mentioned or keys.flatten or keys.activation is not Activation.NONE:
             end = Section.of(section.name, section.origin, type="identity", input_layers=ends)
@@ -258,7 +274,10 @@ class _Splicer:
         if sources:
             piece = piece.reading(sources)
         layers, weights = list(piece.sections.values()), dict(piece.weights)
-        return _Spliced(layers, weights, _joined(contents.preprocessing)), list(piece.outputs)
+        inputs = [] if sources else list(piece.inputs)
+        return _Spliced(layers, weights, _joined(contents.preprocessing), inputs), list(
+            piece.outputs
+        )
 
     def _contents(self, keys: Backbone, shapes: Sequence[Dimensions]) -> Contents:
         if keys.is_ini:

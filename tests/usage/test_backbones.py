@@ -240,6 +240,14 @@ def test_an_ini_file_that_names_its_weights_brings_them(base, data):
     np.testing.assert_allclose(model.predict(data[0]), base.predict(data[0]), rtol=1e-6)
 
 
+def test_its_inputs_keep_their_order():
+    inputs = "[a]\ntype = input\ninput_shape = 1\n[b:a]\n"
+    compiled(
+        f"[Model]\ninput_layers = a, b\n{inputs}[d]\ntype = subtract\ninput_layers = a, b"
+    ).save("d.safetensors")
+    assert compiled("[base]\nbackbone = d.safetensors").predict(([5], [3])).item() == 2
+
+
 def test_it_keeps_the_scaling_of_its_inputs(data):
     scaled = nntrain.Model(write("scaled.ini", TRAINING + BASE))
     scaled.set_dataset(nntrain.create_dataset(data, standardize=True))
