@@ -52,7 +52,10 @@ class Parts(NamedTuple):
 
 @dataclass(frozen=True)
 class Op:
-    """A primitive: its shapes, its kernel and its gradient. Equal ops compute equal results."""
+    """A primitive: its shapes, its kernel and its gradient.
+
+    Equal ops compute equal results, so one with fields of its own is a frozen dataclass too.
+    """
 
     results: ClassVar[tuple[str, ...]] = ("out",)
     """The buffers that are its outputs. The others are scratch."""
@@ -301,7 +304,6 @@ class Value:
 Operand = Value | float | Array
 
 
-@dataclass(frozen=True)
 class Leaf(Op):
     """A value that no op computes."""
 
@@ -354,7 +356,6 @@ def sample_count(dtype: DTypeLike) -> Value:
     return Input("count", Spec.of((), np.float64))().astype(dtype)
 
 
-@dataclass(frozen=True)
 class View(Op):
     """Another look at its input's memory. It has no calls, and all its buffers are results."""
 
@@ -620,7 +621,6 @@ def outer(a: Value, b: Value) -> Value:
     return Outer()(_table(a), _table(b))
 
 
-@dataclass(frozen=True)
 class Outer(Op):
     def buffers(self, a: Spec, b: Spec) -> dict[str, Spec]:
         return {"out": Spec.of((a.shape[-1], b.shape[-1]), a.dtype)}

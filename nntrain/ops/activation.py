@@ -11,7 +11,6 @@ from nntrain.graph import Array, Call, Op, Spec, Value
 from nntrain.graph.kernels import clamp, flush, scalar, total
 
 
-@dataclass(frozen=True)
 class Elementwise(Op):
     """A function of one value without gaps, which it may overwrite."""
 
@@ -53,7 +52,6 @@ def sigmoid(x: Value) -> Value:
     return Sigmoid()(x)
 
 
-@dataclass(frozen=True)
 class Sigmoid(Elementwise):
     def calls(self, x: Array, *, out: Array) -> Iterator[Call]:
         one = scalar(1, out)
@@ -70,7 +68,6 @@ def softplus(x: Value) -> Value:
     return Softplus()(x.dense())
 
 
-@dataclass(frozen=True)
 class Softplus(Elementwise):
     """ln(1 + exp x), as max(x, 0) + ln(1 + exp -|x|), which cannot overflow."""
 
@@ -104,7 +101,6 @@ def erf(x: Value) -> Value:
     return Erf()(x)
 
 
-@dataclass(frozen=True)
 class Erf(Elementwise):
     """In float32 it is tanh(x · P(x²)), which is five times as fast as SciPy's."""
 

@@ -44,7 +44,6 @@ def _activate(sigmoids: Array, planes: Array) -> Iterator[Call]:
     yield partial(np.add, sigmoids, half, sigmoids)
 
 
-@dataclass(frozen=True)
 class TanhCell(Cell):
     """h = tanh z."""
 
@@ -59,7 +58,6 @@ class TanhCell(Cell):
         yield partial(np.multiply, dz[0], dh, dz[0])
 
 
-@dataclass(frozen=True)
 class LstmCell(Cell):
     """Gates i, f, o, g: c = σ(f)·c + σ(i)·tanh g, and h = σ(o)·tanh c."""
 
@@ -93,7 +91,6 @@ class LstmCell(Cell):
         yield partial(np.multiply, dz, slopes, dz)
 
 
-@dataclass(frozen=True)
 class GruCell(Cell):
     """Gates z, r, a, b: g = tanh(a + σ(r)·b), and h = g + σ(z)·(h - g)."""
 

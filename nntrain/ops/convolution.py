@@ -85,7 +85,6 @@ class Convolution(Op):
         return reshaped(x, -1, self.groups, x.shape[-1] // self.groups).transpose(1, 0, 2)
 
 
-@dataclass(frozen=True)
 class Convolve(Convolution):
     def buffers(self, x: Spec, filters: Spec) -> dict[str, Spec]:
         shape = (BATCH, filters.shape[0], *self.window.positions(x.shape))
@@ -139,7 +138,6 @@ class ConvolveBack(Convolution):
         return 2 * y.shape[2] * y.shape[3] * filters.size
 
 
-@dataclass(frozen=True)
 class FilterGradient(Convolution):
     def buffers(self, x: Spec, dy: Spec) -> dict[str, Spec]:
         shape = (dy.shape[1], x.shape[1] // self.groups, *self.window.size)

@@ -1,7 +1,6 @@
 """Products with a matrix of weights, arranged so that BLAS need not pack it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -27,7 +26,6 @@ def turning_pays(rows: int, weights: Spec) -> bool:
     return by_unit and 16 <= rows <= 128 and rows_at_once(weights.shape[0], rows) > 0
 
 
-@dataclass(frozen=True)
 class TurnedProduct(Op):
     """`x @ w` as `(w.T @ x.T).T`: the samples stay in the cache while the weights stream by."""
 

@@ -58,7 +58,6 @@ class _Gathering(Op):
         return calls, np.moveaxis(down, -1, 2)
 
 
-@dataclass(frozen=True)
 class Depthwise(_Gathering):
     def buffers(self, x: Spec, filters: Spec) -> dict[str, Spec]:
         out = Spec.of((*x.shape[:2], *self.window.positions(x.shape)), x.dtype, CHANNELS_LAST)
@@ -73,7 +72,6 @@ class Depthwise(_Gathering):
         return _flops(self.window, self.buffers(x, filters)["out"])
 
 
-@dataclass(frozen=True)
 class DepthwiseFilterGradient(_Gathering):
     """It is still to be summed over the width."""
 

@@ -1,7 +1,6 @@
 """Losses whose gradient is simpler and steadier than that of their parts."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -19,7 +18,6 @@ def softmax_cross_entropy(logits: Value, target: Value) -> tuple[Value, Value]:
     return probabilities, CrossEntropy()(logits, probabilities, target)
 
 
-@dataclass(frozen=True)
 class CrossEntropy(Op):
     """It reads the probabilities, and sends its gradient past them, straight to the logits."""
 
@@ -46,7 +44,6 @@ def slope_only(x: Value) -> Value:
     return SlopeOnly()(x)
 
 
-@dataclass(frozen=True)
 class SlopeOnly(Op):
     def buffers(self, x: Spec) -> dict[str, Spec]:
         return {"out": x.like()}

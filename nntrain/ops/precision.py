@@ -1,7 +1,6 @@
 """Storing float32 values in 16 bits."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
@@ -20,7 +19,6 @@ def widen(x: Value) -> Value:
     return x.astype(np.float32) if x.dtype == np.float16 else FromBfloat16()(x)
 
 
-@dataclass(frozen=True)
 class ToBfloat16(Op):
     """The upper half of each float32, rounded to the nearest."""
 
@@ -33,7 +31,6 @@ class ToBfloat16(Op):
         yield partial(np.copyto, out, bits, "unsafe")
 
 
-@dataclass(frozen=True)
 class FromBfloat16(Op):
     def buffers(self, x: Spec) -> dict[str, Spec]:
         return {"out": x.like(dtype=np.float32)}

@@ -109,7 +109,6 @@ def _planes(room: Array, *shape: int) -> Array:
     return reshaped(room, -1, *shape, len(room))
 
 
-@dataclass(frozen=True)
 class Recur(Recurrence):
     """The matrix is (state + input + 1, gates · unit)."""
 
@@ -147,7 +146,6 @@ class Recur(Recurrence):
         return 2 * x.shape[2] * matrix.size
 
 
-@dataclass(frozen=True)
 class RecurBack(Recurrence):
     results = ("dx", "dmatrix")
 

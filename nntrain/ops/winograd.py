@@ -96,7 +96,6 @@ class Transform(Op):
         return rows, reshaped(halfway, count, down.patches * POINTS, -1), points.swapaxes(2, 3)
 
 
-@dataclass(frozen=True)
 class ToPoints(Transform):
     def buffers(self, image: Spec) -> dict[str, Spec]:
         patches, channels = self.bands[0].patches * self.bands[1].patches, image.shape[1]
@@ -109,7 +108,6 @@ class ToPoints(Transform):
         yield from _banded(self.bands[1].matrix(out.dtype), halfway, points)
 
 
-@dataclass(frozen=True)
 class FromPoints(Transform):
     def buffers(self, points: Spec) -> dict[str, Spec]:
         shape = (BATCH, points.shape[-1], self.bands[0].size, self.bands[1].size)
@@ -127,7 +125,6 @@ def by_point(x: Array) -> Array:
     return reshaped(x, -1, *x.shape[2:]).swapaxes(0, 1)
 
 
-@dataclass(frozen=True)
 class PointProduct(Op):
     """At each point, the patches times that point's (channels, filters)."""
 
@@ -144,7 +141,6 @@ class PointProduct(Op):
         return Parts((2, 0), 2)
 
 
-@dataclass(frozen=True)
 class PointOuter(Op):
     """The gradient of PointProduct's filters."""
 

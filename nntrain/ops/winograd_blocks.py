@@ -26,7 +26,6 @@ def _front(scratch: Array, *shape: int) -> Array:
     return reshaped(reshaped(scratch, -1)[: math.prod(shape)], *shape)
 
 
-@dataclass(frozen=True)
 class BlockedProduct(Op):
     """PointProduct with `filters_to_points` inside."""
 
