@@ -58,7 +58,7 @@ def _distance(ours, theirs):
     if theirs.ndim == ours.ndim == 4 and theirs.transpose(schema.TO_NCHW).shape == ours.shape:
         theirs = theirs.transpose(schema.TO_NCHW)
     gaps = np.nan_to_num(np.abs(theirs.reshape(ours.shape) - ours), nan=np.inf)
-    return float(gaps.max() / max(1, np.abs(ours).max()))
+    return float(gaps.max() / (np.abs(ours).max() or 1))
 
 
 def variants(path):

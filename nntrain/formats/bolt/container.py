@@ -158,8 +158,8 @@ class _Reader:
     def input(self, name: str, version: int) -> Input:
         data_type, layout, rank = self.word(), self.word(), self.word()
         sizes = [self.word() for _ in range(schema.stored_rank(version))]
-        if rank > len(sizes):
-            raise corrupt(f"the input {name!r} has {rank:,} axes")
+        if rank > len(sizes) or 0 in sizes[:rank]:
+            raise corrupt(f"the input {name!r} has an empty axis, or too many")
         return Input(name, data_type, layout, tuple(reversed(sizes[:rank])))
 
     def operator(self, sizes: Mapping[str, int]) -> Operator:

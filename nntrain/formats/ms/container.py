@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any, Self
@@ -117,6 +117,10 @@ class MsFile:
                 needed.update(node.inputs)
                 nodes.append(node)
         return nodes[::-1]
+
+
+def name_with(classes: Mapping[str, Sequence[str]]) -> str:
+    return json.dumps({"classes": classes}) if classes else ""
 
 
 def packed(name: str) -> FormatError:

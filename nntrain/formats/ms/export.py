@@ -1,6 +1,5 @@
 """Any model as a MindSpore Lite inference file of the current schema."""
 
-import json
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -78,7 +77,7 @@ class _Writer:
             tuple(map(self.place, listing.outputs)),
             tuple(self.nodes.values()),
             tuple(self.tensors),
-            name=json.dumps({"classes": listing.classes}) if listing.classes else "",
+            name=container.name_with(listing.classes),
             version=f"{container.OUR_VERSION} {VERSION}",
         )
 
@@ -211,6 +210,10 @@ def _dense(w: _Writer, operator: Operator, *inputs: Tensor) -> None:
 
 
 def _arithmetic(w: _Writer, operator: Operator, *inputs: Tensor) -> None:
+    if operator.kind == "subtract" and operator.activation != "none":  # The runtime ignores it.
+        difference = w.step(operator, "subtract", operator.output.shape, *inputs)
+        w.last_step(operator, operator.activation, difference)
+        return
     w.add(operator, f"{_ARITHMETIC[operator.kind]}Fusion", inputs, act=_ACTS[operator.activation])
 
 
@@ -256,14 +259,20 @@ def _tile(w: _Writer, operator: Operator, x: Tensor) -> None:
 
 
 def _transpose(w: _Writer, operator: Operator, x: Tensor) -> None:
-    if operator.axes not in (schema.TO_NCHW, (0, 2, 1)) or operator.output not in w.before_images:
-        w.add(operator, "Transpose", [x, _integers(operator.axes)])
-        return
-    # After these orders the runtime takes all that follows for NCHW, and refuses to convolve it.
-    batch, cells, channels = x.shape[0], math.prod(x.shape[1:-1]), x.shape[-1]
-    rows = w.step(operator, "reshape", (batch, 1, cells, channels), x)
-    planes = w.step(operator, "transpose", (batch, 1, channels, cells), rows, axes=(0, 1, 3, 2))
-    w.last_step(operator, "reshape", planes)
+    axes, shape = operator.axes, operator.output.shape
+    if axes in (schema.TO_NCHW, (0, 2, 1)) and operator.output in w.before_images:
+        # After these orders the runtime takes all that follows for NCHW, and will not convolve it.
+        batch, cells, channels = x.shape[0], math.prod(x.shape[1:-1]), x.shape[-1]
+        rows = w.step(operator, "reshape", (batch, 1, cells, channels), x)
+        planes = w.step(operator, "transpose", (batch, 1, channels, cells), rows, axes=(0, 1, 3, 2))
+        w.last_step(operator, "reshape", planes)
+    elif all(abs(new) in (abs(old), 1) for old, new in zip(x.shape, shape)):
+        # The runtime drops a transposition that leaves the shape alone, if a Reshape comes next.
+        turned = replace(operator, output=Tensor(shape, x.dtype))
+        w.add(turned, "Transpose", [x, _integers(axes)])
+        w.last_step(operator, "multiply", turned.output, Tensor.of(np.ones(1, x.dtype)))
+    else:
+        w.add(operator, "Transpose", [x, _integers(axes)])
 
 
 def _where(w: _Writer, operator: Operator, condition: Tensor, *choices: Tensor) -> None:

@@ -117,9 +117,23 @@ def _reduce(s: Step) -> Tensor:
     axes = (s.integers(1) if s.optional(1) else []) or list(range(x.ndim))
     if f.to_end:
         axes = list(range(x.counted(axes)[0], x.ndim))
-    kind = chosen(("mean", "max", "min", "", "sum", "sum"), f.mode, "mode")
-    x = ops.power(s.b, x, 2) if f.mode == Reduce.SUM_OF_SQUARES else x
-    return ops.rescale(s.b, ops.reduce(s.b, x, kind, axes, f.keep), f.coefficient or 1)
+    if f.mode == Reduce.PRODUCT:
+        y = functools.reduce(functools.partial(_product, s), axes, x)
+        y = y if f.keep else y.squeeze(*axes)
+    else:
+        kind = chosen(("mean", "max", "min", "", "sum", "sum"), f.mode, "mode")
+        x = ops.power(s.b, x, 2) if f.mode == Reduce.SUM_OF_SQUARES else x
+        y = ops.reduce(s.b, x, kind, axes, f.keep)
+    return ops.rescale(s.b, y, f.coefficient or 1)
+
+
+def _product(s: Step, x: Tensor, axis: int) -> Tensor:
+    """No layer takes one, so the axis is folded in half until one cell is left."""
+    while (size := x.shape[axis]) > 1:
+        x = ops.pad(s.b, x, [(0, size % 2 * (n == axis % x.ndim)) for n in range(x.ndim)], value=1)
+        halves = [ops.slice(s.b, x, axis, start, None, 2) for start in (0, 1)]
+        x = _combined(s, "multiply", halves)
+    return x
 
 
 def _exp(s: Step) -> Tensor:
@@ -147,6 +161,10 @@ def _cast(s: Step) -> Any:
 def _dropout(s: Step) -> Tensor:
     y = s.b.layer("dropout", [s.x], dropout_rate=1 - np.float32(s.f.keep))
     return replace(y, axes=s.x.axes)
+
+
+def _compare(relation: str) -> Callable[[Step], Tensor]:
+    return lambda s: ops.compare(s.b, relation, *s.inputs)
 
 
 def _unary(kind: str) -> Callable[[Step], Tensor]:
@@ -193,4 +211,8 @@ OPERATORS: dict[str, Callable[[Step], Any]] = {
     "Square": lambda s: ops.power(s.b, s.x, 2),
     "SquaredDifference": lambda s: ops.power(s.b, _combined(s, "subtract", s.inputs), 2),
     "SubFusion": _arithmetic("subtract"),
+    **{
+        relation.title().replace("_", ""): _compare(relation)
+        for relation in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+    },
 }

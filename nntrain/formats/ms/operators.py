@@ -23,6 +23,8 @@ def build(b: Builder, source: Source) -> None:
         if stored.data_type == INT8:
             raise FormatError("it computes in int8; use a model that has only its weights in int8")
         name = stored.name or _numbered("input", number, model.inputs)
+        if any(size < 1 and size != -1 for size in stored.shape):
+            raise corrupt(f"the input {name!r} has the shape {stored.shape}")
         b.tensors[index] = b.input(name, stored.shape, channels_last=True)
     nhwc = set(model.inputs)
     for node in model.nodes:

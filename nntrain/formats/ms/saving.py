@@ -6,10 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from nntrain.data import Preprocessing
 from nntrain.errors import note
 from nntrain.formats.importing import Tuned
 from nntrain.formats.ms import schema
-from nntrain.formats.ms.container import MsFile, Node, Tensor, parse, serialize
+from nntrain.formats.ms.container import (
+    OUR_VERSION,
+    MsFile,
+    Node,
+    Tensor,
+    name_with,
+    parse,
+    serialize,
+)
 from nntrain.formats.ms.source import Source
 
 
@@ -17,6 +26,8 @@ def write_back(source: Source, tuned: Tuned) -> bytes:
     tensors = source.whole.tensors
     changed = {index: array for index, array in tuned.arrays.items() if index in tuned.changed}
     fits = not tuned.reshaped and all(tensors[i].data_type == schema.FLOAT32 for i in changed)
+    name = _name(source.whole, tuned)
+    fits &= name == source.whole.name
     is_other_kind = source.is_for_training or source.is_outdated
     if fits and not (tuned.inference and is_other_kind):
         content = bytearray(source.content)
@@ -27,7 +38,19 @@ def write_back(source: Source, tuned: Tuned) -> bytes:
             return bytes(content)
     if is_other_kind and not tuned.inference:
         note("the changes do not fit the original, so the new file is a current inference model")
-    return serialize(_for_inference(source, tuned))
+    return serialize(replace(_for_inference(source, tuned), name=name))
+
+
+def _name(model: MsFile, tuned: Tuned) -> str:
+    """That of one of our exports holds its classes, which training may have replaced."""
+    if not model.version.startswith(OUR_VERSION):
+        return model.name
+    learned = tuned.contents.preprocessing or Preprocessing()
+    classes = {} if tuned.new_head else model.classes
+    for index, output in enumerate(tuned.outputs):
+        if names := learned.classes(index):
+            classes[output] = list(names)
+    return name_with(classes)
 
 
 def _for_inference(source: Source, tuned: Tuned) -> MsFile:
