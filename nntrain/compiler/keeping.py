@@ -26,9 +26,9 @@ def default_effort(graph: Graph) -> float:
 
 def keep_little(graph: Graph, target: Target, effort: float) -> Graph:
     """Compute a value again if that takes at most `effort` seconds for each byte that it frees."""
-    if not any(node.site.backward for node in graph.nodes):
-        return graph
-    return _Keeper(graph, target, effort).rewritten()
+    keeper = _Keeper(graph, target, effort)
+    changes = target.kept or not keeper.repeated.isdisjoint(keeper.readers)
+    return keeper.rewritten() if changes else graph
 
 
 def kept_bytes(graph: Graph, batch: int) -> int:
@@ -63,13 +63,14 @@ class _Keeper:
         """Values of which only comparisons are kept, which are made at once."""
         self.kept: set[Value] = set()
         self.repeated: set[Value] = set()
+        self.readers = _backward_readers(graph)
         self.choose(effort)
         self.new: dict[Value, Value] = {}
         self.narrowed: dict[Value, Value] = {}
         self.restored: dict[Value, Value] = {}
 
     def choose(self, effort: float) -> None:
-        readers, roots = _backward_readers(self.graph), {root.base for root in self.graph.roots}
+        readers, roots = self.readers, {root.base for root in self.graph.roots}
         seconds: dict[Value, float] = defaultdict(float)  # To compute it from what is kept.
         statistics: set[Value] = set()
         for node in self.graph.nodes:

@@ -137,6 +137,7 @@ def _order(shape: Shape, strides: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(sorted(range(len(shape)), key=lambda axis: -keys[axis]))
 
 
+@functools.lru_cache(maxsize=4096)
 def broadcast(*shapes: Shape) -> Shape:
     """NumPy's rule, with the batch kept on axis 0."""
     rank = max(map(len, shapes))
