@@ -1,6 +1,5 @@
-"""Element-wise arithmetic, matrix products and reductions."""
+"""Element-wise arithmetic, and matrix products."""
 
-import functools
 import math
 import operator
 from collections.abc import Collection
@@ -11,13 +10,12 @@ import numpy as np
 
 from nntrain.config import PropertyError
 from nntrain.graph import BATCH, ShapeError, Value
-from nntrain.graph.spec import broadcast
-from nntrain.layers.axes import aligned, axes_of, unstretched
-from nntrain.layers.base import Layer, Pointwise, layers
-from nntrain.layers.masks import reduce_real
+from nntrain.layers.axes import aligned, fold, unstretched
+from nntrain.layers.base import Pointwise, TensorType, layers
 from nntrain.layers.scope import Scope
 from nntrain.ops.activation import clip, erf
 from nntrain.ops.indexing import select
+from nntrain.ops.rounding import to_half
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,38 +26,11 @@ class Arithmetic(Pointwise):
     """Ignored, like `inplace`."""
 
 
-def _per_sample(y: Value) -> Value:
-    return y.broadcast_to((BATCH, *y.shape[1:]))
-
-
-def _fold(function: np.ufunc, *inputs: Value) -> Value:
-    operands = aligned(*map(unstretched, inputs))
-    return _per_sample(functools.reduce(lambda a, b: a.map(function, b), operands))
-
-
-@layers.register("addition")
-@dataclass(frozen=True, kw_only=True)
-class Addition(Pointwise):
-    """The sum of its inputs. Later ones may be stretched along axes of size 1 to fit the first."""
-
-    def lower(self, scope: Scope, first: Value, *others: Value) -> Value:
-        try:
-            fits = broadcast(*(x.shape for x in aligned(first, *others))) == first.shape
-        except ShapeError:
-            fits = False
-        if not fits:
-            raise ShapeError(
-                "needs equal shapes, or size 1 where a later input differs from the first"
-            )
-        return _fold(np.add, first, *others)
-
-
-@dataclass(frozen=True, kw_only=True)
 class Fold(Arithmetic):
     function: ClassVar[np.ufunc]
 
     def lower(self, scope: Scope, first: Value, second: Value, *others: Value) -> Value:
-        return _fold(self.function, first, second, *others)
+        return fold(self.function, first, second, *others)
 
 
 @layers.register("add")
@@ -100,7 +71,7 @@ class Subtract(Arithmetic):
     """The first input less the second, stretched as in `add`."""
 
     def lower(self, scope: Scope, a: Value, b: Value) -> Value:
-        return _fold(np.subtract, a, b)
+        return fold(np.subtract, a, b)
 
 
 @layers.register("divide")
@@ -109,7 +80,7 @@ class Divide(Arithmetic):
     """The first input over the second, stretched as in `add`."""
 
     def lower(self, scope: Scope, a: Value, b: Value) -> Value:
-        return _fold(np.divide, a, b)
+        return fold(np.divide, a, b)
 
 
 @layers.register("compare")
@@ -121,7 +92,7 @@ class Compare(Pointwise):
     """What is tested."""
 
     def lower(self, scope: Scope, a: Value, b: Value) -> Value:
-        return _fold(getattr(np, self.relation), a, b).astype(a.dtype)
+        return fold(getattr(np, self.relation), a, b).astype(a.dtype)
 
 
 @layers.register("where")
@@ -134,7 +105,6 @@ class Where(Pointwise):
         return select(condition.map(np.not_equal, 0), a, b)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Unary(Arithmetic):
     function: ClassVar[np.ufunc]
 
@@ -268,6 +238,18 @@ class Rescale(Pointwise):
         return x + self.offset if self.offset else x
 
 
+@layers.register("cast")
+@dataclass(frozen=True, kw_only=True)
+class Cast(Pointwise):
+    """Rounds to the values of another type. What follows still computes in the model's type."""
+
+    tensor_dtype: TensorType = "FP32"
+    """The type."""
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        return x if self.tensor_dtype == "FP32" else to_half(x)
+
+
 @layers.register("matmul")
 @dataclass(frozen=True, kw_only=True)
 class MatrixProduct(Arithmetic):
@@ -290,54 +272,3 @@ class MatrixProduct(Arithmetic):
             b = b.reshape(*b.shape[-2:])  # One product serves all samples.
         y = a @ b
         return y.reshape(*y.shape[:-2], *rows, *columns)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Reduction(Layer):
-    method: ClassVar[str]
-
-    axis: tuple[int, ...]
-    """The axes to reduce."""
-    keep_dims: bool = True
-    """Leaves those axes in place, with size 1."""
-
-    def mixes(self, x: Value) -> Collection[int]:
-        return axes_of(x, self.axis) if self.keep_dims else range(1, x.ndim)
-
-    def lower(self, scope: Scope, x: Value) -> Value:
-        axes = axes_of(x, self.axis)
-        y = reduce_real(x, scope.mask(x), self.method, axes)
-        kept = (size for axis, size in enumerate(y.shape) if self.keep_dims or axis not in axes)
-        return y.reshape(*kept)
-
-
-@layers.register("reduce_sum")
-@dataclass(frozen=True, kw_only=True)
-class ReduceSum(Reduction):
-    """The sum over some axes."""
-
-    method = "sum"
-
-
-@layers.register("reduce_mean")
-@dataclass(frozen=True, kw_only=True)
-class ReduceMean(Reduction):
-    """The mean over some axes."""
-
-    method = "mean"
-
-
-@layers.register("reduce_max")
-@dataclass(frozen=True, kw_only=True)
-class ReduceMax(Reduction):
-    """The maximum over some axes. Ties share the gradient."""
-
-    method = "max"
-
-
-@layers.register("reduce_min")
-@dataclass(frozen=True, kw_only=True)
-class ReduceMin(Reduction):
-    """The minimum over some axes. Ties share the gradient."""
-
-    method = "min"

@@ -1,10 +1,13 @@
 """The keys that name axes and shapes, and how values of different ranks meet."""
 
+import functools
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from nntrain.config import PropertyError
-from nntrain.graph import Shape, ShapeError, Value
+from nntrain.graph import BATCH, Shape, ShapeError, Value
 from nntrain.graph.core import Broadcast
 from nntrain.graph.spec import show
 
@@ -58,6 +61,16 @@ def aligned(*inputs: Value) -> list[Value]:
     """The inputs at one rank: NumPy's rule for each sample, so new axes come after the batch."""
     rank = max(x.ndim for x in inputs)
     return [x.reshape(x.shape[0], *(1,) * (rank - x.ndim), *x.shape[1:]) for x in inputs]
+
+
+def fold(function: np.ufunc, *inputs: Value) -> Value:
+    """The inputs combined from left to right, each stretched along its axes of size 1."""
+    y = functools.reduce(lambda a, b: a.map(function, b), aligned(*map(unstretched, inputs)))
+    return y.broadcast_to((BATCH, *y.shape[1:]))
+
+
+def flatten(x: Value) -> Value:
+    return x.reshape(BATCH, 1, 1, x.spec.size)
 
 
 def require_image(x: Value) -> None:

@@ -92,7 +92,6 @@ class Layer:
         return self.activation(scope.blocked(y, -1) if self.activation.is_softmax else y)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Pointwise(Layer):
     """A layer in which each element of the output depends on the inputs at its place alone."""
 
@@ -105,16 +104,19 @@ _FAMILIES = (
     "inputs",
     "dense",
     "losses",
-    "elementwise",
-    "shapes",
     "convolution",
     "pooling",
+    "elementwise",
+    "shapes",
     "normalization",
-    "arithmetic",
-    "routing",
-    "attention",
-    "cells",
+    "tables",
     "recurrent",
+    "attention",
+    "routing",
+    "arithmetic",
+    "reductions",
+    "rare_losses",
+    "cells",
     "upsampling",
     "preprocessing",
     "centroids",

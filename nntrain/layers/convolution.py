@@ -14,7 +14,6 @@ from nntrain.ops.convolution import FILTER_ORDER, convolve, convolve_transposed
 from nntrain.ops.window import Window
 
 
-@dataclass(frozen=True, kw_only=True)
 class Convolution(Weighted):
     def filter_bank(
         self,

@@ -1,11 +1,14 @@
-"""Activations as layers, and dropout."""
+"""The element-wise layers of most networks: activations, dropout, and the sum of branches."""
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from nntrain.config import Fraction, PropertyError
-from nntrain.graph import Value
+from nntrain.graph import ShapeError, Value
+from nntrain.graph.spec import broadcast
 from nntrain.layers.activations import Activation, elu, leaky_relu, log_softmax
-from nntrain.layers.axes import along, axes_of, axis_of, sizes_on
+from nntrain.layers.axes import aligned, along, axes_of, axis_of, fold, sizes_on
 from nntrain.layers.base import Pointwise, layers
 from nntrain.layers.initializers import Initializer
 from nntrain.layers.scope import Scope
@@ -70,3 +73,20 @@ class Dropout(Pointwise):
 
     def lower(self, scope: Scope, *inputs: Value) -> list[Value]:
         return [scope.dropout(x, self.dropout_rate) for x in inputs]
+
+
+@layers.register("addition")
+@dataclass(frozen=True, kw_only=True)
+class Addition(Pointwise):
+    """The sum of its inputs. Later ones may be stretched along axes of size 1 to fit the first."""
+
+    def lower(self, scope: Scope, first: Value, *others: Value) -> Value:
+        try:
+            fits = broadcast(*(x.shape for x in aligned(first, *others))) == first.shape
+        except ShapeError:
+            fits = False
+        if not fits:
+            raise ShapeError(
+                "needs equal shapes, or size 1 where a later input differs from the first"
+            )
+        return fold(np.add, first, *others)

@@ -1,6 +1,7 @@
-"""Losses. Each takes a label of its input's shape, and hands on the model's prediction.
+"""What all losses share, and the three that most models use.
 
-A second input weighs the samples, or their rows. Padding counts for nothing.
+Each takes a label of its input's shape, and hands on the model's prediction. A second input weighs
+the samples, or their rows. Padding counts for nothing.
 """
 
 from collections.abc import Collection
@@ -9,18 +10,17 @@ from typing import ClassVar
 
 import numpy as np
 
-from nntrain.config import Fraction, NonNegative, Positive, PropertyError
-from nntrain.graph import BATCH, Array, ShapeError, Value, sample_count
+from nntrain.config import Fraction, NonNegative, PropertyError
+from nntrain.graph import BATCH, Array, ShapeError, Value
 from nntrain.graph.spec import show
 from nntrain.layers.axes import aligned
 from nntrain.layers.base import Layer, layers
 from nntrain.layers.masks import reduce_real, varies
 from nntrain.layers.scope import Scope
-from nntrain.ops.activation import clip, sigmoid, softplus
-from nntrain.ops.loss import slope_only, softmax_cross_entropy
+from nntrain.ops.activation import sigmoid, softplus
+from nntrain.ops.loss import softmax_cross_entropy
 
 
-@dataclass(frozen=True, kw_only=True)
 class Loss(Layer):
     """A layer that asks its scope for a label, and adds a loss to it."""
 
@@ -31,7 +31,7 @@ class Loss(Layer):
         return ()
 
 
-def _add(scope: Scope, x: Value, terms: Value, weights: Value | None, method: str) -> None:
+def add_terms(scope: Scope, x: Value, terms: Value, weights: Value | None, method: str) -> None:
     """Make the `mean` or the `sum` of the terms that are no padding of `x` each sample's loss."""
     if weights:
         weights = aligned(terms, scope.verbatim(weights))[1]
@@ -46,25 +46,24 @@ def _add(scope: Scope, x: Value, terms: Value, weights: Value | None, method: st
     scope.add_loss(reduce_real(terms, mask, method, tuple(range(1, terms.ndim))))
 
 
-def _with_axis(x: Value) -> Value:
+def with_axis(x: Value) -> Value:
     """Labels always have an axis, so a single number gets one."""
     return x if x.ndim > 1 else x.reshape(BATCH, 1)
 
 
-def _among_real(scope: Scope, x: Value, label: Value) -> tuple[Value, Value]:
+def among_real(scope: Scope, x: Value, label: Value) -> tuple[Value, Value]:
     """Logits and a label without the padding, where the classes are a sequence's steps."""
     mask = scope.mask(x)
     return (scope.blocked(x, -1), label * mask) if mask and varies(mask, [-1]) else (x, label)
 
 
-@dataclass(frozen=True, kw_only=True)
 class Regression(Loss):
     def cost(self, error: Value) -> Value:
         raise NotImplementedError
 
     def lower(self, scope: Scope, x: Value, weights: Value | None = None) -> Value:
-        x = _with_axis(x)
-        _add(scope, x, self.cost(x - scope.label(x.shape)), weights, "mean")
+        x = with_axis(x)
+        add_terms(scope, x, self.cost(x - scope.label(x.shape)), weights, "mean")
         return x
 
 
@@ -75,28 +74,6 @@ class MeanSquaredError(Regression):
 
     def cost(self, error: Value) -> Value:
         return error**2
-
-
-@layers.register("mae")
-@dataclass(frozen=True, kw_only=True)
-class MeanAbsoluteError(Regression):
-    """The mean of the absolute errors, over all elements."""
-
-    def cost(self, error: Value) -> Value:
-        return abs(error)
-
-
-@layers.register("huber")
-@dataclass(frozen=True, kw_only=True)
-class Huber(Regression):
-    """Half the squared error while that is small, then linear; the mean over all elements."""
-
-    delta: Positive = 1.0
-    """The error at which it turns linear."""
-
-    def cost(self, error: Value) -> Value:
-        slope = clip(error, -self.delta, self.delta)
-        return slope * (error - slope * 0.5)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,15 +100,15 @@ class CrossEntropy(Loss):
         else:
             no, yes = self._factors(2) if x.shape[-1] == 1 else (1, self._factors(x.shape[-1]))
             terms = if_no * ((1 - label) * no) + (if_no - x) * (label * yes)
-        _add(scope, x, terms, weights, "mean")
+        add_terms(scope, x, terms, weights, "mean")
         return x if self.gives_logits else sigmoid(x)
 
     def categorical(self, scope: Scope, x: Value, weights: Value | None) -> Value:
-        x, label = _among_real(scope, x, self._label(scope, x, x.shape[-1]))
+        x, label = among_real(scope, x, self._label(scope, x, x.shape[-1]))
         if self.class_weights:
             label *= self._factors(x.shape[-1])
         probabilities, rows = softmax_cross_entropy(x, label)
-        _add(scope, x, rows, weights, "sum")
+        add_terms(scope, x, rows, weights, "sum")
         return x if self.gives_logits else probabilities
 
 
@@ -141,7 +118,7 @@ class CrossSigmoid(CrossEntropy):
     """Binary cross-entropy of logits, averaged over all elements. It outputs probabilities."""
 
     def lower(self, scope: Scope, x: Value, weights: Value | None = None) -> Value:
-        return self.binary(scope, _with_axis(x), weights)
+        return self.binary(scope, with_axis(x), weights)
 
 
 @layers.register("cross_softmax")
@@ -150,60 +127,4 @@ class CrossSoftmax(CrossEntropy):
     """Cross-entropy of logits along the width, summed over rows. It outputs probabilities."""
 
     def lower(self, scope: Scope, x: Value, weights: Value | None = None) -> Value:
-        return self.categorical(scope, _with_axis(x), weights)
-
-
-@layers.register("cross_logits")
-@dataclass(frozen=True, kw_only=True)
-class CrossLogits(CrossEntropy):
-    """`cross_softmax`, or `cross_sigmoid` for a width of 1, but it outputs the logits."""
-
-    gives_logits = True
-
-    def lower(self, scope: Scope, x: Value, weights: Value | None = None) -> Value:
-        x = _with_axis(x)
-        return (self.binary if x.shape[-1] == 1 else self.categorical)(scope, x, weights)
-
-
-@layers.register("cross_sigmoid_logits")
-@dataclass(frozen=True, kw_only=True)
-class CrossSigmoidLogits(CrossSigmoid):
-    """`cross_sigmoid`, but it outputs the logits."""
-
-    gives_logits = True
-
-
-@layers.register("kld")
-@dataclass(frozen=True, kw_only=True)
-class KullbackLeibler(Loss):
-    """The label's KL divergence from the softmax of logits, which it outputs; summed over rows."""
-
-    def lower(self, scope: Scope, x: Value, weights: Value | None = None) -> Value:
-        x = _with_axis(x)
-        x, label = _among_real(scope, x, scope.label(x.shape, categorical=True))
-        probabilities, rows = softmax_cross_entropy(x, label)
-        logs = clip(label, float(np.finfo(x.dtype).tiny)).map(np.log)
-        _add(scope, x, rows + (label * logs).sum(-1, keepdims=True), weights, "sum")
-        return x if self.gives_logits else probabilities
-
-
-@layers.register("kld_logits")
-@dataclass(frozen=True, kw_only=True)
-class KullbackLeiblerLogits(KullbackLeibler):
-    """`kld`, but it outputs the logits."""
-
-    gives_logits = True
-
-
-@layers.register("constant_derivative")
-@dataclass(frozen=True, kw_only=True)
-class ConstantDerivative(Loss):
-    """Reports a loss of 1 and sends back a gradient of ones, for testing."""
-
-    def lower(self, scope: Scope, x: Value) -> Value:
-        x = _with_axis(x)
-        scope.label(x.shape)
-        # The batch's loss is a mean, which the count undoes.
-        total = x.reshape(BATCH, x.spec.size).sum(1) * sample_count(x.dtype)
-        scope.add_loss(slope_only(total) + 1)
-        return x
+        return self.categorical(scope, with_axis(x), weights)

@@ -7,8 +7,8 @@ import numpy as np
 from nntrain.config import Count, PropertyError
 from nntrain.graph import BATCH, ShapeError, Value
 from nntrain.layers.base import layers
-from nntrain.layers.cells import GatedUnit, LongShortTerm, Plain, Recurrent, Weights
 from nntrain.layers.scope import Scope
+from nntrain.layers.steps import GatedUnit, LongShortTerm, Plain, Recurrent, Weights
 from nntrain.ops.packing import Packing, reorder
 from nntrain.ops.routing import concat, split
 

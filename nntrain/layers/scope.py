@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,12 +12,9 @@ from nntrain.graph.spec import show
 from nntrain.layers import initializers
 from nntrain.layers.initializers import Initializer
 from nntrain.layers.masks import blocking, varies
-from nntrain.ops.indexing import Indices
-from nntrain.ops.random import uniform
 
 
-@dataclass(frozen=True)
-class WeightInfo:
+class WeightInfo(NamedTuple):
     layer: str
     value: Value
     initializer: Initializer
@@ -29,8 +26,7 @@ class WeightInfo:
     """As it starts it changes no output, so weights from a model without it still fit."""
 
 
-@dataclass(frozen=True)
-class Label:
+class Label(NamedTuple):
     value: Value
     categorical: bool
 
@@ -119,6 +115,8 @@ class Scope:
 
     def uniform(self, like: Value | Shape) -> Value:
         """Fresh random numbers in [0, 1) for each sample, shaped like a value."""
+        from nntrain.ops.random import uniform
+
         spec = like.spec if isinstance(like, Value) else Spec.of(like, self.trace.dtype)
         self.trace.random_streams += 1
         return uniform(spec, self.trace.seed, self.trace.random_streams, self.trace.dtype)
@@ -134,6 +132,8 @@ class Scope:
 
     def indices(self, x: Value, count: int, advice: str) -> Value:
         """`x` as whole numbers. One outside [0, count) stops the run, with this advice."""
+        from nntrain.ops.indexing import Indices
+
         for name in self._inputs_behind(x):
             self.trace.indices[name] = max(count, self.trace.indices.get(name, 0))
         return Indices(count, self.layer, advice)(x)

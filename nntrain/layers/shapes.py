@@ -6,14 +6,9 @@ from typing import Literal
 
 from nntrain.config import Count, Dimensions, PropertyError
 from nntrain.graph import BATCH, ShapeError, Value
-from nntrain.layers.axes import Sizes, axis_of
-from nntrain.layers.base import Layer, Pointwise, TensorType, Weighted, layers
+from nntrain.layers.axes import Sizes, axis_of, flatten
+from nntrain.layers.base import Layer, Pointwise, Weighted, layers
 from nntrain.layers.scope import Scope
-from nntrain.ops.rounding import to_half
-
-
-def flatten(x: Value) -> Value:
-    return x.reshape(BATCH, 1, 1, x.spec.size)
 
 
 @layers.register("flatten")
@@ -119,15 +114,3 @@ class MultiOut(Pointwise):
 
     def lower(self, scope: Scope, x: Value) -> Value:
         return x
-
-
-@layers.register("cast")
-@dataclass(frozen=True, kw_only=True)
-class Cast(Pointwise):
-    """Rounds to the values of another type. What follows still computes in the model's type."""
-
-    tensor_dtype: TensorType = "FP32"
-    """The type."""
-
-    def lower(self, scope: Scope, x: Value) -> Value:
-        return x if self.tensor_dtype == "FP32" else to_half(x)

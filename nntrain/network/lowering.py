@@ -10,12 +10,11 @@ from nntrain.errors import ConfigError, warn
 from nntrain.graph import BATCH, Input, ShapeError, Spec, Value
 from nntrain.graph.spec import show
 from nntrain.layers import Connection, Layer, Scope, Trace, layers
+from nntrain.layers.axes import flatten
 from nntrain.layers.inputs import InputLayer
 from nntrain.layers.masks import common, varies
-from nntrain.layers.shapes import flatten
 from nntrain.network.wiring import Wired
 from nntrain.ops.activation import Sigmoid, Softmax
-from nntrain.ops.routing import concat, split
 
 
 class _Repeated(tuple[Value, ...]):
@@ -113,6 +112,8 @@ def _zeroed(scope: Scope, x: Value) -> Value:
 
 
 def _by_rows(layer: Layer, scope: Scope, inputs: Sequence[Value]) -> list[Value]:
+    from nntrain.ops.routing import concat, split
+
     if len(inputs) != 1 or inputs[0].ndim < 3:
         raise PropertyError("distribute", "distribute needs one input, of 1:rows:width")
     (x,) = inputs

@@ -45,7 +45,6 @@ def lookup(table: Value, indices: Value) -> Value:
     return Lookup()(table.contiguous(), indices.contiguous())
 
 
-@dataclass(frozen=True)
 class Lookup(Op):
     def buffers(self, table: Spec, indices: Spec) -> dict[str, Spec]:
         return {"out": Spec.of((*indices.shape, table.shape[1]), table.dtype)}
@@ -135,7 +134,6 @@ def _in_batch(places: Array, size: int, out: Array) -> Call:
     return partial(np.add, places, starts, out)
 
 
-@dataclass(frozen=True)
 class Pick(Op):
     """The elements at these places in each flattened sample."""
 
@@ -169,7 +167,6 @@ def select(condition: Value, a: Value, b: Value) -> Value:
     return Select()(condition, a, b)
 
 
-@dataclass(frozen=True)
 class Select(Op):
     def buffers(self, condition: Spec, a: Spec, b: Spec) -> dict[str, Spec]:
         return {"out": Spec.of(broadcast(condition.shape, a.shape, b.shape), a.dtype)}

@@ -1,7 +1,6 @@
 """Rounding that the gradient passes straight through."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -14,7 +13,6 @@ def to_half(x: Value) -> Value:
     return ToHalf()(x)
 
 
-@dataclass(frozen=True)
 class ToHalf(Op):
     in_place = True
 
