@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 import nntrain
-from nntrain.api.int8 import export_int8
 from nntrain.cli import main
 from nntrain.formats.tflite.schema import Flat
 
@@ -56,7 +56,7 @@ def test_columns_and_labels_in_any_units_survive(path, rng):
     )
     model.compile(loss="mse", batch_size=16)
     model.run(epochs=3)
-    report = export_int8(model, path)
+    report = nntrain.export_int8(model, path)
     assert (report.metric, report.dataset, report.samples) == ("mae", "train", 400)
     # The labels span about 1,000, so a step of int8 is about 4.
     assert report.scores[0] < 0.1 < report.scores[1] < 4
@@ -71,3 +71,20 @@ def test_what_int8_needs_is_said(output, message, capsys):
     assert main(["convert", "m.ini", output, "--int8"]) == 2
     assert message in capsys.readouterr().err
     assert not Path(output).exists()
+
+
+@pytest.mark.parametrize("path", ["m.tflite", "m.onnx"])
+def test_an_imported_model_is_calibrated_on_pixels_as_its_app_gives_them(path, capsys):
+    for name, shade in (("dark", 40), ("light", 220)):
+        Path("pictures", name).mkdir(parents=True)
+        Image.new("L", (2, 2), shade).save(f"pictures/{name}/1.png")
+    model = nntrain.Model()
+    model.add_layer(nntrain.create_layer("flatten", name="x", input_shape="1:2:2"))
+    model.add_layer(nntrain.create_layer("fully_connected", name="y", unit=2))
+    model.compile()
+    # It tells light from dark for pixels from 0 to 1. From 0 to 255, all is light.
+    model.set_weights({"y.weight": np.tile([-1, 1], (4, 1)), "y.bias": [2, -2]})
+    model.save(path)
+    data = ["--set", "train_set.type=images", "--set", "train_set.path=pictures"]
+    assert main(["convert", path, f"small.{path}", "--int8", "--loss", "cross", *data]) == 0
+    assert capsys.readouterr().out.count("100.00%") == 2

@@ -1,5 +1,6 @@
 """TFLite files in and back, against LiteRT."""
 
+import copy
 import io
 import warnings
 import zipfile
@@ -15,6 +16,7 @@ import nntrain
 from nntrain.formats.tflite.quantize import quantize
 from nntrain.formats.tflite.runtime import Runtime
 from nntrain.formats.tflite.schema import Flat, tfl
+from nntrain.formats.tflite.widening import Ends, restore
 
 from support import SHARED, needs_shared
 
@@ -238,6 +240,71 @@ def test_one_int8_layer_matches_within_a_step():
     content = quantize(content, [x])
     assert computes_in(content) == {"int8"}
     assert difference(nntrain.import_model(content), content, x) <= 6 / 255
+
+
+def test_changes_below_half_a_level_survive_in_int8():
+    x = np.ones((2, 1, 1, 400), "f")
+    content = quantize(made((400,), ("FULLY_CONNECTED", [0, floats(1, 400), floats(1)])), [x])
+    model = nntrain.import_model(content, loss="mse")
+    name, weights = next(iter(model.weights().items()))
+    level = np.abs(weights).max() / 127
+    model.set_weights({name: weights + level * 0.4 * (np.abs(weights) < 126 * level)})
+    model.set_dataset((x, np.ones(2)))
+    model.save("tuned.tflite")
+    assert difference(model, content, x) > 150 * level
+    assert difference(model, Path("tuned.tflite").read_bytes(), x) < 15 * level
+
+
+def test_int8_logits_keep_their_scale_but_for_a_new_head():
+    flat = Flat.parse(made((6, 6, 2), *CLASSIFIER))
+    stored = [copy.copy(flat.tensors[n]) for n in flat.graph.inputs + flat.graph.outputs]
+    for end, scale in zip(stored, (1 / 64, 1 / 4)):
+        end.type = tfl.TensorType.UINT8
+        end.quantization = tfl.QuantizationParametersT(scale=[scale], zeroPoint=[128])
+    restore(flat, Ends(stored[:1], stored[1:]))
+    x = RNG.integers(-128, 128, (8, 2, 6, 6)).astype("f") / 64
+    content = quantize(flat.pack(), [x])
+    for size in (None, 3):
+        model = nntrain.import_model(content, loss="cross", output_size=size)
+        model.set_dataset((x, np.arange(8) % 3))
+        model.run()
+        model.save("tuned.tflite")
+        tuned = Path("tuned.tflite").read_bytes()
+        assert ends(tuned)[0] == ("x", np.uint8, (1 / 64, 128))
+        assert (ends(tuned)[1] == ("t4", np.uint8, (1 / 4, 128))) == (size is None)
+        assert (
+            difference(model, tuned, x)
+            < 0.03 * np.abs(model.predict(x)).max() + ends(tuned)[1][2][0]
+        )
+    model.set_dataset((x * 255, np.arange(8) % 3))
+    with pytest.warns(nntrain.Notice, match="'x' goes from -510 to 506.* hold -2 to 1.98"):
+        model.save("tuned.tflite")
+
+
+def test_half_weights_and_a_computed_shape_are_read():
+    flat = Flat.parse(made((6, 6, 2), *CLASSIFIER))
+    convolution, pool, reshape, _ = flat.operators
+    filters, whole = convolution.inputs[1], np.dtype(np.int32)
+    half = flat.add_constant("half", flat.data(filters).astype(np.float16))
+    flat.tensors[filters].buffer = 0
+    shape, reshape.inputs[1] = flat.add_tensor("s", (4,), whole), flat.add_tensor("t", (2,), whole)
+    places = flat.add_constant("places", ints(0, 3))
+    flat.operators[:2] = (
+        flat.operator("DEQUANTIZE", [half], filters),
+        convolution,
+        pool,
+        flat.operator("SHAPE", pool.outputs, shape, tfl.ShapeOptionsT(tfl.TensorType.INT32)),
+        flat.operator("GATHER", [shape, places], reshape.inputs[1], tfl.GatherOptionsT()),
+    )
+    model = nntrain.import_model(flat.pack(), loss="cross")
+    x = samples(model, 8)
+    assert difference(model, flat.pack(), x) < 1e-5
+    model.set_dataset((x, np.arange(8) % 3))
+    model.run()
+    model.save("tuned.tflite")
+    assert difference(model, Path("tuned.tflite").read_bytes(), x) < 1e-5
+    assert nntrain.export_int8(model, "small.tflite").metric == "accuracy"
+    assert computes_in(Path("small.tflite").read_bytes()) == {"int8"}
 
 
 def test_a_new_input_a_scaling_and_attachments_go_back():

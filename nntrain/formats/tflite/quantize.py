@@ -9,15 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from nntrain.errors import FormatError, require
+from nntrain.errors import FormatError, require, warn
 from nntrain.formats.exporting.feeding import batches
 from nntrain.formats.exporting.operators import SCALING
 from nntrain.formats.tflite.runtime import Runtime, to_file
-from nntrain.formats.tflite.schema import Flat, text, with_attachments
+from nntrain.formats.tflite.schema import Flat, text, tfl, with_attachments
 from nntrain.formats.tflite.widening import Ends, coding, restore, widen
 from nntrain.graph import Array
 
 __all__ = ["Runtime", "quantize"]
+
+Ranges = Mapping[str, dict[str, Array]]
+"""By tensor, its `min` and `max`."""
 
 _VERSIONS = {
     **dict.fromkeys(("ADD", "AVERAGE_POOL_2D", "MAX_POOL_2D", "SOFTMAX"), 2),
@@ -29,12 +32,18 @@ _VERSIONS = {
 _UNSTEADY = ("DIV", "SELECT_V2")
 """Their results leap where an input is rounded to 0. An int8 `DIV` even stops the runtime there."""
 
+_BOUNDED = ("SOFTMAX", "LOGISTIC", "TANH")
+"""Their int8 results have a fixed scale."""
+
 _HUGE = 1e8
 """Values beyond it are a mask's stand-in for infinity."""
 
 
-def quantize(content: bytes, samples: Sequence[Array]) -> bytes:
-    """`samples` are raw values for each input, with the model's axes."""
+def quantize(content: bytes, samples: Sequence[Array], new_outputs: bool = False) -> bytes:
+    """`samples` are raw values for each input, with the model's axes.
+
+    With `new_outputs`, the outputs' old scales mean nothing, and they get those that suit them.
+    """
     flat = Flat.parse(content)
     ends = widen(flat)
     flat.drop_unused()
@@ -46,9 +55,13 @@ def quantize(content: bytes, samples: Sequence[Array]) -> bytes:
         # It draws progress bars, even into a log file.
         with warnings.catch_warnings(), redirect_stderr(io.StringIO()):
             warnings.filterwarnings("ignore", ".*preserve_all_tensors")  # About its own use of it.
-            result = Flat.parse(_quantized(flat, ends, samples))
+            ranges = _calibrated(flat, samples)
+            clipped = list(_hold_ends(flat, ends, ranges, new_outputs))
+            result = Flat.parse(_quantized(flat, ends, ranges))
     except (ValueError, RuntimeError, KeyError) as error:
         raise FormatError(f"the quantizer refuses it ({error}); save it in float32") from None
+    for message in clipped:
+        warn(message)
     before, after = (each.graph.inputs + each.graph.outputs for each in (flat, result))
     result.model.signatureDefs = signatures
     for entry in result.signature_entries():
@@ -75,23 +88,42 @@ def _package(name: str) -> Any:
     return require(f"ai_edge_quantizer.{name}", "tflite", "int8 for TFLite")
 
 
-def _quantized(flat: Flat, ends: Ends, samples: Sequence[Array]) -> bytes:
-    content = flat.pack()
+def _calibrated(flat: Flat, samples: Sequence[Array]) -> Ranges:
     # Its default is a moving average of each sample's extremes, which clips the rarer values.
     update = _package("utils.qsv_utils").min_max_update
-    calibrator = _package("calibrator").Calibrator(content, 1, qsv_update_func=update)
+    calibrator = _package("calibrator").Calibrator(flat.pack(), 1, qsv_update_func=update)
     calibrator.calibrate({"serving_default": _feeds(flat, samples)}, _recipe())
-    ranges = calibrator.get_model_qsvs()
+    return calibrator.get_model_qsvs()
+
+
+def _hold_ends(flat: Flat, ends: Ends, ranges: Ranges, new_outputs: bool) -> Iterator[str]:
+    """Give quantized ends the ranges that their scales state, and tell of those that overflow."""
+    bounded = {op.outputs[0] for op in flat.operators if flat.kind(op) in _BOUNDED}
     for number, end in zip(flat.graph.inputs + flat.graph.outputs, ends.inputs + ends.outputs):
-        if (stated := coding(end)) and (found := ranges.get(flat.name(number))):
-            (_, scale, zero), limits = stated, np.iinfo(Flat.dtype_of(end))
-            for key, limit in (("min", limits.min), ("max", limits.max)):
-                found[key] = np.full_like(found[key], (limit - zero) * scale)
+        if not ((stated := coding(end)) and (found := ranges.get(flat.name(number)))):
+            continue
+        (_, scale, zero), limits = stated, np.iinfo(Flat.dtype_of(end))
+        least, most = min(found["min"].item(), 0), max(found["max"].item(), 0)
+        if new_outputs and number in flat.graph.outputs and number not in bounded and least < most:
+            scale = (most - least) / (limits.max - limits.min)
+            zero = limits.min - round(least / scale)
+            end.quantization = tfl.QuantizationParametersT(scale=[scale], zeroPoint=[zero])
+        low, high = ((limit - zero) * scale for limit in (limits.min, limits.max))
+        if max(low - least, most - high) > (high - low) / 10:
+            yield (
+                f"in the training set, {text(end.name)!r} goes from {least:.3g} to {most:.3g}, but "
+                f"the original's integers hold {low:.3g} to {high:.3g}, and the rest is clipped; "
+                "train on values as the app has them"
+            )
+        found["min"], found["max"] = (np.full_like(found["min"], n) for n in (low, high))
+
+
+def _quantized(flat: Flat, ends: Ends, ranges: Ranges) -> bytes:
     exact = [flat.name(each.outputs[0]) for each in _exact_operators(flat, ranges)]
     sides = {"INPUT": ends.inputs, "OUTPUT": ends.outputs}
     wide = [name for name, side in sides.items() if exact or not all(map(coding, side))]
     quantizer = _package("quantizer").Quantizer(
-        content, _recipe(exact, wide).get_quantization_recipe()
+        flat.pack(), _recipe(exact, wide).get_quantization_recipe()
     )
     return bytes(quantizer.quantize(ranges, enable_progress_report=False).quantized_model)
 
@@ -120,7 +152,7 @@ def _feeds(flat: Flat, samples: Sequence[Array]) -> list[dict[str, Array]]:
     ]
 
 
-def _exact_operators(flat: Flat, ranges: Mapping[str, Mapping[str, Array]]) -> Iterator[Any]:
+def _exact_operators(flat: Flat, ranges: Ranges) -> Iterator[Any]:
     """Those that 256 levels would ruin: on raw values, indices, variances and masks."""
 
     def is_exact(x: int) -> bool:

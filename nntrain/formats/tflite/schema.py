@@ -200,7 +200,9 @@ class Flat:
         holders = [x for graph in self.model.subgraphs for x in graph.tensors or []]
         used = {each.buffer for each in (*holders, *(self.model.metadata or []))}
         for number, buffer in enumerate(self.model.buffers):
-            buffer.data = buffer.data if number in used else None
+            # The quantizer would take an empty vector for a constant.
+            if number not in used or not np.size(buffer.data):
+                buffer.data = None
 
     def signature_entries(self) -> list[Any]:
         signatures = [each for each in self.model.signatureDefs or [] if not each.subgraphIndex]

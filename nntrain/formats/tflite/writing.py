@@ -13,6 +13,7 @@ from nntrain.formats.importing import Tensor, Tuned
 from nntrain.formats.tflite.operators import pools_everything
 from nntrain.formats.tflite.quantize import quantize
 from nntrain.formats.tflite.reading import File
+from nntrain.formats.tflite.rounding import round_weights
 from nntrain.formats.tflite.runtime import to_file
 from nntrain.formats.tflite.schema import Flat, numbers, text, tfl, with_attachments
 from nntrain.formats.tflite.widening import restore
@@ -42,16 +43,16 @@ def write_back(file: File, tuned: Tuned) -> bytes:
     _name_classes(file, tuned, learned)
     restore(flat, file.ends)
     flat.drop_unused()
+    samples = calibration() if calibration and file.is_quantized else []
+    if samples:
+        round_weights(flat)
+    elif calibration and file.is_quantized:
+        warn(
+            "the original is int8, but without a training set to calibrate on, this file "
+            "computes in float32; add a [train_set], or call set_dataset"
+        )
     content = with_attachments(flat.pack(), file.content)
-    if file.is_quantized and calibration:
-        if samples := calibration():
-            content = quantize(content, samples)
-        else:
-            warn(
-                "the original is int8, but without a training set to calibrate on, this file "
-                "computes in float32; add a [train_set], or call set_dataset"
-            )
-    return content
+    return quantize(content, samples, tuned.new_head) if samples else content
 
 
 def _replace(flat: Flat, operator: Any, place: int, array: Array) -> None:
