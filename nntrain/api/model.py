@@ -17,7 +17,7 @@ from nntrain.api.guard import Guard
 from nntrain.api.handles import Configurable, LayerHandle, OptimizerHandle
 from nntrain.api.parts import Parts
 from nntrain.config import Section, bind, plugins
-from nntrain.errors import ConfigError, DataError, Error, Problems, StateError
+from nntrain.errors import ConfigError, DataError, Error, Problems, StateError, warn
 from nntrain.graph import Array, Value
 from nntrain.network import Network, Settings
 from nntrain.network.auto import resolve_auto
@@ -220,8 +220,10 @@ class Model(Configurable):
         self.set_property(*properties, **keywords)
         try:
             settings = learner.settings
-            if (resume or settings.checkpoint_steps) and not settings.checkpoint:
-                raise ConfigError("checkpoints need a file; set checkpoint, as in 'checkpoint=x'")
+            if resume and not settings.checkpoint:
+                raise ConfigError("resume needs the checkpoint's path; add checkpoint=...")
+            if settings.checkpoint_steps and not settings.checkpoint:
+                warn("checkpoint_steps has no effect without a path; add checkpoint=...")
             resumed = None
             if resume:
                 from nntrain.training import resuming

@@ -2,14 +2,13 @@
 
 import json
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
-import safetensors.numpy
-from safetensors import SafetensorError, safe_open
 
 from nntrain.config import parse_ini, render_ini
 from nntrain.data import Preprocessing
@@ -23,15 +22,10 @@ VERSION = 1
 
 _OURS = "nntrain."
 _NOT_A_WEIGHT = "@"  # No layer's name starts with it.
-_ABOUT_ONE_RUN = (
-    "save_path",
-    "save_best_path",
-    "checkpoint",
-    "checkpoint_steps",
-    "tensorboard",
-    "weights",
-)
+_OWN_PATHS = ("save_path", "save_best_path", "checkpoint", "tensorboard", "weights")
 """A model that was passed on must not read or write its maker's paths."""
+_ABOUT_ONE_RUN = ("threads", "checkpoint_steps")
+"""Only a file that a run is to go on from keeps these."""
 
 
 def recognizes(head: bytes) -> bool:
@@ -40,8 +34,7 @@ def recognizes(head: bytes) -> bool:
 
 def write(path: Path, network: Network, contents: Contents) -> None:
     description = network.description
-    # Nor must it assume its maker's cores, unless it is to go on to the same bits.
-    local = _ABOUT_ONE_RUN if contents.metadata else (*_ABOUT_ONE_RUN, "threads")
+    local = _OWN_PATHS if contents.metadata else (*_OWN_PATHS, *_ABOUT_ONE_RUN)
     description = replace(description, model=description.model.without(*local))
     ours = {
         **contents.metadata,
@@ -52,14 +45,37 @@ def write(path: Path, network: Network, contents: Contents) -> None:
     if contents.preprocessing:
         ours["preprocessing"] = contents.preprocessing.to_json()
     named = {**contents.weights, **{_NOT_A_WEIGHT + name: x for name, x in contents.arrays.items()}}
-    # safetensors writes wrong values, in silence, for an array that is not contiguous.
-    tensors = {name: np.asarray(array, order="C") for name, array in named.items()}
-    ours["checksum"] = _checksum(tensors, ours)
-    with replacing(path) as temporary:
-        try:
-            safetensors.numpy.save_file(tensors, temporary, {_OURS + k: v for k, v in ours.items()})
-        except SafetensorError as error:
-            raise OSError(str(error)) from None
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        _store(file, named, ours)
+
+
+def _store(file: BinaryIO, tensors: Mapping[str, Array], ours: Mapping[str, str]) -> None:
+    """A tensor at a time.
+
+    The library's writer wants them all in row-major order at once, which would copy most weights
+    and their optimizer state at every checkpoint.
+    """
+    entries, offsets, end = {}, {}, 0
+    for name in sorted(tensors, key=lambda name: -tensors[name].itemsize):  # So each is aligned.
+        x = tensors[name]
+        offsets[name], end = span = end, end + x.nbytes
+        kind = f"{x.dtype.kind.upper()}{8 * x.itemsize}"
+        entries[name] = {"dtype": kind, "shape": x.shape, "data_offsets": span}
+
+    def header(checksum: str) -> bytes:
+        metadata = {_OURS + key: text for key, text in {**ours, "checksum": checksum}.items()}
+        text = json.dumps({"__metadata__": metadata, **entries}, separators=(",", ":")).encode()
+        text += b" " * (-len(text) % 8)
+        return len(text).to_bytes(8, "little") + text
+
+    def put(name: str, content: memoryview) -> None:
+        file.seek(start + offsets[name])
+        file.write(content)
+
+    start = len(header("0" * 8))
+    checksum = _checksum(tensors, ours, put)
+    file.seek(0)
+    file.write(header(checksum))
 
 
 def read(source: Path | bytes, origin: Origin) -> Contents:
@@ -88,6 +104,8 @@ def read(source: Path | bytes, origin: Origin) -> Contents:
 
 def read_metadata(path: Path) -> dict[str, str]:
     """Without the tensors, and so unchecked."""
+    from safetensors import safe_open
+
     with _decoding(), safe_open(path, "numpy") as file:
         return _ours(file.metadata() or {})
 
@@ -97,9 +115,11 @@ def _ours(metadata: Mapping[str, str]) -> dict[str, str]:
 
 
 def _load(source: Path | bytes) -> tuple[dict[str, Array], dict[str, str]]:
+    import safetensors.numpy
+
     with _decoding():
         if isinstance(source, Path):
-            with safe_open(source, "numpy") as file:
+            with safetensors.safe_open(source, "numpy") as file:
                 return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
         tensors = safetensors.numpy.load(source)  # It checks the header, but gives no metadata.
         header = json.loads(source[8 : 8 + int.from_bytes(source[:8], "little")])
@@ -108,6 +128,8 @@ def _load(source: Path | bytes) -> tuple[dict[str, Array], dict[str, str]]:
 
 @contextmanager
 def _decoding() -> Iterator[None]:
+    from safetensors import SafetensorError
+
     try:
         yield
     except OSError as error:
@@ -118,9 +140,15 @@ def _decoding() -> Iterator[None]:
         ) from None
 
 
-def _checksum(tensors: Mapping[str, Array], metadata: Mapping[str, str]) -> str:
+def _checksum(
+    tensors: Mapping[str, Array],
+    metadata: Mapping[str, str],
+    see: Callable[[str, memoryview], None] = lambda name, content: None,
+) -> str:
+    """`see` gets each tensor's bytes on the way."""
     layout = {name: [x.dtype.str, x.shape] for name, x in tensors.items()}
     crc = zlib.crc32(json.dumps([metadata, layout], sort_keys=True).encode())
     for name in sorted(tensors):
-        crc = zlib.crc32(tensors[name].reshape(-1).view(np.uint8).data, crc)
+        see(name, content := tensors[name].ravel().view(np.uint8).data)
+        crc = zlib.crc32(content, crc)
     return f"{crc:08x}"

@@ -185,6 +185,8 @@ class Learner:
             feeds, self.learned = self._prepare()
             if not (resumed or settings.continue_train):
                 stepper.restart()
+            if settings.accumulate_gradients:
+                stepper.discard()
             plan_schedule(stepper, feeds)
             self.trained |= stepper.epochs < settings.epochs
             run, saver = resumed or Run(monitored(self.network, self.figures())), WeightSaver(self)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from nntrain.data import Batch, Preprocessing
+from nntrain.data import Batch, Port, Preprocessing
 from nntrain.errors import ConfigError, warn
 from nntrain.graph import Array
-from nntrain.layers import Loss
+from nntrain.layers import Loss, layers
 from nntrain.network import Network
 from nntrain.runtime.ranks import Ranks
 from nntrain.training.engine import Runner, paired
@@ -42,8 +42,7 @@ class Tally:
         self._network, self._preprocessing = network, preprocessing or Preprocessing()
         self._measures: dict[str, tuple[int, Measure]] = {}
         """By the name of its class, each with the number of the label that it is about."""
-        ports = enumerate(network.signature.labels)
-        self._logits = {index for index, port in ports if _gives_logits(network, port.name)}
+        self._squashings = [_squashing(network, port) for port in network.signature.labels]
         classifies = any(port.categorical for port in network.signature.labels)
         names = ["accuracy"] * classifies + list(network.settings.metrics)
         self._formulas = {name: self._formula(name) for name in names}
@@ -83,8 +82,8 @@ class Tally:
             )
             if scaling := self._preprocessing.label_coding(index).scaling:
                 outputs, labels = scaling.undo(outputs), scaling.undo(labels)
-            if index in self._logits:
-                outputs = _probabilities(outputs)
+            if squashing := self._squashings[index]:
+                outputs = squashing(outputs)
             units = labels.shape[-1]
             outputs, labels = outputs.reshape(-1, units), labels.reshape(-1, units)
             if len(labels) > batch.count and units > 1 and not isinstance(measure, Errors):
@@ -132,13 +131,19 @@ class Tally:
                 measure.sums = arrays[name].copy()
 
 
-def _gives_logits(network: Network, output: str) -> bool:
-    node = network.layers[output]
-    return (node.kind if isinstance(node.layer, Loss) else network.settings.loss) == "cross_logits"
+def _squashing(network: Network, port: Port) -> Callable[[Array], Array] | None:
+    """What makes probabilities of an output, if its loss hands on logits."""
+    node = network.layers[port.name]
+    kind = node.kind if isinstance(node.layer, Loss) else network.settings.loss
+    if not (port.categorical and getattr(layers.get(kind or ""), "gives_logits", False)):
+        return None
+    return _sigmoid if port.shape[-1] == 1 or "sigmoid" in str(kind) else _softmax
 
 
-def _probabilities(logits: Array) -> Array:
-    if logits.shape[-1] == 1:
-        return (1 + np.tanh(logits / 2)) / 2
+def _sigmoid(logits: Array) -> Array:
+    return (1 + np.tanh(logits.astype(np.float64) / 2)) / 2
+
+
+def _softmax(logits: Array) -> Array:
     powers = np.exp(logits - logits.max(-1, keepdims=True))
     return powers / powers.sum(-1, keepdims=True)

@@ -115,6 +115,10 @@ def test_logits_are_cut_at_zero_and_padding_is_left_out(build):
     model = build("1:1:1", "loss=cross_logits", out="activation | activation=none")
     model.set_dataset(([[0.2], [-0.2]], [1, 0]))
     assert model.evaluate()["accuracy"] == 1
+    keys = "loss=cross_sigmoid_logits | metrics=recall"
+    model = build("1:1:2", keys, out="activation | activation=none")
+    model.set_dataset(([[0.2, 3]], [[1, 1]]))
+    assert model.evaluate()["recall"] == 1
     model = build("1:2:2", "loss=cross", out="activation | activation=softmax")
     model.set_dataset(([[[0, 1], [0, 1]]], [[[0, 1], [0, 0]]]))
     assert model.evaluate()["accuracy"] == 1

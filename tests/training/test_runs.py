@@ -2,6 +2,7 @@
 
 import json
 import signal
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -116,7 +117,8 @@ def test_resume_says_what_differs(line, cli, change, said):
 
 
 def test_moved_data_and_spelled_out_defaults_are_no_change(line, cli):
-    command = f"train {line()} --no-save --set Model.checkpoint=c --resume"
+    line(("epochs = 1", "checkpoint = c\ncheckpoint_steps = 1\nthreads = 1"))
+    command = "train line.ini --no-save --resume"
     cli(command)
     Path("rows.dat").rename("moved.dat")
     status, _, err = cli(f"{command} --set train_set.path=moved.dat --set out.trainable=yes")
@@ -205,3 +207,18 @@ def test_a_run_that_a_callback_stops_resumes_to_the_same_bits(classifier, sample
     assert len(models[0].run(checkpoint="c", callbacks=[stopper]).records) < 3
     assert models[1].run(checkpoint="c", resume=True).loss == models[2].run().loss
     same(models[1].weights(), models[2].weights())
+
+
+def test_a_checkpoint_copies_one_weight_at_a_time(build):
+    convolutions = {
+        f"c{n}": "conv2d | filters=64 | kernel_size=3,3 | padding=same" for n in range(8)
+    }
+    session = nntrain.Session(build("64:2:2", "loss=mse", **convolutions), train_mode=True)
+    session.step(np.ones(256), np.ones(256))
+    session.save("warm")
+    tracemalloc.start()
+    session.save("state")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < Path("state.safetensors").stat().st_size / 6
+    assert Path("warm.safetensors").read_bytes() == Path("state.safetensors").read_bytes()
