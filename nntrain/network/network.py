@@ -13,7 +13,7 @@ from nntrain.data import Port, Signature
 from nntrain.errors import ConfigError, Problems, suggest, warn
 from nntrain.graph import Site, building
 from nntrain.graph.spec import show
-from nntrain.layers import Activation, Loss, Scope, Trace, layers
+from nntrain.layers import Activation, Layer, Loss, Scope, Trace, layers
 from nntrain.network import plugins
 from nntrain.network.description import Description, check_layer_count
 from nntrain.network.lowering import blamed, inputs_of, lower_layer, lower_model_loss
@@ -69,6 +69,7 @@ class Network:
         self._warn_of_unstated_order()
         self._warn_of_missing_flatten()
         self._warn_of_sharing_nothing()
+        self._warn_of_skipped_decay()
 
     def _bind_settings(self) -> Settings:
         section = self.description.model
@@ -196,6 +197,13 @@ class Network:
                     node.section.origin_of("shared_from"),
                 )
 
+    def _warn_of_skipped_decay(self) -> None:
+        for node in self.layers.values():
+            for key in ("weight_decay", "bias_decay"):
+                if getattr(node.layer, key, 0) and not self._decays(node.layer):
+                    message = f"{key} has no effect under adamw; set weight_decay in [Optimizer]"
+                    warn(message, node.section.origin_of(key))
+
     @cached_property
     def signature(self) -> Signature:
         """What one sample consists of."""
@@ -222,13 +230,17 @@ class Network:
             ),
         )
 
+    def _decays(self, layer: Layer) -> bool:
+        """Whether a layer's own decay counts. Under adamw, NNTrainer heeds it only if it clips."""
+        clips = self.settings.clip_grad_by_norm or layer.clip_grad_by_norm
+        return self.optimizer is None or self.optimizer.obeys_layer_decay or bool(clips)
+
     def treatments(self) -> dict[str, Treatment]:
         """How the optimizer is to treat each trained weight."""
-        decays = self.optimizer is None or self.optimizer.obeys_layer_decay
         treatments = {}
         for name, weight in self.trace.weights.items():
             layer = self.layers[weight.layer].layer
             clip = self.settings.clip_grad_by_norm or layer.clip_grad_by_norm
-            decay = weight.l2 + (weight.decay if decays else 0)
+            decay = weight.l2 + (weight.decay if self._decays(layer) else 0)
             treatments[name] = Treatment(layer.learning_rate_scale, decay, clip or None)
         return treatments

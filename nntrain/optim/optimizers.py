@@ -201,7 +201,7 @@ class AdamW(Adam):
     torch_ref: bool = False
     """Has no effect, as in NNTrainer."""
     weight_decay: NonNegative = 0.0
-    """The decay, which takes the place of the layers' `weight_decay` and `bias_decay`."""
+    """The decay, in place of the `weight_decay` and `bias_decay` of layers that do not clip."""
 
     obeys_layer_decay = False
 

@@ -76,6 +76,14 @@ def test_clipping_takes_one_norm_over_the_layers_that_ask_for_it(overrides, step
     np.testing.assert_allclose([weights["out"], weights["other"]], np.multiply(steps, 0.1), 1e-5)
 
 
+def test_under_adamw_a_layers_decay_counts_only_if_it_clips(line):
+    # The loss has no slope at w = 1, so only the decay can move it.
+    line(("sgd", "adamw"), ("zeros", "ones\nweight_decay = 0.5"))
+    with pytest.warns(nntrain.Notice, match="weight_decay has no effect under adamw"):
+        assert trained("line.ini") == {"out": 1}
+    assert trained("line.ini", "out.clip_grad_by_norm=9") == pytest.approx({"out": 0.9}, rel=1e-5)
+
+
 def test_nntrainers_runtime_keys_change_nothing(line):
     keys = "fsu = true\nfsu_path = /nowhere\nfsu_lookahead = 2\nmemory_optimization = false"
     assert trained(line(("loss = mse", f"loss = mse\nloss_scale = 4\n{keys}"))) == trained(line())
