@@ -63,6 +63,15 @@ def test_cross_takes_logits_and_probabilities_and_keeps_them(ending, loss, x):
     assert_agree(model, "tuned.onnx", x)
 
 
+@pytest.mark.parametrize("loss", ["cross_sigmoid", "OpKLDivLoss", "OpL1Loss", "mse"])
+def test_other_losses_leave_logits_as_they_are(loss, x):
+    model = nntrain.import_model(classifier(), loss=loss, batch_size=4)
+    losses = train(model, x, np.eye(3)[LABELS])
+    assert losses[-1] < losses[0]
+    model.save("tuned.onnx")
+    assert_agree(model, "tuned.onnx", x)
+
+
 @pytest.mark.parametrize("ending", ["Flatten(c)", "Identity(c)", "Softmax<axis=1>(c)"])
 def test_a_convolution_can_be_the_head(ending, x):
     text = f"(float[N,2,6,6] x) => (y) {{ c = Conv(x, w, b) y = {ending} }}"

@@ -51,11 +51,13 @@ def test_an_altered_file_opens_or_is_refused(content, data):
         "c = Range(zero, far, step) y = Add(x, c)",
         "y = Expand(x, deep)",
         "y = Pad(x, pads)",
+        'y = Pad<mode="edge">(x, pads)',
+        'u = Unsqueeze(x, two) y = Resize<mode="linear", axes=[2]>(u, , , long)',
     ],
 )
 def test_a_few_bytes_cannot_ask_for_all_memory(nodes):
     numbers = {"huge": [2**20] * 2, "one": [[1.0]], "zero": 0.0, "far": 1e15, "step": 1.0}
-    numbers |= {"deep": [1, 2**40], "pads": [0, 0, 0, 2**40]}
+    numbers |= {"deep": [1, 2**40], "pads": [0, 0, 0, 2**40], "two": [2], "long": [2**40]}
     with pytest.raises(nntrain.FormatError):
         nntrain.Model(graph(f"(float[N,1] x) => (y) {{ {nodes} }}", **numbers))
 

@@ -159,6 +159,35 @@ def test_functions_that_are_spelled_out_become_one_layer(rng):
     assert_agree(model, "tuned.onnx", x)
 
 
+@pytest.mark.parametrize(
+    ("nodes", "indices"),
+    [
+        ("y = GatherND(x, at)", [[[0, 2], [0, 0]], [[1, 2], [1, 0]]]),
+        ("y = GatherElements<axis=1>(x, at)", [[2, 1], [2, 1]]),
+        ("f = Flatten<axis=2>(x) y = Gather(f, at)", [[0, 2], [3, 5]]),
+    ],
+)
+def test_indices_may_count_the_samples(nodes, indices, rng):
+    path = graph(f"(float[2,3] x) => (y) {{ {nodes} }}", at=indices)
+    assert_agree(nntrain.Model(path), path, rng.random((2, 3), np.float32))
+
+
+def test_only_an_embedding_takes_fractions_as_whole_numbers():
+    text = "(float[N,2] x) => (y) {{ i = Cast<to=7>(x) y = {} }}"
+    path = graph(text.format("Gather(w, i)"), w=(4, 3))
+    assert_agree(nntrain.Model(path), path, np.float32([[0.9, 3.2]]))
+    with pytest.raises(nntrain.FormatError, match="rounded to whole"):
+        nntrain.Model(graph(text.format("Add(i, i)")))
+
+
+def test_a_lookup_among_equal_numbers_is_a_constant():
+    text = """(int64[1,2] x) => (y) {
+        kinds = GatherElements<axis=1>(zeros, x) a = Gather(w, kinds) b = Gather(w, x) y = Add(a, b)
+    }"""
+    path = graph(text, zeros=[[0, 0, 0, 0]], w=(4, 3))
+    assert_agree(nntrain.Model(path), path, np.array([[3, 1]]))
+
+
 def test_all_missing_operators_are_named_with_their_nodes():
     nodes = "a = Hardmax(x) b = Hardmax(a) c = LRN<size=3>(b) idle = Det(x) y = com.other.Relu(c)"
     with pytest.raises(nntrain.FormatError) as caught:

@@ -18,7 +18,7 @@ _BOLT_LOSSES = {
     "opmseloss": "mse",
     "opl1loss": "mae",
 }
-_OVER_CLASSES = ("cross", "cross_softmax", "cross_logits", "kld")
+_OVER_CLASSES = ("cross", "cross_softmax", "cross_logits", "kld", "kld_logits")
 _VIEWS = ("reshape", "flatten", "permute", "identity")
 
 
@@ -96,8 +96,8 @@ def _fitting(loss: str, functions: set[str]) -> str:
         return "cross_logits" if "" in functions else "cross"
     if loss == "cross_sigmoid" and functions == {"sigmoid"}:
         return "cross"
-    if loss in ("cross_sigmoid", "kld") and any(functions):
-        raise OptionError(
-            f"loss = {loss} takes logits, but the model gives probabilities; try cross"
-        )
+    if loss in ("cross_sigmoid", "kld"):
+        if any(functions):
+            raise OptionError(f"loss = {loss} takes logits, not probabilities; try loss = cross")
+        return f"{loss}_logits"
     return loss

@@ -25,6 +25,9 @@ from nntrain.graph import Array
 Operand = Tensor | Const | float
 Sizes = Sequence[int]
 
+_LARGEST_TABLE, _LONGEST_MIRRORED = 2**24, 2**20
+"""Layers that resize or mirror work out a table for each axis as soon as they are lowered."""
+
 
 def _in_place(
     b: Builder, kind: str, x: Tensor, weights: dict[str, Const | None] | None = None, /, **keys: Any
@@ -129,6 +132,8 @@ def resize(
     b: Builder, x: Tensor, size: Sizes, kind: str, *, coordinates: str = "half_pixel"
 ) -> Tensor:
     """`kind` is `nearest` or `bilinear`."""
+    if any(old * new > _LARGEST_TABLE for old, new in zip(x.shape[2:], size)):
+        raise ValueError(f"{x.shape} and {tuple(size)} are too large to resize")
     keys = {"upsample": kind, "size": list(size), "coordinates": coordinates}
     return _in_place(b, "upsample2d", _image(b, x), **keys)
 
@@ -423,6 +428,8 @@ def pad(
     axes = [axis for axis, width in enumerate(widths) if any(width)]
     if not axes:
         return x
+    if mode != "constant" and any(x.shape[n] + sum(widths[n]) > _LONGEST_MIRRORED for n in axes):
+        raise ValueError(f"{x.shape} is too large with its padding")
     (x,) = aligned(b, [x], axes)
     padded = dict(zip(stored_axes(x, axes), (widths[axis] for axis in axes)))
     cells = [n for axis in range(min(padded), len(x.stored)) for n in padded.get(axis, (0, 0))]

@@ -49,6 +49,11 @@ class Node:
     attributes: Mapping[str, Any]
     metadata: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def output(self) -> str:
+        """The first that the file names, which tells this node from all others."""
+        return next(filter(None, self.outputs))
+
 
 @dataclass(frozen=True)
 class Input:
@@ -209,7 +214,7 @@ def _check_order(nodes: Iterable[Node], given: Iterable[str], outputs: Iterable[
     for node in nodes:
         if unknown := [slot.name for slot in node.inputs if slot.name not in known]:
             raise ValueError(f"{node.operator} reads {unknown[0]!r}, which nothing before it makes")
-        if not any(node.outputs[:1]) or known.intersection(filter(None, node.outputs)):
+        if not any(node.outputs) or known.intersection(filter(None, node.outputs)):
             raise ValueError(f"{node.operator} {node.name!r} has no output of its own")
         known.update(node.outputs)
     if unknown := [name for name in outputs if not name or name not in known]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nntrain.formats.importing import Const
+from nntrain.formats.importing import Const, UnsupportedError
 from nntrain.formats.onnx.call import Call
 from nntrain.formats.onnx.file import DTYPES
 from nntrain.graph import Array
@@ -72,6 +72,14 @@ def _gather_elements(call: Call) -> Array:
     return x[tuple(places)]
 
 
+def _gather_cells(call: Call) -> Array:
+    x, indices = call.array(0), call.array(1)
+    if call.get("batch_dims"):
+        raise UnsupportedError("batch_dims")
+    _bounded([*indices.shape[:-1], *x.shape[indices.shape[-1] :]], call)
+    return x[tuple(np.moveaxis(indices, -1, 0))]
+
+
 def _concat(call: Call) -> Array:
     arrays = [call.array(index) for index in range(len(call.values))]
     _bounded([sum(x.size for x in arrays)], call)
@@ -106,6 +114,8 @@ _RESHAPES: dict[str, Fold] = {
 }
 _SELECTIONS: dict[str, Fold] = {
     "Gather": _gather,
+    "GatherElements": _gather_elements,
+    "GatherND": _gather_cells,
     "Slice": _slice,
     "Expand": _expand,
     "Tile": _tile,
@@ -151,7 +161,6 @@ FOLDS: dict[str, Fold] = {
     "Size": lambda call: np.array(math.prod(call[0].shape)),
     "Mod": lambda call: _elementwise(np.fmod if call.get("fmod") else np.mod)(call),
     "Split": lambda c: [_cut(c.array(0), c.get("axis", 0), piece) for piece in c.pieces()],
-    "GatherElements": _gather_elements,
     "ReduceProd": _reduce(np.prod),
     "ReduceSum": _reduce(np.sum),
     "ConstantOfShape": _filled,
@@ -178,12 +187,16 @@ def fold(call: Call, batch: int) -> list[Const]:
     return [Const(array) for array in arrays]
 
 
+def places(call: Call) -> Array:
+    """For a node that selects from its first input, the flat place there of each result."""
+    every = np.arange(math.prod(_bounded(call[0].shape, call))).reshape(call[0].shape)
+    values = [Const(every), *call.values[1:]]
+    return np.asarray(_SELECTIONS[call.node.operator](replace(call, values=values)))
+
+
 def _selected(call: Call, source: Const, array: Array, batch: int) -> Const:
     """Some of a weight's values, such as the positions that a short sequence has."""
-    every = np.arange(source.array.size).reshape(source.shape)
-    taken = np.asarray(
-        FOLDS[call.node.operator](replace(call, values=[Const(every), *call.values[1:]]))
-    )
+    taken = places(call)
     once = taken[:1] if taken.shape[:1] == (batch,) and (taken == taken[0]).all() else taken
     if np.unique(once).size < once.size:
         return Const(array)  # Its copies of one value would train apart.

@@ -20,10 +20,10 @@ def names_of(nodes: Sequence[Node]) -> list[tuple[str, ...]]:
         owner = _weight_owner(node)
         leads = members[module] == 1 or (node.operator in _WEIGHTED and weighted[module] == 1)
         if owner or module is None:
-            name = owner or node.name or node.outputs[0]
+            name = owner or node.name or node.output
         else:
             name = module if module and leads else f"{module}/{node.operator}"
-        names.append((name, node.name, node.outputs[0]))
+        names.append((name, node.name, node.output))
     return names
 
 

@@ -11,7 +11,7 @@ from nntrain.formats.importing import Builder, Const, Tensor, UnsupportedError, 
 from nntrain.formats.onnx import windows
 from nntrain.formats.onnx.call import Call, Value
 from nntrain.formats.onnx.file import DTYPES
-from nntrain.formats.onnx.folding import MOST_VALUES
+from nntrain.formats.onnx.folding import MOST_VALUES, places
 from nntrain.formats.onnx.patterns import is_usual_hard_sigmoid
 
 Operator = Callable[[Builder, Call], Value | Sequence[Value]]
@@ -115,8 +115,6 @@ def _cast(b: Builder, call: Call) -> Tensor:
     kind = np.dtype(DTYPES[call.get("to")]).kind
     if kind == "b":
         return ops.compare(b, "not_equal", call.x, _ZERO)
-    if kind != "f" and not call.is_whole:
-        raise UnsupportedError("rounding to whole numbers")
     return call.x
 
 
@@ -161,10 +159,30 @@ def _expand(b: Builder, call: Call) -> Tensor:
 def _gather(b: Builder, call: Call) -> Tensor:
     data, indices, axis = call[0], call[1], call.get("axis", 0)
     if isinstance(indices, Const):
+        if call.x.counted([axis]) == (call.x.batch_axis,):
+            return _select(b, call)
         return ops.take(b, call.x, indices.array, axis)
     if isinstance(data, Tensor) or data.ndim != 2 or axis not in (0, -2):
         raise UnsupportedError("computed indices into anything but the rows of a table")
     return ops.embedding(b, indices, data)
+
+
+def _select(b: Builder, call: Call) -> Tensor:
+    """Constant indices that count the samples too, as `mask[samples, positions]` does."""
+    rows, taken = ops.reshape(b, call.x, (b.batch, -1)), places(call)
+    own = taken.reshape(b.batch, -1) - np.arange(b.batch)[:, None] * rows.shape[1]
+    if (own != own[0]).any():
+        raise UnsupportedError("an operation across the samples of a batch")
+    return ops.reshape(b, ops.take(b, rows, own[0], 1), taken.shape)
+
+
+def _gather_elements(b: Builder, call: Call) -> Value:
+    if isinstance(data := call[0], Tensor):
+        return _select(b, call)
+    if data.array.min() != data.array.max():
+        raise UnsupportedError("computed indices into anything but the rows of a table")
+    # RoBERTa looks each position's token type up in a list of zeros.
+    return Const(np.broadcast_to(data.array.max(), call[1].shape))
 
 
 def _slice(b: Builder, call: Call) -> Tensor:
@@ -265,6 +283,8 @@ OPERATORS: dict[str, Operator] = {
     "Expand": _expand,
     "Concat": lambda b, c: ops.concat(b, [c[n] for n in range(len(c.values))], c.get("axis")),
     "Gather": _gather,
+    "GatherElements": _gather_elements,
+    "GatherND": _select,
     "Slice": _slice,
     "Split": _split,
     "Pad": _pad,

@@ -35,11 +35,11 @@ def condensed(file: File) -> list[Node]:
 class _Matcher:
     def __init__(self, file: File) -> None:
         self.constants = file.constants
-        self.makers = {node.outputs[0]: node for node in file.nodes}
+        self.makers = {node.output: node for node in file.nodes}
 
     def condensed(self, node: Node) -> Node:
         for operator, pattern in _PATTERNS:
-            for found in self._matches(pattern, Slot(node.outputs[0], -1, -1), {}):
+            for found in self._matches(pattern, Slot(node.output, -1, -1), {}):
                 if "gamma" not in found:
                     return replace(node, operator=operator, inputs=(found["x"],), attributes={})
                 if (epsilon := self._number(found["epsilon"])) is not None and self._fits(found):

@@ -18,6 +18,7 @@ CLASSES = "classes"
 """The key in a file's metadata that holds the names of its classes, as a JSON list."""
 
 _OF_SHAPES = ("Shape", "Size")
+_VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Slice")
 _LARGEST_WEIGHT = 1e3
 """What is added to a tensor and exceeds this is a mask."""
 
@@ -25,24 +26,26 @@ _LARGEST_WEIGHT = 1e3
 def build(b: Builder, file: File) -> None:
     nodes = needed(condensed(file), file.outputs)
     computed = list(_computed(nodes, file))
-    live = {node.outputs[0] for node in computed}
+    live = {node.output for node in computed}
     b.refuse_unknown(
         (
-            (node.operator, node.name or node.outputs[0])
+            (node.operator, node.name or node.output)
             for node in nodes
-            if node.operator not in (OPERATORS if node.outputs[0] in live else FOLDS)
+            if node.operator not in (OPERATORS if node.output in live else FOLDS)
         ),
         known=(),
     )
-    walk, names = _Walk(b, file), dict(zip((n.outputs[0] for n in computed), names_of(computed)))
+    walk, names = _Walk(b, file), dict(zip((n.output for n in computed), names_of(computed)))
     batch = _batch_size(file, computed)
     for each in file.inputs:
         b.tensors[each.name] = b.input(each.name, each.shape and (batch, *each.shape[1:]))
     for node in nodes:
-        called = names.get(node.outputs[0], (node.name or node.outputs[0],))
+        called = names.get(node.output, (node.name or node.output,))
         with b.node(*called, operator=node.operator):
             walk.visit(node)
     for name in file.outputs:
+        if name in walk.unrounded:
+            raise UnsupportedError(f"rounding for its output {name!r}")
         b.output(name, b.tensors[name], _classes(file, b.tensors[name]))
 
 
@@ -90,6 +93,8 @@ class _Walk:
         b.tensors |= {name: Const(array) for name, array in file.constants.items()}
         self.weights = {name for name, array in file.constants.items() if array.dtype.kind == "f"}
         self.whole = {each.name for each in file.inputs if each.is_whole}
+        self.unrounded: set[str] = set()
+        """Fractions that were cast to whole numbers. An embedding truncates them by itself."""
         self.features: set[str] = set()
         """The values that weights have gone into."""
 
@@ -101,7 +106,7 @@ class _Walk:
                 raise UnsupportedError("constants for all inputs")
             results: Sequence[Value] = fold(call, self.b.batch)
             if node.operator == "Identity" and node.inputs[0].name in self.weights:
-                self.weights.add(node.outputs[0])  # Exporters store equal weights only once.
+                self.weights.add(node.output)  # Exporters store equal weights only once.
         else:
             call = self._with_fixed_formulas(call)
             result = OPERATORS[node.operator](self.b, call)
@@ -140,8 +145,16 @@ class _Walk:
         has_weights = any(isinstance(x, Const) and x.key and x.ndim > 1 for x in call.values)
         if has_weights or any(slot.name in self.features for slot in node.inputs):
             self.features.update(node.outputs)
+        if any(slot.name in self.unrounded for slot in node.inputs):
+            if node.operator in _VIEWS:
+                self.unrounded.update(node.outputs)
+            elif node.operator != "Gather" or isinstance(call[0], Tensor):
+                raise UnsupportedError("numbers that are rounded to whole ones")
         if node.operator == "Cast":
-            is_whole = np.dtype(DTYPES[call.get("to")]).kind != "f"
+            kind = np.dtype(DTYPES[call.get("to")]).kind
+            is_whole = kind != "f"
+            if kind in "iu" and not call.is_whole:
+                self.unrounded.update(node.outputs)
         else:
             typed = node.inputs[1 if node.operator == "Where" else 0]
             is_whole = node.operator in RELATIONS or self._is_whole(typed.name)

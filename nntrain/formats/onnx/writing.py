@@ -127,7 +127,7 @@ def _put_shapes(editor: _Editor, file: File, tensors: Mapping[str, Any]) -> None
         if isinstance(tensor := tensors.get(each.name), Tensor):
             _resize(each, tensor.shape, 1)
     for node in file.nodes:
-        if node.operator == "Reshape" and isinstance(y := tensors.get(node.outputs[0]), Tensor):
+        if node.operator == "Reshape" and isinstance(y := tensors.get(node.output), Tensor):
             written = Call(node, [tensors[x.name] for x in node.inputs], file.opset).target_shape()
             if any(old not in (-1, new) for old, new in zip(written, y.shape)):
                 shape = [-1 if axis == y.batch_axis else n for axis, n in enumerate(y.shape)]
