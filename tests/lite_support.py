@@ -64,3 +64,5 @@ def survives(content, path):
             assert nntrain.import_model(path).outputs
         except nntrain.FormatError as error:
             assert path in str(error)
+        except nntrain.ConfigError as error:  # A size that became -1 makes a sound .ms file.
+            assert path.endswith(".ms") and "has a free size" in str(error)

@@ -208,6 +208,11 @@ def cases():
         "old dense": (one("FullConnection", 0, matrix, schema=OLD), lambda x: rows(x) @ matrix.T),
         "old prelu": (one("PReLU", 0, schema=OLD, slope=c.tolist()), lambda x: F.prelu(x, c)),
         "old scale": (one("Scale", 0, c, schema=OLD, axis=3), lambda x: x * c.view(along)),
+        "old power": (
+            one("Power", 0, schema=OLD, power=2, scale=3, shift=1),
+            lambda x: (3 * x + 1) ** 2,
+        ),
+        "old exp": (one("Exp", 0, schema=OLD, base=2, scale=0.5), lambda x: 2 ** (x / 2)),
         "old mean": (one("Mean", 0, schema=OLD, axes=(1, 2)), lambda x: x.mean((2, 3))),
     }
     acts = {Act.SIGMOID: F.sigmoid, Act.SOFTPLUS: F.softplus, Act.TANH: F.tanh, Act.GELU: F.gelu}
@@ -276,6 +281,7 @@ def test_a_training_file_trains_as_its_optimizer_says():
         loss.backward()
         optimizer.step()
         assert session.step(x.numpy(), labels.numpy()) == pytest.approx(loss.item(), rel=1e-5)
+    assert list(session.weights("fc")) == ["fc.weight"]
     session.export_inference("new.ms")
     assert [node.kind for node in stored("new.ms").nodes] == ["MatMulFusion", "MulFusion"]
     same_predictions(session.model, import_model("new.ms"))

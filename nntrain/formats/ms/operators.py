@@ -5,13 +5,16 @@ import re
 from nntrain.errors import FormatError
 from nntrain.formats.importing import Builder, Tensor
 from nntrain.formats.ms import images, maths, routing, training
-from nntrain.formats.ms.container import OUR_VERSION, MsFile, Node
+from nntrain.formats.ms.container import OUR_VERSION
 from nntrain.formats.ms.flatbuffer import corrupt
 from nntrain.formats.ms.schema import INT8, TO_NHWC
 from nntrain.formats.ms.source import Source
 from nntrain.formats.ms.steps import Step
 
 OPERATORS = {**images.OPERATORS, **maths.OPERATORS, **routing.OPERATORS}
+
+_MADE_UP = "Default/"
+"""MindSpore names a node, and its outputs, by a path through its cells that starts like this."""
 
 
 def build(b: Builder, source: Source) -> None:
@@ -29,18 +32,20 @@ def build(b: Builder, source: Source) -> None:
     nhwc = set(model.inputs)
     for node in model.nodes:
         step = Step(b, model, node)
-        with b.node(*_names(node, model), operator=node.kind):
+        with b.node(*_names(step), operator=node.kind):
             result = OPERATORS[node.kind](step)
             # A batch normalization's or a dropout's other outputs are for the gradient.
             b.tensors.update(zip(node.outputs, result if isinstance(result, list) else [result]))
             if _gives_image(step, nhwc):
                 nhwc.update(node.outputs)
     for number, index in enumerate(model.outputs):
-        name = model.tensors[index].name or _numbered("output", number, model.outputs)
+        name = model.tensors[index].name
+        if not name or name.startswith(_MADE_UP):
+            name = _numbered("output", number, model.outputs)
         if not isinstance(y := b.tensors.get(index), Tensor):
             raise corrupt(f"no node computes its output {name!r}")
         is_image = y.ndim == 4 and (index in nhwc or model.version.startswith(OUR_VERSION))
-        b.output(_short(name), y.channels_first() if is_image else y, model.classes.get(name, ()))
+        b.output(name, y.channels_first() if is_image else y, model.classes.get(name, ()))
     if source.is_for_training:
         b.defaults(
             loss=b.options.loss or training.loss(source.whole),
@@ -55,16 +60,15 @@ def _numbered(stem: str, number: int, all_of_them: tuple[int, ...]) -> str:
     return f"{stem}{number}" if len(all_of_them) > 1 else stem
 
 
-def _short(name: str) -> str:
-    """MindSpore puts the path of all its cells before a name."""
-    return name.rpartition("/")[2] if name.startswith("Default/") else name
-
-
-def _names(node: Node, model: MsFile) -> list[str]:
-    """First what its layer is called: `fc3`, if its weight is `fc3.weight`. Then its aliases."""
-    weights = (model.tensors[index].name for index in node.inputs if model.tensors[index].data)
-    cells = [m[1] for name in weights if (m := re.fullmatch(r"(.+)\.(?:weight|gamma)", name))]
-    return [*cells[:1], _short(node.name), node.name]
+def _names(s: Step) -> list[str]:
+    """First what a node's layer is called: `fc3`, if its weight is `fc3.weight`. Then aliases."""
+    name, cells = s.node.name, []
+    for index in s.node.inputs:
+        value = s.b.tensors.get(index)  # A weight may have been through a Cast.
+        stored = s.model.tensors[getattr(value, "key", None) or index]
+        if stored.data and (match := re.fullmatch(r"(.+)\.(weight|gamma|bias)", stored.name)):
+            cells += [f"{match[1]}/bias"] * (match[2] == "bias") + [match[1]]
+    return [*cells, name.rpartition("/")[2] if name.startswith(_MADE_UP) else name, name]
 
 
 def _gives_image(s: Step, nhwc: set[int]) -> bool:

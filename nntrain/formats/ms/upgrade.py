@@ -12,6 +12,7 @@ from nntrain.formats.ms.schema import CURRENT, TO_NCHW, TO_NHWC, PadMode
 
 _ALIKE = {
     **{kind: f"{kind}Fusion" for kind in ("Add", "Sub", "Mul", "Div", "MatMul", "Scale")},
+    "Exp": "ExpFusion",
     "LeakyReLU": "LeakyRelu",
     **{
         kind: kind
@@ -19,7 +20,7 @@ _ALIKE = {
             *("Abs", "Activation", "AddN", "BatchNorm", "BiasAdd", "Clip", "Concat", "Cos"),
             *("Eltwise", "Elu", "Flatten", "FullConnection", "FusedBatchNorm", "Log", "Maximum"),
             *("Minimum", "Neg", "RealDiv", "Rsqrt", "Sin", "Split", "Sqrt", "Square"),
-            *("SquaredDifference", "Squeeze", "Unsqueeze"),
+            *("SquaredDifference", "Squeeze", "Stack", "Unsqueeze", "DepthToSpace"),
         )
     },
 }
@@ -62,6 +63,12 @@ def _current(node: Node, old: MsFile) -> tuple[str, dict[str, Any], object]:
             return "Transpose", {}, np.array(f.order, int) if alone else None
         case "Reshape":
             return "Reshape", {}, np.array(f.shape, int) if alone else None
+        case "ExpandDims":
+            return "ExpandDims", {}, np.array([f.axis]) if alone else None
+        case "Power":
+            return "PowFusion", fields, np.array([float(f.power)]) if alone else None
+        case "Dropout":
+            return "Dropout", {"keep": 1}, None
         case "SoftMax":
             return "Softmax", {"axes": (f.axis,)}, None
         case "Mean" | "Reduce":
