@@ -54,7 +54,9 @@ class Callback:
         """Validation is done, and `run.figures` are this epoch's."""
 
 
-def checked_callbacks(given: Callback | Iterable[Callback]) -> list[Callback]:
+def checked_callbacks(given: Callback | Iterable[Callback] | None) -> list[Callback]:
+    if given is None:
+        return []
     callbacks = list(given) if isinstance(given, Iterable) else [given]
     for callback in callbacks:
         if not isinstance(callback, Callback):

@@ -14,7 +14,7 @@ from nntrain import formats
 from nntrain.api.callbacks import Callback, Outputs, one_or_all
 from nntrain.api.model import Model, PathLike, Source, as_path, learner_of, using
 from nntrain.config import bind
-from nntrain.errors import ConfigError, DataError, StateError
+from nntrain.errors import ConfigError, DataError, FormatError, Origin, StateError
 from nntrain.graph import Array
 from nntrain.network import Settings
 from nntrain.training import History, Learner
@@ -140,8 +140,8 @@ class Session:
         """
         with self._using() as learner:
             model, rate = self._model, _checked_rate(learning_rate)
-            section = model._section.without("virtual_batch_momentum")
-            model._accept(section.with_values(virtual_batch=steps, virtual_batch_momentum=momentum))
+            section = model._with((), {"virtual_batch": steps}).without("virtual_batch_momentum")
+            model._accept(section.with_values(virtual_batch_momentum=momentum))
             if not learner.settings.accumulate_gradients:
                 learner.end_gathering()
             learner.stepper.virtual_rate = rate
@@ -298,4 +298,6 @@ def _checked_rate(rate: object) -> float | None:
 
 def _with_extension(given: PathLike) -> Path:
     path = as_path(given)
-    return path if path.suffix or not path.name else path.with_suffix(".safetensors")
+    if path.is_dir() or not path.name:
+        raise FormatError("it is a folder; name a file", Origin(str(path)))
+    return path if path.suffix else path.with_suffix(".safetensors")

@@ -1,5 +1,6 @@
 """A learner for a changed description that keeps what the old one has learned."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
@@ -17,6 +18,7 @@ from nntrain.training.learner import Learner
 def successor(old: Learner, description: Description) -> Learner:
     """Weights may grow. A new unit starts as the mean of the old ones, so it outscores none."""
     new = Learner(Network(description), replace(old.opened, complete=False), old.parts)
+    new.engine.check_room()
     new.opened, new.last_checkpoint = old.opened, old.last_checkpoint
     new.trained, new.learned, new.inherited = old.trained, old.learned, old.inherited
     specs = new.engine.store.specs
@@ -40,16 +42,22 @@ def with_more_classes(old: Learner, classes: int | Sequence[str], output: str | 
     port, known = network.signature.labels[index], preprocessing.classes(index)
     if port.shape[-1] == 1:
         raise ConfigError(f"the output {port} has one unit for two classes; give it one for each")
-    names = _new_names(classes, known, port.shape[-1])
+    units = port.shape[-1]
+    if isinstance(classes, int | np.integer) and classes > 0:
+        names, count = list[str](), int(classes)
+    else:
+        count = len(names := _checked_names(classes, known))
     name, key = _sizing_layer(network, port.name)
-    size = getattr(network.layers[name].layer, key) + len(names)
+    size = getattr(network.layers[name].layer, key) + count
     description = old.parts.describe(network.description.model)
     layers = [s.with_values(**{key: size}) if s.name == name else s for s in description.layers]
     new = successor(old, replace(description, layers=tuple(layers)))
-    if new.network.signature.labels[index].shape[-1] != port.shape[-1] + len(names):
+    if new.network.signature.labels[index].shape[-1] != units + count:
         raise ConfigError(f"the classes of {port} are not the units of {name!r}, so cannot grow")
-    if known or not isinstance(classes, int):
-        known = known or tuple(map(str, range(port.shape[-1])))
+    if known or names:
+        # Classes that were only counted are named by their numbers.
+        known = known or tuple(map(str, range(units)))
+        names = _checked_names(names or [str(units + n) for n in range(count)], known)
         new.learned = _naming(preprocessing, index, (*known, *names))
     return new
 
@@ -66,16 +74,12 @@ def _label_index(network: Network, output: str | None) -> int:
     return choices[name]
 
 
-def _new_names(classes: object, known: Sequence[str] | None, units: int) -> list[str]:
-    """Classes that are only counted are named by their numbers."""
-    if isinstance(classes, int) and classes > 0:
-        classes = [str(units + number) for number in range(classes)]
-    names = [classes] if isinstance(classes, str) else classes
+def _checked_names(classes: object, known: Sequence[str] | None) -> list[str]:
+    names = np.atleast_1d(classes).tolist() if isinstance(classes, str | np.ndarray) else classes
     if not (isinstance(names, list | tuple) and names and all(isinstance(x, str) for x in names)):
         raise ConfigError(f"expected a number of new classes, or their names, got {classes!r:.60}")
-    for place, name in enumerate(names):
-        if name in (*(known or ()), *names[:place]):
-            raise ConfigError(f"there is a class {name!r} already; give the new one another name")
+    if twice := [name for name, times in Counter([*(known or ()), *names]).items() if times > 1]:
+        raise ConfigError(f"there is a class {twice[0]!r} already; give the new one another name")
     return list(names)
 
 

@@ -98,6 +98,16 @@ def test_a_classifier_grows(classifier, samples, same):
     assert len(model.run(epochs=1).loss) == 1
     with pytest.raises(nntrain.ConfigError, match="'d' already"):
         session.add_classes("d")
+    session.add_classes(np.int64(2))
+    assert session.step(x[:1], ["5"]) > 0 and model.outputs[0].shape[-1] == 6
+
+
+def test_a_classifier_does_not_outgrow_the_memory(classifier, monkeypatch):
+    session = Session(classifier())
+    monkeypatch.setattr("nntrain.training.footprint.usable_memory", lambda: 1 << 20)
+    with pytest.raises(nntrain.ConfigError, match=r"can have 1\.0 MB"):
+        session.add_classes(10**5)
+    assert session.model.outputs[0].shape[-1] == 3
 
 
 @pytest.mark.parametrize(
