@@ -185,6 +185,8 @@ class MixtureAttention(Weighted):
 class PositionalEncoding(Layer):
     """Adds sines of each row's position to the even columns, and cosines to the odd ones."""
 
+    sees_rows = True
+
     max_timestep: Count | None = None
     """The most rows that the input may have."""
 

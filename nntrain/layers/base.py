@@ -41,6 +41,8 @@ class Layer:
     }
     repeats_output: ClassVar[bool] = False
     """Whether `name(1)`, `name(2)`, ... are all its one output."""
+    sees_rows: ClassVar[bool] = False
+    """Whether a row by itself gives another result, although `mixes` leaves the rows out."""
 
     input_layers: tuple[Connection, ...] = ()
     """What it reads; by default, the layer before it."""

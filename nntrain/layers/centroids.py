@@ -30,7 +30,10 @@ class NearestCentroid(Layer):
         label = scope.label((BATCH, 1, 1, classes), categorical=True).reshape(BATCH, classes)
         x = x.reshape(BATCH, size)
         if scope.training:
-            members = label.map(np.equal, label.max(1, keepdims=True)).astype(x.dtype)
+            # Of equal shares the first counts, so a sample joins one class.
+            ranks = label.map(np.equal, label.max(1, keepdims=True)).astype(x.dtype)
+            ranks *= np.arange(classes, 0, -1)
+            members = ranks.map(np.equal, ranks.max(1, keepdims=True)).astype(x.dtype)
             new_counts = counts + members.sum(0)
             sums = means * counts.reshape(classes, 1) + outer(members, x)
             new_means = sums / new_counts.map(np.maximum, 1).reshape(classes, 1)

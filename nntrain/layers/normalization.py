@@ -69,6 +69,8 @@ class Normalization(Scaled):
 class BatchNormalization(Normalization):
     """Standardizes by the batch's statistics in training, and by their moving averages after."""
 
+    sees_rows = True
+
     momentum: Annotated[float, Above(0), Below(1)] = 0.99
     """The weight of the old value in a moving average."""
     axis: int | None = None
@@ -97,7 +99,8 @@ class BatchNormalization(Normalization):
             found = _real_moments(x, mask, others) if mask else batch_moments(x, others)
             moments = [moment.reshape(*shape) for moment in found]
             for moving, moment in zip((mean, variance), moments):
-                scope.update(moving, moving * self.momentum + moment * (1 - self.momentum))
+                kept = scope.latest(moving) * self.momentum
+                scope.update(moving, kept + moment * (1 - self.momentum))
             mean, variance = moments
         # All that is done once a feature is done first, which leaves two passes over the samples.
         scale = self.gamma(scope, shape) / (variance + self.epsilon) ** 0.5

@@ -40,9 +40,10 @@ class Trace:
     seed: int
     weights: dict[str, WeightInfo] = field(default_factory=dict)
     """By `layer.weight`, in the order of a `.bin` file."""
-    last_users: dict[str, str] = field(default_factory=dict)
-    """For each weight, the layer that last asked for it."""
+    users: dict[str, dict[str, float]] = field(default_factory=dict)
+    """For each weight, the layers that use it, and the `l2` that each asks for."""
     updates: dict[str, Value] = field(default_factory=dict)
+    """What weights without a gradient become in a training step."""
     inputs: dict[str, Value] = field(default_factory=dict)
     """In the order of a record, as are the labels and the outputs."""
     labels: dict[str, Label] = field(default_factory=dict)
@@ -58,6 +59,10 @@ class Trace:
     masks: dict[Value, Value] = field(default_factory=dict)
     """For each value that is a padded sequence, its mask."""
     random_streams: int = 0
+
+    def reported_l2(self, weight: str) -> float:
+        """Its constant in the reported loss, where NNTrainer counts each user of a shared one."""
+        return sum(self.users[weight].values()) if self.weights[weight].trained else 0
 
 
 @dataclass(frozen=True)
@@ -90,13 +95,13 @@ class Scope:
     ) -> Value:
         """A weight of this layer. `order` lists its axes as it is best stored, outermost first."""
         weights, key = self.trace.weights, f"{self.owner}.{name}"
-        known, user = weights.get(key), self.trace.last_users.get(key)
-        self.trace.last_users[key] = self.layer
+        known, users = weights.get(key), self.trace.users.setdefault(key, {})
         if known and known.value.shape != shape:
-            sizes = f"{show(shape)} here, but {show(known.value.shape)} in {user!r}"
+            sizes = f"{show(shape)} here, but {show(known.value.shape)} in {next(iter(users))!r}"
             raise PropertyError("shared_from", f"the shared {name} is {sizes}; make them equal")
-        if known and known.trained and user != self.layer:
+        if known and known.trained and self.layer not in users:
             weights[key] = weights.pop(key)  # A `.bin` file has it where its last user stands.
+        users[self.layer] = l2
         if known and self.layer != self.owner:
             return known.value
         # The owner's keys count, even if a layer that shares its weights runs before it.
@@ -110,8 +115,11 @@ class Scope:
 
     def update(self, weight: Value, new: Value) -> None:
         """Give a weight that is not trained a new value after each training step."""
-        assert isinstance(weight.node.op, Weight)
-        self.trace.updates[weight.node.op.name] = new.reshape(*weight.shape)
+        self.trace.updates[_name_of(weight)] = new.reshape(*weight.shape)
+
+    def latest(self, weight: Value) -> Value:
+        """A weight after this step's updates so far, by layers that share it or by earlier rows."""
+        return self.trace.updates.get(_name_of(weight), weight)
 
     def uniform(self, like: Value | Shape) -> Value:
         """Fresh random numbers in [0, 1) for each sample, shaped like a value."""
@@ -181,3 +189,8 @@ class Scope:
         """Each sample's loss is the sum of its terms; the batch's is the mean of its samples'."""
         terms = terms.sum(range(1, terms.ndim)) if math.prod(terms.shape[1:]) > 1 else terms
         self.trace.losses[self.layer] = terms.reshape(BATCH)
+
+
+def _name_of(weight: Value) -> str:
+    assert isinstance(weight.node.op, Weight)
+    return weight.node.op.name

@@ -118,7 +118,7 @@ def _by_rows(layer: Layer, scope: Scope, inputs: Sequence[Value]) -> list[Value]
         raise PropertyError("distribute", "distribute needs one input, of 1:rows:width")
     (x,) = inputs
     axis = x.ndim - 2
-    if axis not in layer.mixes(x):
+    if axis not in layer.mixes(x) and not layer.sees_rows:
         return _apply(layer, scope, inputs)
     rows = [_apply(layer, scope, [row]) for row in split(x, [1] * x.shape[axis], axis)]
     if scope.layer in scope.trace.labels or any(y.ndim < 3 for y in rows[0]):

@@ -74,6 +74,33 @@ def test_shared_weights_add_up_their_gradients():
     Probe(network(layers | {"b": "type=lstm | unit=3 | shared_from=a"})).check_gradients()
 
 
+def test_each_user_of_shared_statistics_moves_them(rng):
+    norm = "batch_normalization | momentum=0.5 | epsilon=1e-9"
+    model = model_of(
+        f"{norm} | name=a | input_shape=3", "rescale | offset=4", f"{norm} | shared_from=a", "mse"
+    )
+    x = rng.normal(2, 3, (8, 3))
+    model.set_dataset((x, x))
+    model.run(batch_size=8)
+    np.testing.assert_allclose(model.weights()["a.moving_mean"], x.mean(0) / 4 + 2, rtol=1e-5)
+
+
+def test_each_user_of_a_shared_weight_reports_its_norm():
+    dense = "type=fully_connected | unit=2 | weight_regularizer=l2norm | distribute=true"
+    layers = {"a": f"{dense} | input_shape=3:2", "b": f"{dense} | shared_from=a"}
+    trace = network(layers).trace
+    assert (trace.weights["a.weight"].l2, trace.reported_l2("a.weight")) == (1, 2)
+
+
+def test_distribute_gives_each_row_its_own_statistics_and_the_first_position():
+    ours = probe("batch_normalization", "distribute=true", ["1:4:3"], 5)
+    x, gamma, beta = ours.point.values()
+    wanted = (x - x.mean(0)) / np.sqrt(x.var(0) + 0.001) * gamma + beta
+    np.testing.assert_allclose(ours.run()[0][0], wanted)
+    ours = probe("positional_encoding", "distribute=true", ["1:4:3"])
+    np.testing.assert_allclose(ours.run()[0][0], np.add(ours.point["input x0"], [0, 1, 0]))
+
+
 def test_a_layer_may_run_before_the_one_whose_weights_it_shares():
     dense = "type=fully_connected | disable_bias=true | unit=2"
     layers = {"a": f"{dense} | input_shape=2 | shared_from=c", "b": dense}
