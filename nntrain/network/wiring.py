@@ -108,12 +108,13 @@ def _readers(wired: dict[str, Wired]) -> dict[str, list[str]]:
         if source.layer in wired
     ]
     fan_out = Counter(source for source, _ in edges)
+    first_read = {source: index for index, source in enumerate(fan_out)}
 
     def rank(edge: tuple[Connection, str]) -> tuple[int, ...]:
         # NNTrainer reaches an output's several readers through a node right after the layer.
         source, reader = edge
         return (
-            (place[source.layer], source.output, place[reader])
+            (place[source.layer], first_read[source], place[reader])
             if fan_out[source] > 1
             else (place[reader],)
         )

@@ -84,6 +84,16 @@ def test_under_adamw_a_layers_decay_counts_only_if_it_clips(line):
     assert trained("line.ini", "out.clip_grad_by_norm=9") == pytest.approx({"out": 0.9}, rel=1e-5)
 
 
+def test_outputs_with_several_readers_are_ordered_by_their_first():
+    text = "[x]\ntype = split\ninput_shape = 2\naxis = 3\n" + "".join(
+        f"[{name}]\ntype=fully_connected\nunit=1\ndisable_bias=true\ninput_layers=x({output})\n"
+        for name, output in zip("abcd", (1, 0, 1, 0))
+    )
+    model = nntrain.Model(text.encode())
+    model.compile()
+    assert [name[0] for name in model.weights()] == list("dbca")
+
+
 def test_nntrainers_runtime_keys_change_nothing(line):
     keys = "fsu = true\nfsu_path = /nowhere\nfsu_lookahead = 2\nmemory_optimization = false"
     assert trained(line(("loss = mse", f"loss = mse\nloss_scale = 4\n{keys}"))) == trained(line())
