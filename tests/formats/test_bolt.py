@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from lite_support import altered, fine_tune, matches_reference, survives
+from lite_support import altered, fine_tune, matches_reference, same_predictions, survives
 
 import nntrain
 from nntrain import FormatError, import_model
@@ -310,6 +310,7 @@ def test_each_of_bolts_losses(loss, last, reference):
     x, labels, model = random(3, 5), random(3, 5).softmax(1), import_model(content, loss=loss)
     found = nntrain.Session(model).step(x.numpy(), labels.numpy())
     assert found == pytest.approx(reference(x, labels).item(), rel=1e-5)
+    same_predictions(model, import_model(content))
     model.save("same.bolt")
     assert Path("same.bolt").read_bytes() == content
 
