@@ -49,7 +49,7 @@ class _Scheduler:
         self.work = {node: Work.of(node) for node in nodes if node.per_sample}
         self.last_reader = {x.base: node for node in nodes for x in node.inputs}
         # Tiled values must be read as they were written, so all their nodes go the same way.
-        self.pinned = {n for n in self.work if any(x.spec.tiled for x in (*n.inputs, *n.outputs))}
+        self.pinned = {n for n in self.work if any(spec.tiled for spec in n.buffers.values())}
         pinned = [self.costs.in_loop(self.work[n]) for n in self.work if n in self.pinned]
         ways = np.arange(len(self.costs.ways))
         self.only_that_way = np.where(ways == np.argmin(sum(pinned)), 0, 1e9)

@@ -149,8 +149,3 @@ class Softmax(Op):
 
     def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         return ((dy - (dy * y).sum(self.axis, keepdims=True)) * y,)
-
-
-def where(condition: Value, a: Value, b: Value) -> Value:
-    """`a` where the condition holds, else `b`. Both must be finite: it multiplies by masks."""
-    return a * condition + b * condition.map(np.logical_not)

@@ -57,3 +57,16 @@ def test_half_precision_rounds_only_what_is_kept(half, bits):
     # Each gradient meets at most three rounded values, two of them squared.
     assert_same((outputs, gradients), expected, 5 * 2.0**-bits)
     assert not np.array_equal(gradients["y.weight"], expected[1]["y.weight"])
+
+
+def test_a_recurrent_layer_reads_its_narrowed_states_in_the_tiles_that_wrote_them():
+    net = network(
+        {
+            "x": "type=input | input_shape=1:40:8",
+            "memory": "type=lstm | unit=128 | return_sequences=true",
+            "norm": "type=batch_normalization",
+        }
+    )
+    phases = Probe(net, 50, np.float32, threads=2, kept="bfloat16").program.phases
+    ways = [(p.lanes, p.tile) for p in phases for node in p.nodes if hasattr(node.op, "cell")]
+    assert ways == ways[:1] * 2
