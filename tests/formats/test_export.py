@@ -1,6 +1,7 @@
 """Exported models, in ONNX Runtime and in LiteRT, against our own results."""
 
 import json
+from dataclasses import dataclass
 
 import numpy as np
 import onnx
@@ -19,6 +20,7 @@ from nntrain.formats.onnx import export as onnx_export
 from nntrain.formats.tflite import export as tflite_export
 from nntrain.formats.tflite.runtime import Runtime
 from nntrain.formats.tflite.schema import Flat
+from nntrain.layers import Layer, layers
 from nntrain.training import Engine
 
 from harness import network
@@ -78,8 +80,8 @@ def kinds(flat):
     return " ".join(flat.kind(operator) for operator in flat.operators)
 
 
-def chain(shape, *layers, model=""):
-    named = {f"l{n}": f"type={text}" for n, text in enumerate(layers)}
+def chain(shape, *steps, model=""):
+    named = {f"l{n}": f"type={text}" for n, text in enumerate(steps)}
     return network({"x": f"type=input | input_shape={shape}", **named}, model)
 
 
@@ -137,35 +139,49 @@ STEPS = [
 
 @pytest.mark.parametrize("seed", range(40))
 def test_random_networks_export(seed):
-    rng, layers = np.random.default_rng(seed), []
-    while len(layers) < 7:
-        names = ["x", *(f"l{n}" for n in range(len(layers)))]
+    rng, steps = np.random.default_rng(seed), []
+    while len(steps) < 7:
+        names = ["x", *(f"l{n}" for n in range(len(steps)))]
         step = str(rng.choice(STEPS)).format(names[-1], rng.choice(names))
         try:
-            chain("4:3:4", *layers, step)
+            chain("4:3:4", *steps, step)
         except ConfigError:
             continue
-        layers.append(step)
-    case = Case(chain("4:3:4", *layers))
+        steps.append(step)
+    case = Case(chain("4:3:4", *steps))
     case.in_onnx()
     case.in_tflite()
     case.simplified()
 
 
+def test_a_users_own_layer_exports(monkeypatch):
+    monkeypatch.setattr(layers, "_classes", dict(layers))
+
+    @layers.register("snake")
+    @dataclass(frozen=True, kw_only=True)
+    class Snake(Layer):
+        def lower(self, scope, x):
+            return x + (x * scope.weight("rate", x.shape[-1:])).map(np.sin) ** 2
+
+    case = Case(chain("2:3:4", "snake"))
+    case.in_onnx()
+    case.in_tflite()
+
+
 def test_a_constant_for_each_sample_gets_the_batch_size():
-    layers = {
+    steps = {
         "x": "type=input | input_shape=1:2:3",
         "token": "type=weight | dim=1:1:3",
         "joined": "type=concat | axis=2 | input_layers=token,x",
         "alone": "type=exp | input_layers=token",
     }
-    case = Case(network(layers, "label_layers=joined,alone"))
+    case = Case(network(steps, "label_layers=joined,alone"))
     case.in_onnx()
     case.in_tflite()
 
 
 def test_a_convolutional_network_is_fused_and_needs_no_transpose():
-    layers = (
+    steps = (
         "conv2d | filters=4 | kernel_size=3 | padding=same",
         "pooling2d | pooling=max | pool_size=2 | stride=2",
         "batch_normalization | activation=relu",
@@ -175,7 +191,7 @@ def test_a_convolutional_network_is_fused_and_needs_no_transpose():
         "fully_connected | unit=5",
         "batch_normalization",
     )
-    case = Case(chain("3:8:10", *layers, model="loss=cross_softmax"), positive=["gamma"])
+    case = Case(chain("3:8:10", *steps, model="loss=cross_softmax"), positive=["gamma"])
     flat, model = case.in_tflite(), case.in_onnx()
     assert kinds(flat) == "CONV_2D MAX_POOL_2D DEPTHWISE_CONV_2D RESHAPE FULLY_CONNECTED SOFTMAX"
     assert [flat.shape(x) for x in flat.graph.inputs + flat.graph.outputs] == [
@@ -189,20 +205,20 @@ def test_a_convolutional_network_is_fused_and_needs_no_transpose():
 
 
 def test_a_negative_scale_does_not_pass_a_maximum():
-    layers = ("conv2d | filters=8 | kernel_size=1", "pooling2d | pooling=max | pool_size=2")
-    case = Case(chain("2:4:4", *layers, "batch_normalization | activation=relu"))
+    steps = ("conv2d | filters=8 | kernel_size=1", "pooling2d | pooling=max | pool_size=2")
+    case = Case(chain("2:4:4", *steps, "batch_normalization | activation=relu"))
     assert case.contents.weights["l2.gamma"].min() < 0
     assert kinds(case.in_tflite()) == "CONV_2D MAX_POOL_2D MUL ADD"
     assert case.simplified().layers["l2"].kind == "batch_normalization"
 
 
 def test_one_dimensional_convolutions_need_no_transpose():
-    layers = (
+    steps = (
         "conv1d | filters=4 | kernel_size=3 | padding=causal | activation=relu",
         "pooling2d | pooling=global_average | flatten=true",
         "fully_connected | unit=2",
     )
-    flat = Case(chain("3:1:16", *layers)).in_tflite()
+    flat = Case(chain("3:1:16", *steps)).in_tflite()
     assert kinds(flat) == "PAD CONV_2D MEAN RESHAPE FULLY_CONNECTED"
 
 
@@ -213,9 +229,9 @@ def test_scalings_and_class_names_are_inside():
         )
 
     learned = Preprocessing((Coding(scaling(1e3, -4)),), (Coding(scaling(7.0), ("né", 'a "b"')),))
-    layers = ("conv2d | filters=2 | kernel_size=2 | flatten=true", "fully_connected | unit=2")
+    steps = ("conv2d | filters=2 | kernel_size=2 | flatten=true", "fully_connected | unit=2")
     raw = {0: lambda x: x + np.reshape([1e3, -4], (2, 1, 1))}
-    case = Case(chain("2:3:3", *layers, model="loss=mse"), domains=raw, preprocessing=learned)
+    case = Case(chain("2:3:3", *steps, model="loss=mse"), domains=raw, preprocessing=learned)
     flat, (entry,) = case.in_tflite(), case.in_onnx().metadata_props
     (stored,) = flat.model.metadata
     assert (entry.key, stored.name) == ("classes", b"classes")

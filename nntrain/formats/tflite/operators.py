@@ -251,7 +251,10 @@ def _pad(call: Call) -> Tensor:
         ("reflect", "symmetric")[call.option("mode")] if call.kind == "MIRROR_PAD" else "constant"
     )
     value = 0 if call.number(2) == ABSENT else call.const(2).array.item()
-    return ops.pad(call.b, call.tensor(), call.const(1).array.tolist(), mode, value)
+    x, widths = call.tensor(), call.const(1).array.tolist()
+    if mode != "constant" and any(max(width) > size for width, size in zip(widths, x.shape)):
+        raise ValueError(f"it cannot mirror {widths} cells of {x.shape}")
+    return ops.pad(call.b, x, widths, mode, value)
 
 
 def _slice(call: Call) -> Tensor:
