@@ -1,7 +1,6 @@
 """Exporting a model in int8, and measuring what that costs."""
 
 import importlib
-import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -40,6 +39,8 @@ def export_int8(
 
     It calibrates on the training set, and measures on the set that `evaluate` takes.
     """
+    import tempfile  # Slow to import, and this module loads with the package.
+
     path = as_path(path)
     format = check_format(path, format)
     learner = learner_of(model)

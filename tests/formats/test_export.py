@@ -168,6 +168,20 @@ def test_a_users_own_layer_exports(monkeypatch):
     case.in_tflite()
 
 
+def test_a_loss_made_of_layers_is_left_out():
+    named = {
+        "x": "type=input | input_shape=3",
+        "code": "type=fully_connected | unit=2",
+        "y": "type=fully_connected | unit=2",
+        "truth": "type=input | input_shape=2",
+        "error_loss_fn": "type=subtract | input_layers=y,truth",
+        "size_loss_fn": "type=abs | input_layers=code",
+    }
+    case = Case(network(named))
+    assert [each.name for each in case.in_onnx().graph.input] == ["x"]
+    assert set(case.simplified().layers) == {"x", "code", "code/output", "y"}
+
+
 def test_a_constant_for_each_sample_gets_the_batch_size():
     steps = {
         "x": "type=input | input_shape=1:2:3",

@@ -15,7 +15,7 @@ from nntrain.network.wiring import Wired
 from nntrain.ops.activation import Sigmoid, Softmax
 
 _ONLY_IN_TRAINING = ("dropout", "preprocess_flip", "preprocess_translate")
-_SETTINGS = ("batch_size", "plugins")
+_SETTINGS = ("batch_size", "loss_name", "plugins")
 
 
 def simplified(network: Network, contents: Contents) -> tuple[Network, Contents]:
@@ -24,7 +24,7 @@ def simplified(network: Network, contents: Contents) -> tuple[Network, Contents]
     The outputs keep their order and meaning: a loss that gave probabilities leaves its activation.
     """
     editor = _Editor(network, dict(contents.weights))
-    for node in network.layers.values():
+    for node in editor.nodes:
         editor.take(node)
     model = network.description.model
     model = model.without(*model.entries.keys() - set(_SETTINGS)).with_values(
@@ -46,7 +46,7 @@ class _Editor:
         self.network, self.trace, self.weights = network, network.trace, weights
         self.sections: dict[str, Section] = {}
         self.bypassed: dict[Connection, Connection] = {}
-        nodes = network.layers.values()
+        self.nodes = nodes = _needed(network)
         self.readers = Counter([*self.trace.outputs, *(s.layer for n in nodes for s in n.sources)])
         self.sharing = {
             name for n in nodes if n.layer.shared_from for name in (n.name, n.layer.shared_from)
@@ -77,11 +77,23 @@ class _Editor:
 
     def end(self, name: str) -> str:
         """The layer that gives an output, with what the `loss` of `[Model]` did to it."""
-        activation = _added(self.trace.outputs[name], self.trace.values[name][0])
-        if activation in (None, Activation.NONE):
+        y, values, loss = (
+            self.trace.outputs[name],
+            self.trace.values[name],
+            self.network.settings.loss,
+        )
+        if y in values or loss == "cross":
+            kind, activation = "identity", Activation.NONE
+        elif added := _added(y, values[0]):
+            kind, activation = "identity", added
+        else:  # A user's loss that predicts in a way of its own has to stay.
+            kind, activation = str(loss), Activation.NONE
+        source = Connection(name, values.index(y) if y in values else 0)
+        # A layer that others read is no output by itself.
+        if (kind, activation, source.output, self.readers[name]) == ("identity", "none", 0, 1):
             return name
-        end = Section.of(f"{name}/{activation}", type="activation", input_layers=name)
-        self.sections[end.name] = end.with_values(activation=activation)
+        end = Section.of(f"{name}/output", type=kind, input_layers=[source], activation=activation)
+        self.sections[end.name] = end
         return end.name
 
     def _fold(self, node: Wired) -> bool:
@@ -132,13 +144,23 @@ class _Editor:
         return None
 
 
+def _needed(network: Network) -> list[Wired]:
+    """Without the layers that `loss_name` marks as losses, and the inputs that are their labels."""
+    needed = {*network.trace.inputs, *network.trace.outputs}
+    for node in reversed(network.layers.values()):
+        if node.name in needed:
+            needed.update(source.layer for source in node.sources)
+    return [node for node in network.layers.values() if node.name in needed]
+
+
 def _added(y: Value, x: Value) -> Activation | None:
     """The activation that makes `y` of `x`, among those that losses apply."""
     if y is x:
         return Activation.NONE
     source = y.node.inputs[0] if y.node.inputs else y
     if source is x or (isinstance(source.node.op, Copy) and source.node.inputs[0] is x):
-        return {Softmax(y.ndim - 1): Activation.SOFTMAX, Sigmoid(): Activation.SIGMOID}.get(
-            y.node.op
-        )
+        if isinstance(op := y.node.op, Softmax) and op.axis == y.ndim - 1:
+            return Activation.SOFTMAX
+        if isinstance(op, Sigmoid):
+            return Activation.SIGMOID
     return None
