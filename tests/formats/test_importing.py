@@ -257,3 +257,12 @@ def test_a_detectors_rows_follow_a_new_input(rng):
     model.save("wide.onnx")
     x = rng.random((1, 20, 5, 4), np.float32)
     assert assert_agree(model, "wide.onnx", x).shape == (1, 40, 10)
+
+
+def test_a_tuned_file_gives_its_weights_to_the_same_layers(x):
+    model = nntrain.import_model(classifier(), loss="cross")
+    train(model, x)
+    model.save("tuned.onnx")
+    other = nntrain.Model("m.onnx")
+    other.load("tuned.onnx")
+    assert_agree(other, "tuned.onnx", x)
