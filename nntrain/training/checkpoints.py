@@ -56,13 +56,17 @@ class WeightSaver(Listener):
     def run_begins(self, history: History) -> None:
         self._records = history.records
 
-    def save(self, path: Path | None) -> None:
+    def _save(self, path: Path | None) -> None:
         if path and self._learner.engine.leads:
             with _while_running():
                 self._learner.save(path, "safetensors" if path.suffix == ".safetensors" else "bin")
 
+    def weights_chosen(self) -> None:
+        if self._learner.settings.keeps_best:
+            self._save(self._learner.settings.save_path)
+
     def pass_ended(self) -> None:
-        self.save(self._learner.settings.save_path)
+        self._save(self._learner.settings.save_path)
 
     def epoch_ended(self, record: Record) -> None:
         settings = self._learner.settings
@@ -71,7 +75,7 @@ class WeightSaver(Listener):
             usual = ["valid_accuracy", "valid_loss"] if "valid_loss" in record else ["loss"]
             keys = [settings.monitor] if settings.monitor else usual
             if min(self._records, key=lambda each: costs(each, keys)) is record:
-                self.save(settings.save_best_path)
+                self._save(settings.save_best_path)
 
 
 class Checkpointer(Listener):

@@ -136,9 +136,10 @@ class Engine:
 
     def join(self, ranks: Ranks | None) -> None:
         """Take a share of each batch from now on; with None, all of it again."""
-        self.ranks = ranks
-        self._runners.clear()
-        self.reconfigure(self.network)
+        if ranks is not self.ranks:
+            self.ranks = ranks
+            self._runners.clear()
+            self.reconfigure(self.network)
 
     @property
     def leads(self) -> bool:

@@ -189,12 +189,10 @@ class Learner:
                 stepper.discard()
             plan_schedule(stepper, feeds)
             self.trained |= stepper.epochs < settings.epochs
-            run, saver = resumed or Run(monitored(self.network, self.figures())), WeightSaver(self)
+            run = resumed or Run(monitored(self.network, self.figures()))
             with Postponed() as signals:
-                keepers = [saver, Checkpointer(self, run, signals, checkpoint, rescue)]
+                keepers = [WeightSaver(self), Checkpointer(self, run, signals, checkpoint, rescue)]
                 history = Loop(stepper, feeds, run, [*keepers, *listeners]).fit()
-                if settings.keeps_best:
-                    saver.save(settings.save_path)
         if "test" in feeds:
             history.test = evaluate(self.engine, feeds["test"], "test_")
         return history

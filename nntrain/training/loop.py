@@ -45,6 +45,9 @@ class Listener:
     def epochs_ended(self) -> None:
         """The weights are still the last ones, not the best."""
 
+    def weights_chosen(self) -> None:
+        """They are those that the run ends with. Only the test is to come."""
+
 
 def record_keys(network: Network, feeds: Mapping[str, Feed]) -> list[str]:
     keys = Tally(network).keys
@@ -107,6 +110,7 @@ class Loop:
                 self._pause()
         self._tell("epochs_ended")
         self._choose_weights()
+        self._tell("weights_chosen")
         return history
 
     def _train_pass(self) -> bool:

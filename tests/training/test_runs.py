@@ -222,3 +222,20 @@ def test_a_checkpoint_copies_one_weight_at_a_time(build):
     tracemalloc.stop()
     assert peak < Path("state.safetensors").stat().st_size / 6
     assert Path("warm.safetensors").read_bytes() == Path("state.safetensors").read_bytes()
+
+
+def test_an_interrupted_test_does_not_cost_the_model(line, cli, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    line(("[x]", "[test_set]\ntype = file\npath = rows.dat\n[x]"))
+    monkeypatch.setattr("nntrain.training.learner.evaluate", interrupt)
+    assert cli("train line.ini --save w.safetensors").status == 130
+    assert w("w.safetensors") == pytest.approx(0.2)
+
+
+def test_a_last_save_that_fails_goes_to_a_new_folder(line, cli, monkeypatch):
+    monkeypatch.setattr(Lines, "epoch_ended", lambda *_: Path("w.bin").mkdir())
+    status, _, err = cli(f"train {line()} --save w.bin")
+    assert status == 1 and "model.safetensors instead" in err
+    assert w("runs/line-1") == pytest.approx(0.2)

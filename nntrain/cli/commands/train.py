@@ -72,8 +72,7 @@ def _run(options: argparse.Namespace, ranks: Ranks | None) -> None:
     if options.no_save:
         section = learner.network.description.model
         learner.reconfigure(section.without("save_path", "save_best_path", "tensorboard"))
-    if ranks:
-        learner.engine.join(ranks)
+    learner.engine.join(ranks)
     with _sigterm_as_ctrl_c():
         try:
             if learner.engine.leads:
@@ -105,9 +104,8 @@ def _train(learner: Learner, options: argparse.Namespace, name: str) -> None:
     checkpoint = settings.checkpoint or (folder and folder / runs.CHECKPOINT)
     resumed = _get_ready(learner, options, checkpoint)
     for path in options.save:
-        formats.original_for(
-            path, learner.opened, formats.format_of(path), _template(path, options)
-        )
+        format = formats.format_of(path)
+        formats.original_for(path, learner.opened, format, _template(path, options))
         formats.check_writable(path)
 
     unkept = not (options.save or settings.save_path)
@@ -115,35 +113,25 @@ def _train(learner: Learner, options: argparse.Namespace, name: str) -> None:
     if not (folder or options.no_save) and (unkept or homeless):
         folder = runs.new_folder(name)
         checkpoint = checkpoint or folder / runs.CHECKPOINT
-    targets = [*options.save, *([folder / RUN_MODEL] if folder else [])]
-    weights = [*filter(None, [settings.save_path, settings.save_best_path]), *targets]
+    saver = _Saver(learner, options, folder, name)
+    rescue = None if options.no_save else lambda: runs.new_folder(name) / runs.CHECKPOINT
 
-    def rescue() -> Path:
-        return runs.new_folder(name) / runs.CHECKPOINT
+    with learner.claims.holding([*saver.paths, *filter(None, [checkpoint])]):
+        _check_targets(saver.paths, checkpoint, resumed is not None)
+        records = []
+        if folder:
+            from nntrain.report.record import RunRecord
 
-    with learner.claims.holding([*weights, *filter(None, [checkpoint])]):
-        _check_targets(weights, checkpoint, resumed is not None)
+            records.append(RunRecord(folder, learner))
         with progress.listeners(options.json) as shown, tensorboard(settings.tensorboard) as logs:
-            listeners: list[Listener] = [*logs, *shown]
-            record = None
-            if folder:
-                from nntrain.report.record import RunRecord
-
-                listeners.insert(0, record := RunRecord(folder, learner))
-            history = learner.fit(
-                listeners,
-                resumed=resumed,
-                checkpoint=checkpoint,
-                rescue=None if options.no_save else rescue,
-            )
-        if learner.engine.ranks:
-            learner.engine.join(None)
-        _save(learner, targets[::-1], options, name)
+            listeners = [saver, *records, *logs, *shown]
+            history = learner.fit(listeners, resumed=resumed, checkpoint=checkpoint, rescue=rescue)
         if history.test:
             progress.show(history.test, options.json)
-        for path in filter(Path.exists, weights):
+        for path in filter(Path.exists, saver.paths):
             note(f"saved {path}")
-        if record:
+        for record in records:
+            learner.engine.join(None)  # The other ranks are done.
             record.finish(history)
 
 
@@ -159,22 +147,34 @@ def _template(path: Path, options: argparse.Namespace) -> Path | None:
     return options.template if formats.format_of(path) in FOREIGN else None
 
 
-def _save(learner: Learner, targets: list[Path], options: argparse.Namespace, name: str) -> None:
-    """A file that cannot be written costs neither the others nor the result."""
-    problems = []
-    for path in targets:
-        try:
-            learner.save(path, template=_template(path, options))
-        except Error as error:
-            problems.append(str(error))
-    if problems and len(problems) == len(targets) and not learner.last_checkpoint:
-        try:
-            learner.save(spare := runs.new_folder(name) / RUN_MODEL)
-            problems.append(f"saved {spare} instead")
-        except Error as error:
-            problems.append(str(error))
-    if problems:
-        raise TrainingError("\n".join(problems))
+class _Saver(Listener):
+    """It saves before the test, so that an interruption there costs nothing."""
+
+    def __init__(
+        self, learner: Learner, options: argparse.Namespace, folder: Path | None, name: str
+    ) -> None:
+        self._learner, self._options, self._name = learner, options, name
+        self._targets = [*([folder / RUN_MODEL] if folder else []), *options.save]
+        by_keys = learner.settings.save_path, learner.settings.save_best_path
+        self.paths = [*filter(None, by_keys), *self._targets]
+        """All that get the weights."""
+
+    def weights_chosen(self) -> None:
+        """A file that cannot be written costs neither the others nor the result."""
+        learner, problems = self._learner, []
+        for path in self._targets:
+            try:
+                learner.save(path, template=_template(path, self._options))
+            except Error as error:
+                problems.append(str(error))
+        if problems and len(problems) == len(self._targets) and not learner.last_checkpoint:
+            try:
+                learner.save(spare := runs.new_folder(self._name) / RUN_MODEL)
+                problems.append(f"saved {spare} instead")
+            except Error as error:
+                problems.append(str(error))
+        if problems:
+            raise TrainingError("\n".join(problems))
 
 
 @contextmanager
