@@ -59,7 +59,8 @@ def _outline(nodes: Mapping[str, Wired], model: Section) -> Signature:
     read = {source.layer for node in nodes.values() for source in node.sources}
     embeddings = [node for node in nodes.values() if node.kind == "embedding"]
     indices = {name for n in embeddings for name in [s.layer for s in n.sources] or [n.name]}
-    inputs = [Port(name, (), name in indices) for name, node in nodes.items() if not node.sources]
+    fed = [name for name, node in nodes.items() if not node.sources and node.kind != "weight"]
+    inputs = [Port(name, (), name in indices) for name in fed]
     losses = {
         name: node.kind if isinstance(node.layer, Loss) else model.get("loss").lower()
         for name, node in nodes.items()
