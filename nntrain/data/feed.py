@@ -58,6 +58,9 @@ class Feed:
         """A few facts that change when the data does."""
         raise NotImplementedError
 
+    def verify(self) -> None:
+        """Raise the faults that only reading every sample shows. A generator is left alone."""
+
     def describe(self, row: int) -> str:
         """A sample's file name, or its number."""
         return str(row)
@@ -171,6 +174,10 @@ class SampleFeed(Feed):
             parts = [self._samples.input_digest(each, self._rows) for each in self._arrays[:count]]
             parts += [digest(each, self._rows) for each in self._arrays[count:]]
         return f"{zlib.crc32(repr(parts).encode()):08x}"
+
+    def verify(self) -> None:
+        with located(self.origin):
+            self._samples.verify(self._arrays, self._rows)
 
     def describe(self, row: int) -> str:
         return self._samples.describe(row)

@@ -15,9 +15,10 @@ from nntrain.data.labels import dense_labels, unknown_class
 from nntrain.data.ports import Array, Port, Rows, Shape, Signature
 from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import Samples, Selection
-from nntrain.errors import DataError, warn
+from nntrain.errors import DataError, Problems, warn
 
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
+_MOST_BROKEN = 20
 
 
 def visible(folder: Path) -> list[Path]:
@@ -134,6 +135,14 @@ class FolderSamples(Samples):
 
     def strata(self) -> Array | None:
         return np.unique(self._names, return_inverse=True)[1] if len(self._names) else None
+
+    def verify(self, arrays: Sequence[Rows], rows: Selection) -> None:
+        with Problems() as problems:
+            for row in rows:
+                with problems.gather():
+                    arrays[0][np.array([row])]
+                if len(problems.errors) == _MOST_BROKEN:
+                    break
 
     def input_digest(self, array: Rows, rows: Selection) -> int:
         """Of names and sizes, since decoding all files would take an epoch's time."""

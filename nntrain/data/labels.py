@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nntrain.data.ports import Array, Port, Rows, Shape, check_finite, chunks, fits, spell
-from nntrain.errors import DataError, suggest
+from nntrain.data.ports import Array, Port, Rows, Shape, check_finite, chunks, fits, listing, spell
+from nntrain.errors import DataError
 
 Place = Callable[[int], str]
 
@@ -99,8 +99,8 @@ def class_numbers(names: Array, classes: Sequence[str] | None, place: Place) -> 
 
 def unknown_class(name: str, classes: Sequence[str], place: str) -> DataError:
     return DataError(
-        f"{place} has the label {name!r}, which is none of the model's classes; "
-        f"{suggest(name, classes, 'list it in classes = ..., or use one of')}"
+        f"{place} has the label {name!r}, which is none of the model's classes "
+        f"({listing(classes)}); correct it, or list it in classes = ... and give it a unit"
     )
 
 
@@ -108,11 +108,10 @@ def check_units(classes: Sequence[str], port: Port) -> None:
     """Refuse an output that has not one unit for each class, or one for two."""
     units = port.shape[-1]
     if units != len(classes) and (units, len(classes)) != (1, 2):
-        listed = ", ".join(classes[:12]) + ", ..." * (len(classes) > 12)
         raise DataError(
-            f"the data has {len(classes)} classes ({listed}), but the output {port} has {units} "
-            f"unit{'s' * (units > 1)}; set its unit = {len(classes)}, or list all the classes "
-            "in classes = ..."
+            f"the data has {len(classes)} classes ({listing(classes)}), but the output {port} has "
+            f"{units} unit{'s' * (units > 1)}; set its unit = {len(classes)}, or list all the "
+            "classes in classes = ..."
         )
 
 

@@ -27,7 +27,6 @@ class Port:
     """A label whose loss is a cross-entropy, or an input that holds an embedding's indices."""
     bounded: bool = False
     """Scaling would not suit: a label after a sigmoid, say, or an input of weights or a mask."""
-
     index_count: int = 0
     """For an input of indices, how many its embedding has, if that is known."""
 
@@ -58,6 +57,10 @@ class Rows(Protocol):
 
 def spell(shape: Shape) -> str:
     return ":".join(map(str, shape))
+
+
+def listing(names: Sequence[str], most: int = 12) -> str:
+    return ", ".join(names[:most]) + ", ..." * (len(names) > most)
 
 
 def as_sample_shape(shape: Shape) -> Shape:
@@ -127,11 +130,12 @@ def to_array(given: object, what: str, *, text: bool = False) -> Array:
     return array
 
 
-def check_finite(values: Rows, what: str) -> None:
+def check_finite(values: Rows, what: str, among: Array | range | None = None) -> None:
     """Refuse NaN, infinity, and what would become infinity in float32."""
     if isinstance(values, np.ndarray) and values.dtype.kind != "f":
         return
-    for rows in chunks(range(values.shape[0]), math.prod(values.shape[1:])):
+    among = range(values.shape[0]) if among is None else among
+    for rows in chunks(among, math.prod(values.shape[1:])):
         block = values[rows].reshape(len(rows), -1)
         if not (sound := np.abs(block) <= np.finfo(np.float32).max).all():
             row, column = np.argwhere(~sound)[0]

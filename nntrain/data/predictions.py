@@ -10,6 +10,7 @@ from nntrain.data.ports import Array, Port, Signature
 from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.tables.cells import is_number
 from nntrain.data.tables.layout import Layout
+from nntrain.errors import DataError
 
 Columns = list[tuple[str, Sequence[str]]]
 
@@ -20,7 +21,8 @@ class PredictionWriter:
     def __init__(self, file: TextIO, signature: Signature, learned: Preprocessing) -> None:
         self._file, self._ports, self._learned = file, signature.labels, learned
         # A writer quotes only the line ends that its own terminator has, so it keeps both.
-        self._writer, self._started = csv.writer(self, lineterminator="\r\n"), False
+        self._writer = csv.writer(self, lineterminator="\r\n")
+        self._header: list[str] | None = None
 
     def write(self, line: str) -> None:
         self._file.write(line.removesuffix("\r\n") + "\n")
@@ -32,11 +34,13 @@ class PredictionWriter:
             port = self._ports[index] if index < len(self._ports) else Port(f"output{index}", ())
             prefix = f"{port.name}_" if len(outputs) > 1 else ""
             columns += [(prefix + name, each) for name, each in self._columns(index, port, output)]
-        if not self._started:
+        if self._header is None:
             ours = [name for name, _ in columns]
             theirs = [f"input_{name}" if name.lower() in ours else name for name in header]
             self._writer.writerow(map(inert, [*theirs, *ours]))
-            self._started = True
+            self._header = header
+        elif header != self._header:
+            raise DataError("the inputs differ in their columns; predict on one at a time")
         for row, answers in zip(cells, zip(*(each for _, each in columns)), strict=True):
             self._writer.writerow([*map(inert, row), *answers])
 

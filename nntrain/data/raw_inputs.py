@@ -14,6 +14,7 @@ from nntrain.data.folders import walk
 from nntrain.data.ports import Signature
 from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.tables import finding
+from nntrain.data.tables.layout import Layout
 from nntrain.errors import DataError, Origin, note, warn
 
 _KINDS = {
@@ -42,7 +43,7 @@ def open_inputs(path: Path, signature: Signature, learned: Preprocessing, **keys
     """A feed of the samples in `path`, which need no labels. `keys` are those of a table."""
     trained = learned.decoder.kind if learned.decoder else None
     kind = kind_of(path) or trained
-    if "*" not in str(path):
+    if kind != "csv" or "*" not in str(path):
         with reading(path):
             path.stat()
     if kind is None:
@@ -64,7 +65,16 @@ def open_inputs(path: Path, signature: Signature, learned: Preprocessing, **keys
     dataset = Dataset(Section.of("", Origin(), type=kind, path=path, **keys))
     if not (kind == "file" and _has_labels(path, signature)):
         signature = replace(signature, labels=())
-    return prepare({"test": dataset}, signature, 0, learned)[0]["test"]
+    feed = prepare({"test": dataset}, signature, 0, learned)[0]["test"]
+    if not trained and isinstance(layout := feed.learned.decoder, Layout):
+        # The categories of this file alone would stand for other numbers than those of training.
+        for name in (name for name, kind in layout.kinds().items() if kind == "category"):
+            raise DataError(
+                f"{path} has names in the column {name!r}, and the model does not say what "
+                "numbers they stand for; use the .safetensors file of its training, or give "
+                "only the input's numbers"
+            )
+    return feed
 
 
 def _has_labels(path: Path, signature: Signature) -> bool:

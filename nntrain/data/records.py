@@ -12,7 +12,7 @@ import numpy as np
 from nntrain.config import InputPath
 from nntrain.data import files
 from nntrain.data.labels import strata_of
-from nntrain.data.ports import Array, Rows, Signature, spell
+from nntrain.data.ports import Array, Rows, Signature, check_finite, spell
 from nntrain.data.preprocessing import Coding, Preprocessing
 from nntrain.data.samples import Fill, Samples, Selection
 from nntrain.data.source import Augmented, sources
@@ -37,7 +37,7 @@ class Records(Augmented):
 
 class RecordSamples(Samples):
     def __init__(self, path: Path, signature: Signature, classes: tuple[str, ...]) -> None:
-        ports = (*signature.inputs, *signature.labels)
+        ports = self._ports = (*signature.inputs, *signature.labels)
         *starts, self._size = accumulate((4 * port.size for port in ports), initial=0)
         self._path, self._input_count, self._classes = path, len(signature.inputs), classes
         with files.reading(path), FileIO(path) as file:
@@ -62,6 +62,12 @@ class RecordSamples(Samples):
         if length <= files.HELD_BYTES:
             self._held = [array[np.arange(self.count)] for array in self._arrays]
             self._arrays = [*self._held]
+            self.verify(self._arrays, range(self.count))
+
+    def verify(self, arrays: Sequence[Rows], rows: Selection) -> None:
+        for index, (array, port) in enumerate(zip(arrays, self._ports)):
+            side = "input" if index < self._input_count else "label of"
+            check_finite(array, f"{self._path}: the {side} {port.name!r}", rows)
 
     def learn(self, rows: Selection, signature: Signature) -> Preprocessing:
         return Preprocessing((), (Coding(classes=self._classes or None),))

@@ -91,6 +91,9 @@ class Samples:
         """A faster way to put raw rows into the inputs' and labels' buffers, if there is one."""
         return nullcontext()
 
+    def verify(self, arrays: Sequence[Rows], rows: Selection) -> None:
+        """Check what opening left unread of the inputs' and labels' `arrays`."""
+
     def input_digest(self, array: Rows, rows: Selection) -> int:
         """A number that changes when these rows of an input do."""
         return digest(array, rows)

@@ -225,3 +225,42 @@ def test_nothing_is_overwritten_and_faults_are_named(learn, run):
     }.items():
         assert message in run(command, status=2).err
     assert not [*Path().glob("bad.ini"), *Path().glob("out.csv")]
+
+
+def test_new_tells_ids_and_codes_from_measurements(run):
+    rows = [[1000 + i, i / 7, ("02134", "94110")[i % 2], 3.5 * i] for i in range(50)]
+    write("t.csv", ["account no,mach number,zip,price", *rows])
+    run("new t.csv")
+    entries = {line.split("  ")[0] for line in Path("t.ini").read_text().splitlines()}
+    assert {"ignore = account no", "categories = zip", "metrics = mae, r2"} <= entries
+
+
+def test_a_forecast_goes_by_the_labels_own_past(run):
+    write("t.csv", [["level"], *([10 + np.sin(day / 3)] for day in range(201))])
+    assert "--horizon" in run("new t.csv --window 8", status=2).err
+    run("new t.csv --window 8 --horizon 1")
+    run("train t.ini --save m.safetensors --set Model.epochs=8")
+    last = run("predict m.safetensors t.csv").out.splitlines()[-1].split(",")
+    assert list(map(float, last)) == pytest.approx(10 + np.sin(np.array([200, 201]) / 3), abs=0.1)
+
+
+def test_predict_takes_several_files(learn, run):
+    write("t.csv", ["a,b,label", "1,9,x", "8,2,y"])
+    predict = learn("t.csv")
+    for name, rows in {"1": ["a,b", "8,2"], "2": ["a,b", "1,9"], "3": ["b,a", "9,1"]}.items():
+        write(f"{name}.csv", rows)
+    assert [row["prediction"] for row in predict("1.csv 2.csv")] == ["y", "x"]
+    assert "differ in their columns" in run("predict m.safetensors 1.csv 3.csv", status=2).err
+
+
+def test_categories_are_not_learned_from_the_rows_to_predict(learn, run):
+    write("t.csv", ["a,label", "north,x", "south,y"])
+    learn("t.csv")
+    run("convert m.safetensors m.onnx")
+    write("new.csv", ["a", "south", "west"])
+    assert "has names in the column 'a'" in run("predict m.onnx new.csv", status=2).err
+
+
+def test_a_workbook_is_named_as_one(run):
+    Path("t.xlsx").write_bytes(b"PK\3\4\xff")
+    assert "t.xlsx is no CSV file; save its sheet" in run("new t.xlsx", status=2).err

@@ -14,7 +14,7 @@ from pathlib import Path
 from nntrain import formats
 from nntrain.errors import ConfigError, note
 
-_TABLE_KEYS = ("label", "window", "group", "encoding", "decimal")
+_TABLE_KEYS = ("label", "window", "horizon", "group", "encoding", "decimal")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the INI file; by default it is named after DATA",
     )
     parser.add_argument("--window", metavar="ROWS", help="for a sensor log, the rows in a sample")
+    parser.add_argument(
+        "--horizon", metavar="ROWS", help="forecast the label this many rows after a window"
+    )
     parser.add_argument(
         "--group", metavar="COLUMN", help="validate on whole groups, such as subjects or sessions"
     )

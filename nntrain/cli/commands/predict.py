@@ -10,7 +10,7 @@ file name or cells, the prediction, and each class's probability.
 import argparse
 import io
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -30,10 +30,11 @@ from nntrain.training.engine import Engine, Mode
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_arguments(parser)
     parser.add_argument(
-        "input",
+        "inputs",
         type=Path,
+        nargs="+",
         metavar="INPUT",
-        help="a table, a picture, a WAV file, a folder of those, .npy, .npz, IDX or raw records",
+        help="tables, pictures, WAV files, folders of those, .npy, .npz, IDX or raw records",
     )
     parser.add_argument(
         "--output",
@@ -52,29 +53,32 @@ def run(options: argparse.Namespace) -> None:
     learner = learner_of(model)
     engine = learner.engine
     if output:
-        _check_output(output, options.input, len(engine.network.trace.outputs))
+        _check_output(output, options.inputs, len(engine.network.trace.outputs))
     keys = {key: value for key in ("encoding", "decimal") if (value := getattr(options, key))}
-    feed = open_inputs(options.input, engine.network.signature, learner.preprocessing, **keys)
+    signature, learned = engine.network.signature, learner.preprocessing
+    feeds = [open_inputs(path, signature, learned, **keys) for path in options.inputs]
     if not output:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
-        _write_table(sys.stdout, engine, feed)
+        _write_table(sys.stdout, engine, feeds)
         return
     with formats.replacing(output) as path:
         if output.suffix.lower() == ".csv":
             with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-                _write_table(file, engine, feed)
+                _write_table(file, engine, feeds)
         else:
-            _write_arrays(path, output.suffix.lower(), engine, feed)
-    note(f"wrote {feed.count} prediction{'s' * (feed.count != 1)} to {output}")
+            _write_arrays(path, output.suffix.lower(), engine, feeds)
+    count = sum(feed.count or 0 for feed in feeds)
+    note(f"wrote {count} prediction{'s' * (count != 1)} to {output}")
 
 
-def _check_output(output: Path, source: Path, outputs: int) -> None:
+def _check_output(output: Path, sources: Sequence[Path], outputs: int) -> None:
     suffixes = (".csv", ".npz") if outputs > 1 else (".csv", ".npy", ".npz")
     if output.suffix.lower() not in suffixes:
         raise ConfigError(f"for this model, --output must end in {' or '.join(suffixes)}")
-    if output.exists() and source.exists() and output.samefile(source):
-        raise ConfigError(f"--output would replace the input {source}; choose another name")
+    for source in sources:
+        if output.exists() and source.exists() and output.samefile(source):
+            raise ConfigError(f"--output would replace the input {source}; choose another name")
     formats.check_writable(output)
 
 
@@ -90,14 +94,15 @@ def _predictions(engine: Engine, feed: Feed) -> Iterator[tuple[Array, list[Array
             )
 
 
-def _write_table(file: TextIO, engine: Engine, feed: Feed) -> None:
-    writer = PredictionWriter(file, engine.network.signature, feed.learned)
-    for rows, outputs in _predictions(engine, feed):
-        writer.add(feed.captions(rows), outputs)
+def _write_table(file: TextIO, engine: Engine, feeds: Sequence[Feed]) -> None:
+    writer = PredictionWriter(file, engine.network.signature, feeds[0].learned)
+    for feed in feeds:
+        for rows, outputs in _predictions(engine, feed):
+            writer.add(feed.captions(rows), outputs)
 
 
-def _write_arrays(path: Path, suffix: str, engine: Engine, feed: Feed) -> None:
-    batches = [outputs for _, outputs in _predictions(engine, feed)]
+def _write_arrays(path: Path, suffix: str, engine: Engine, feeds: Sequence[Feed]) -> None:
+    batches = [outputs for feed in feeds for _, outputs in _predictions(engine, feed)]
     arrays = [np.concatenate(parts) for parts in zip(*batches)]
     with path.open("wb") as file:
         if suffix == ".npy":

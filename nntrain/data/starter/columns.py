@@ -14,7 +14,7 @@ Use = Literal["number", "category", "coded", "text", "ID", "time", "empty", "man
 _SAMPLE_ROWS = 5000
 _MOST_CATEGORIES = 200
 _LABEL_NAMES = ("label", "target", "class", "outcome", "y")
-_ID_NAME = r"(?i:(.*[ _.-])?(id|uuid)|index|row|no\.?|unnamed: 0)|.*[a-z]I[dD]"
+_ID_NAME = r"(?i:(.*[ _.-])?(id|uuid|n[or]\.?|number)|.*#|index|row|unnamed: 0)|.*[a-z]I[dD]"
 
 
 def sample_columns(sheets: Sequence[Sheet]) -> dict[str, list[str]]:
@@ -46,12 +46,15 @@ def use_of(name: str, column: Sequence[str]) -> Use:
     if kind is None or kind == "date":
         return "time" if kind else "empty"
     varied = len(counts) > min(max(20, len(present) / 2), _MOST_CATEGORIES)
-    if len(counts) == len(present) > 3 and re.fullmatch(_ID_NAME, name):
+    whole = kind != "number" or not any(re.search(r"[.,]", key) for key in counts)
+    if len(counts) == len(present) > 3 and whole and re.fullmatch(_ID_NAME, name):
         return "ID"
     if kind == "number":
-        # A few words among numbers are typos, which reading will report. Many are a code.
+        # A few words among numbers are typos, which reading will report. Many are a code,
+        # and so are numbers with a zero in front, such as postcodes.
         odd = sum(count for key, count in counts.items() if not cells.is_number(key))
-        if odd < max(5, len(present) / 20):
+        padded = whole and not varied and any(re.fullmatch(r"0\d{3,}", key) for key in counts)
+        if odd < max(5, len(present) / 20) and not padded:
             return "number"
         return "many values" if varied else "coded"
     words = [word for cell in present for word in cell.split()]

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from nntrain.config import Section, render_ini
 from nntrain.data.dataset import Dataset
@@ -13,9 +14,9 @@ Value = object
 """A value, or a value and its comment as `Commented`."""
 
 
-class Commented:
-    def __init__(self, value: object, comment: str) -> None:
-        self.value, self.comment = value, comment
+class Commented(NamedTuple):
+    value: object
+    comment: str
 
 
 class Draft:
@@ -27,6 +28,7 @@ class Draft:
         """The keys of `[train_set]` besides its type, path and split."""
         self.shared: dict[str, Value] = {}
         """Keys that every set needs."""
+        self.metrics: Value = None
         self._training: list[str] = []
         self._layers: list[str] = []
 
@@ -52,6 +54,7 @@ class Draft:
         batch_size = 16 if count < 1000 else 32 if count < 20_000 else 128
         batches = math.ceil(count / batch_size)
         planned = min(max(math.ceil(steps / batches), epochs[0]), epochs[1])
+        model["metrics"] = self.metrics
         if keep_best and (self.validation_share or "valid" in self.sets):
             model["keep_best"] = Commented(True, "ends with the epoch that validates best")
         self._training = [
@@ -104,7 +107,3 @@ def _section(name: str, entries: Mapping[str, Value]) -> str:
 def _one_line(comment: str) -> str:
     """Names from the data must not end a comment, nor join the next line to it."""
     return " ".join("".join(c if c.isprintable() else " " for c in comment).split()).rstrip("\\ ")
-
-
-def listing(names: list[str] | tuple[str, ...], most: int = 6) -> str:
-    return ", ".join(names[:most]) + ", ..." * (len(names) > most)

@@ -6,8 +6,8 @@ import numpy as np
 
 from nntrain.data import sound
 from nntrain.data.folders import FolderSamples
-from nntrain.data.ports import Port, Signature
-from nntrain.data.starter.draft import Commented, Draft, listing
+from nntrain.data.ports import Port, Signature, listing
+from nntrain.data.starter.draft import Commented, Draft
 from nntrain.errors import DataError
 
 _LONGEST_SIDE = 64
@@ -67,7 +67,7 @@ def _open(draft: Draft, noun: str) -> FolderSamples:
         )
     if samples.count < 2 * len(classes):
         draft.validation_share = None
-    draft.title = f"Sorts {noun} into {len(classes)} classes: {listing(classes)}"
+    draft.title = f"Sorts {noun} into {len(classes)} classes: {listing(classes, 6)}"
     return samples
 
 

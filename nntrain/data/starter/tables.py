@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from nntrain.data.dataset import prepare
-from nntrain.data.ports import Port, Signature
+from nntrain.data.ports import Port, Signature, listing
 from nntrain.data.starter.columns import Use, holds_classes, likely_label, sample_columns, use_of
-from nntrain.data.starter.draft import Commented, Draft, listing
+from nntrain.data.starter.draft import Commented, Draft
 from nntrain.data.tables.finding import TableFiles
 from nntrain.data.tables.layout import Layout
 from nntrain.data.tables.routing import resolve
@@ -25,7 +25,7 @@ _TIME_NAMES = ("t", "time", "timestamp", "seconds", "seconds_elapsed", "millis")
 
 def propose(draft: Draft, keys: Mapping[str, str]) -> None:
     draft.shared = {key: keys[key] for key in ("encoding", "decimal") if key in keys}
-    draft.data = {key: keys.get(key) for key in ("window", "group")}
+    draft.data = {key: keys.get(key) for key in ("window", "horizon", "group")}
     source = draft.dataset().source
     assert isinstance(source, Csv)
     files = TableFiles(draft.sets["train"], source.encoding)
@@ -42,7 +42,11 @@ def propose(draft: Draft, keys: Mapping[str, str]) -> None:
     label = _choose_label(sheets[0], files, keys.get("label"))
     classes = label is None or holds_classes(columns[label])
     window = source.window or (None if label else _usual_window(sheets))
-    spoken_for = {label, source.group and resolve(source.group, sheets[0])}
+    # A forecast goes by the label's own past too.
+    spoken_for = {
+        None if source.horizon else label,
+        source.group and resolve(source.group, sheets[0]),
+    }
     spoken_for |= {sheets[0].names[at] for at in sheets[0].unnamed}
     uses = {name: use_of(name, cells) for name, cells in columns.items() if name not in spoken_for}
     texts = _choose_columns(draft, label, uses, window)
@@ -55,8 +59,10 @@ def propose(draft: Draft, keys: Mapping[str, str]) -> None:
         )
     what = f"the {'class' if classes else 'amount'} {label!r}" if label else "the folder"
     draft.title = f"Predicts {what} from {listing([n for n in uses if uses[n] in _USEFUL], 3)}"
+    if not classes:
+        draft.metrics = Commented("mae, r2", "in the label's own units, unlike the loss")
     if window:
-        _log_model(draft, window, classes)
+        _log_model(draft, window, classes, forecast=bool(source.horizon))
     elif texts:
         _text_model(draft, texts[0], [n for n in uses if uses[n] in _USEFUL[:3]], classes)
     else:
@@ -93,7 +99,10 @@ def _choose_columns(
     uses |= dict.fromkeys(spare, "many values")
     ignored = [name for name, use in uses.items() if use not in _USEFUL]
     if len(ignored) == len(uses):
-        raise DataError(f"{draft.sets['train']} has no column to predict the label from")
+        raise DataError(
+            f"{draft.sets['train']} has no column to predict the label from; "
+            "to forecast it from its own past, give --window ROWS and --horizon ROWS"
+        )
     draft.data = {
         "label": [label] if label else None,
         "ignore": Commented(ignored, listing([uses[name] for name in ignored])),
@@ -141,12 +150,13 @@ def _row_model(draft: Draft, classes: bool) -> None:
     )
 
 
-def _log_model(draft: Draft, window: int, classes: bool) -> None:
+def _log_model(draft: Draft, window: int, classes: bool, *, forecast: bool) -> None:
     draft.data |= {
         "window": Commented(window, "rows in a sample"),
-        "stride": max(1, window // 4),
+        # With a longer stride, the last window of a prediction could miss the latest rows.
+        "stride": 1 if forecast else max(1, window // 4),
         "split_by": Commented("random", "whole groups, files or stretches; or latest")
-        if classes
+        if classes and not forecast
         else None,
     }
     count, layout = _learn(draft, _outline(classes))

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from nntrain.data.decoder import Decoder, is_channels_first
-from nntrain.data.ports import Array, Port, Rows, Signature, fits, is_several
+from nntrain.data.ports import Array, Port, Rows, Signature, fits, is_several, listing
 from nntrain.data.tables.cells import Kind
 from nntrain.data.tables.features import Column, Features
 from nntrain.data.tables.finding import SUFFIXES, TableFiles
@@ -95,8 +95,8 @@ class Layout(Decoder):
     def is_turned(self, columns: Sequence[Column], port: Port) -> bool:
         """Whether an input wants its windows with the features first. It must fit the columns."""
         width = sum(column.width for column in columns)
-        listed = ", ".join(c.name + f" ({c.width})" * (c.width > 1) for c in columns[:20])
-        what = f"{width} values ({listed}{', ...' * (len(columns) > 20)})"
+        listed = listing([c.name + f" ({c.width})" * (c.width > 1) for c in columns], 20)
+        what = f"{width} values ({listed})"
         if self.window:
             return is_channels_first(port, self.window, width, f"windows of {self.window} × {what}")
         if not fits((width,), port.shape):
@@ -109,11 +109,11 @@ class Layout(Decoder):
     def _report_gaps(self, table: Table) -> None:
         names = dict.fromkeys(column.name for columns in self.inputs for column in columns)
         if gaps := {name: table.gaps[name] for name in names if table.gaps[name]}:
-            listed = ", ".join(f"{count} in {name!r}" for name, count in list(gaps.items())[:12])
+            listed = listing([f"{count} in {name!r}" for name, count in gaps.items()])
             note(
                 f"{table.title}: filled {sum(gaps.values())} missing "
                 f"cell{'s' * (sum(gaps.values()) > 1)} with the training rows' mean or commonest "
-                f"category: {listed}{', ...' * (len(gaps) > 12)}"
+                f"category: {listed}"
             )
 
     def decode(self, x: Any, signature: Signature) -> Sequence[Array] | None:

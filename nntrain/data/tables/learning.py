@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from nntrain.data.ports import Array, Port
+from nntrain.data.ports import Array, Port, listing
 from nntrain.data.scaling import Scaling, measure
 from nntrain.data.tables.cells import sort_names
 from nntrain.data.tables.features import Column
@@ -113,7 +113,7 @@ class Survey:
             if names := [repr(columns[i].name) for i, same in zip(chosen, constant) if same]:
                 note(
                     f"the same in all training rows, and so only centred: the column"
-                    f"{'s' * (len(names) > 1)} {', '.join(names[:12])}{', ...' * (len(names) > 12)}"
+                    f"{'s' * (len(names) > 1)} {listing(names)}"
                 )
         return Scaling(mean, deviation)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from nntrain.data.labels import strata_of
 from nntrain.data.order import split_groups
-from nntrain.data.ports import Array, Port, Rows, Signature, as_array
+from nntrain.data.ports import Array, Port, Rows, Signature, as_array, listing
 from nntrain.data.preprocessing import Coding, Preprocessing
 from nntrain.data.samples import Samples, Selection, Shapes
 from nntrain.data.scaling import Scaling, measure
@@ -18,7 +18,7 @@ from nntrain.data.tables.learning import Survey
 from nntrain.data.tables.routing import Route, assign
 from nntrain.data.tables.table import Table
 from nntrain.data.tables.targets import label_values, learn_classes
-from nntrain.errors import DataError
+from nntrain.errors import DataError, warn
 
 ENOUGH_FILES = 5
 """With this many logs or more, a split holds out whole files."""
@@ -136,6 +136,11 @@ class TableSamples(Samples):
             return Coding(classes=classes)
         chosen = self._label_rows(rows)
         values = label_values(self._table, names, chosen, port, None)[np.arange(len(chosen))]
+        if port.bounded and (largest := np.abs(values).max()) > 1:
+            warn(
+                f"the labels in {listing(names)} reach {largest:g}, which the activation of the "
+                f"output {port} cannot give; remove it, or for classes set loss = cross"
+            )
         wanted = self._plan.source.scale_labels
         if wanted is None:
             wanted = not (port.bounded or np.isin(values, (0, 1)).all())

@@ -18,6 +18,12 @@ _HEAD_LINES = 200
 _CHUNK_CELLS = (1 << 16, 1 << 13)
 """The first chunk decides what the columns hold. Later ones are small, to stay in the cache."""
 _TOTAL = r"(?i)(grand |sub)?(totals?|sum|summe|gesamt|average|mean):?"
+_OTHER_FORMATS = {
+    **dict.fromkeys((".xlsx", ".xls", ".ods", ".numbers"), "save its sheet as 'CSV UTF-8'"),
+    **dict.fromkeys((".parquet", ".feather", ".json", ".jsonl"), "write the table as CSV"),
+    **dict.fromkeys((".gz", ".zip", ".bz2", ".xz"), "unpack it first"),
+    **{f".{kind}": f"set type = {kind}" for kind in ("npy", "npz")},
+}
 
 Row = tuple[int, list[str]]
 """A line number, and the cells that start there."""
@@ -38,6 +44,8 @@ class Sheet:
         encoding: str = "utf-8",
         header: bool | None = None,
     ) -> None:
+        if advice := _OTHER_FORMATS.get(path.suffix.lower()):
+            raise DataError(f"{path} is no CSV file; {advice}")
         self.path, self._encoding, self._quoted = path, encoding, True
         self.remarks: list[str] = []
         """What was guessed, and the user should hear."""

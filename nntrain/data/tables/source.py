@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from nntrain.config import AtLeast, AtMost, InputPath, PropertyError
 from nntrain.data.files import reading
-from nntrain.data.ports import Signature
+from nntrain.data.ports import Signature, listing
 from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import Samples
 from nntrain.data.source import Source, sources
@@ -153,7 +153,7 @@ class Csv(Source):
             return routes_of(self.label or ["label"], sheet)
         if any(map(files.folder_of, files.paths)):
             return [Route("", FOLDER)]
-        listed = ", ".join(sheet.names[:40]) + ", ..." * (len(sheet.names) > 40)
+        listed = listing(sheet.names, 40)
         raise DataError(f"say what to predict with 'label = COLUMN'; {sheet.path} has {listed}")
 
     def _input_routes(self, sheet: Sheet, labels: Sequence[Route], group: str) -> list[Route]:

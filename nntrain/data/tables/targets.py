@@ -5,10 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from nntrain.data.labels import Place, dense_labels, unknown_class
-from nntrain.data.ports import Array, Port, Rows
+from nntrain.data.ports import Array, Port, Rows, listing
 from nntrain.data.tables.cells import name_key, sort_names, to_number
 from nntrain.data.tables.table import Table
 from nntrain.errors import DataError, note
+
+_FEW_ROWS = 40
+"""In so few rows, whole numbers that seldom repeat may still be classes."""
 
 
 def learn_classes(table: Table, name: str, rows: Array, port: Port) -> tuple[str, ...] | None:
@@ -28,17 +31,20 @@ def learn_classes(table: Table, name: str, rows: Array, port: Port) -> tuple[str
                 f"{names[rare]!r}, as in {table.place(int(np.argmax(numbers == rare)))}"
             )
         return _several(seen, name)
-    values = np.array(seen, float)
-    if (values % 1).any():
-        if port.shape and (units == 1 or len(seen) > units):
-            return None
-        if 2 * len(seen) > len(rows):
-            raise DataError(f"the column {name!r} holds amounts, not classes; set loss = mse")
+    fractions = (np.array(seen, float) % 1).any()
+    if fractions and port.shape and (units == 1 or len(seen) > units):
+        return None
     plain = tuple(map(str, range(max(units, 2))))
-    if len(seen) != len(plain) or set(seen) <= set(plain):
+    numbered = set(seen) <= set(plain)
+    if not numbered and 2 * len(seen) > max(len(rows), 0 if fractions else _FEW_ROWS):
+        raise DataError(
+            f"the column {name!r} holds amounts, not classes; set loss = mse, and remove the "
+            "last layer's activation"
+        )
+    if numbered or len(seen) != len(plain):
         return plain
     if port.shape:
-        note(f"the column {name!r} does not count from 0, so its classes are {', '.join(seen)}")
+        note(f"the column {name!r} does not count from 0, so its classes are {listing(seen)}")
     return tuple(seen)
 
 

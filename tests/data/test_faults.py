@@ -1,0 +1,44 @@
+"""Faults that no single cell or file name shows."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from nntrain import DataError, Error
+from nntrain.data import Port, files
+
+PRICES = " / ".join(["area,price", *(f"{n},{1000 + 37 * n}" for n in range(60))])
+
+
+@pytest.mark.parametrize("held", [files.HELD_BYTES, 0])
+@pytest.mark.parametrize(("column", "port"), [(1, "the input 'x'"), (2, "the label of 'out'")])
+def test_nan_in_records_is_reported_with_its_row(bench, monkeypatch, held, column, port):
+    monkeypatch.setattr(files, "HELD_BYTES", held)
+    records = np.ones((9, 3), "<f4")
+    records[6, column] = np.nan
+    records.tofile("t.dat")
+    with pytest.raises(DataError, match=f"t.dat: {port} holds nan in sample 6 "):
+        bench((1, 1, 2), 1, type="file", path="t.dat").feeds["train"].verify()
+
+
+def test_verifying_names_every_broken_picture(bench):
+    for name in ("a/1", "a/2", "b/1", "b/2"):
+        Path("data", name).parent.mkdir(parents=True, exist_ok=True)
+        Image.effect_noise((16, 16), 50).save(f"data/{name}.png")
+    Path("data/a/2.png").write_text("no picture")
+    Path("data/b/1.png").write_bytes(Path("data/b/1.png").read_bytes()[:100])
+    with pytest.raises(Error, match=r"a.2\.png.*\n.*b.1\.png"):
+        bench((1, 4, 4), 2, type="images", path="data").feeds["train"].verify()
+
+
+@pytest.mark.parametrize("units", ["auto", 1, 3])
+def test_whole_amounts_are_not_taken_for_classes(table, units):
+    with pytest.raises(DataError, match="holds amounts, not classes; set loss = mse"):
+        table(PRICES, (1, 1, 1), units, label="price")
+
+
+def test_amounts_beyond_the_reach_of_an_activation_warn(table):
+    with pytest.warns(UserWarning, match="price reach 3183, which the activation"):
+        table(PRICES, (1, 1, 1), [Port("out", (1, 1, 1), bounded=True)], label="price")
