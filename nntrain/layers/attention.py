@@ -12,6 +12,7 @@ import numpy as np
 from nntrain.config import Count, Fraction, PropertyError
 from nntrain.graph import BATCH, ShapeError, Value, constant
 from nntrain.graph.spec import broadcast
+from nntrain.layers.axes import require_sequence
 from nntrain.layers.base import Layer, Weighted, layers
 from nntrain.layers.masks import BLOCKED, blocking
 from nntrain.layers.scope import Scope
@@ -129,8 +130,7 @@ class MultiHeadAttention(Weighted, DotProduct):
         return y + self.matrix(scope, f"{name}_bias", (width,), is_bias=True)
 
     def _heads(self, scope: Scope, name: str, x: Value, width: int) -> Value:
-        if _four_axes(x).shape[1] != 1:
-            raise ShapeError("needs inputs of 1:steps:features; put a reshape before it")
+        require_sequence(x)
         y = self._project(scope, name, x, self.num_heads * width)
         return y.reshape(BATCH, x.shape[-2], self.num_heads, width).swapaxes(1, 2)
 

@@ -30,6 +30,8 @@ class Sizes(NamedTuple):
 
 def axis_of(x: Value, axis: int, key: str = "axis") -> int:
     """An axis of a sample, which users count from 1, or from the end if it is negative."""
+    if x.ndim < 2:
+        raise ShapeError("needs an input with an axis; put a reshape before it")
     if not 0 < abs(axis) < x.ndim:
         choices = f"1 to {x.ndim - 1}, or -1 for the last (0 is the batch)"
         raise PropertyError(key, f"{key} cannot be {axis}: {show(x.shape)} has the axes {choices}")
@@ -71,6 +73,11 @@ def fold(function: np.ufunc, *inputs: Value) -> Value:
 
 def flatten(x: Value) -> Value:
     return x.reshape(BATCH, 1, 1, x.spec.size)
+
+
+def require_sequence(x: Value) -> None:
+    if x.ndim < 3 or x.shape[1:-2] not in ((), (1,)):
+        raise ShapeError("needs 1:steps:features; put a reshape or a permute before it")
 
 
 def require_image(x: Value) -> None:

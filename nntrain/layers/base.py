@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 from nntrain.config import Dimensions, Name, NonNegative, Positive, Registry
 from nntrain.graph import Shape, Value
 from nntrain.layers.activations import Activation
+from nntrain.layers.axes import axis_of
 from nntrain.layers.initializers import Initializer
 from nntrain.layers.scope import Scope
 
@@ -91,7 +92,9 @@ class Layer:
         return range(1, x.ndim)
 
     def activate(self, scope: Scope, y: Value) -> Value:
-        return self.activation(scope.blocked(y, -1) if self.activation.is_softmax else y)
+        return self.activation(
+            scope.blocked(y, axis_of(y, -1)) if self.activation.is_softmax else y
+        )
 
 
 class Pointwise(Layer):

@@ -4,7 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from nntrain.config import Count, Positive
-from nntrain.graph import ShapeError, Value
+from nntrain.graph import Value
+from nntrain.layers.axes import axis_of
 from nntrain.layers.base import Weighted, layers
 from nntrain.layers.initializers import Initializer
 from nntrain.layers.scope import Scope
@@ -27,9 +28,7 @@ class FullyConnected(Weighted):
         return [x.ndim - 1]
 
     def lower(self, scope: Scope, x: Value) -> Value:
-        if x.ndim < 2:
-            raise ShapeError("needs an input with an axis; put a reshape before it")
-        width, rank = x.shape[-1], self.lora_rank
+        width, rank = x.shape[axis_of(x, -1)], self.lora_rank
         shape = (width, self.unit)
         y = x @ self.matrix(scope, "weight", shape, trained=not rank, order=matrix_order(shape))
         if not self.disable_bias:

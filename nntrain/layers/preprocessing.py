@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 import numpy as np
 
 from nntrain.config import AtLeast, AtMost, Positive
-from nntrain.graph import BATCH, ShapeError, Value
-from nntrain.layers.axes import require_image
+from nntrain.graph import BATCH, Value
+from nntrain.layers.axes import require_image, require_sequence
 from nntrain.layers.base import Layer, layers
 from nntrain.layers.scope import Scope
 from nntrain.ops.activation import relu
@@ -26,8 +26,7 @@ class Masking(Layer):
     """What padding is filled with."""
 
     def lower(self, scope: Scope, x: Value) -> Value:
-        if x.ndim < 3 or x.shape[1:-2] not in ((), (1,)):
-            raise ShapeError("needs 1:steps:features; put a reshape or a permute before it")
+        require_sequence(x)
         differs = scope.verbatim(x).map(np.not_equal, self.mask_value)
         mask = differs.max(-1, keepdims=True).astype(x.dtype)
         return scope.masked(x * mask, mask)

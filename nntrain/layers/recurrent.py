@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from nntrain.config import Count, PropertyError
-from nntrain.graph import BATCH, ShapeError, Value
+from nntrain.graph import BATCH, Value
+from nntrain.layers.axes import require_sequence
 from nntrain.layers.base import layers
 from nntrain.layers.scope import Scope
 from nntrain.layers.steps import GatedUnit, LongShortTerm, Plain, Recurrent, Weights
@@ -31,8 +32,7 @@ class OverSequence(Recurrent):
             raise PropertyError("reverse", "bidirectional reads in reverse too; remove reverse")
 
     def lower(self, scope: Scope, x: Value) -> Value:
-        if x.ndim < 3 or x.shape[1:-2] not in ((), (1,)):
-            raise ShapeError("needs 1:steps:features; put a reshape or a permute before it")
+        require_sequence(x)
         steps, features = x.shape[-2:]
         rows, mask = x.reshape(BATCH, 1, steps, features), scope.row_mask(x)
         y = self._read(scope, rows, mask, self.weights(scope, features), self.reverse)

@@ -79,6 +79,7 @@ def lower_layer(node: Wired, scope: Scope, inputs: Sequence[Value]) -> tuple[Val
             f"{node.kind} takes {wanted} input(s), got {len(inputs)}; set input_layers",
         )
     first, *others = (_by_rows if layer.distribute else _apply)(layer, scope, inputs)
+    first = scope.masked(layer.activate(scope, first), scope.mask(first))
     if layer.flatten and layer.distribute:
         message = "flatten has no effect beside distribute; add a layer with 'type = flatten'"
         warn(message, node.section.origin_of("flatten"))
@@ -88,7 +89,7 @@ def lower_layer(node: Wired, scope: Scope, inputs: Sequence[Value]) -> tuple[Val
 
 
 def _apply(layer: Layer, scope: Scope, inputs: Sequence[Value]) -> list[Value]:
-    """The layer and its activation, with the padding of sequences passed on or zeroed."""
+    """The layer's outputs, with the padding of sequences passed on or zeroed."""
     ready, passed = [], []
     for x in inputs:
         mask = scope.mask(x)
@@ -102,7 +103,6 @@ def _apply(layer: Layer, scope: Scope, inputs: Sequence[Value]) -> list[Value]:
     for y in outputs:
         if not scope.mask(y):
             scope.masked(y, common(passed, y))
-    outputs[0] = scope.masked(layer.activate(scope, outputs[0]), scope.mask(outputs[0]))
     return outputs
 
 

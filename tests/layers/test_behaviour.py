@@ -69,6 +69,19 @@ def test_distribute_takes_each_row_as_a_sample():
     rows.check_gradients()
 
 
+def test_cross_finds_the_softmax_of_a_distributed_layer():
+    layer = "type=gru | input_shape=4:2 | unit=3 | distribute=true | activation=softmax"
+    ours = Probe(network({"a": layer}, "loss=cross"))
+    (probabilities, losses), _ = ours.run()
+    wanted = -(ours.labels["label a"] * np.log(probabilities)).sum((1, 2, 3))
+    np.testing.assert_allclose(losses, wanted)
+
+
+def test_a_softmax_never_runs_over_the_batch():
+    with pytest.raises(nntrain.ConfigError, match="needs an input with an axis"):
+        lone("type=activation | activation=softmax", ["scalar"])
+
+
 def test_shared_weights_add_up_their_gradients():
     layers = {"a": "type=lstm | unit=3 | return_sequences=true | input_shape=1:4:3"}
     Probe(network(layers | {"b": "type=lstm | unit=3 | shared_from=a"})).check_gradients()
