@@ -39,6 +39,6 @@ def test_whole_amounts_are_not_taken_for_classes(table, units):
         table(PRICES, (1, 1, 1), units, label="price")
 
 
-def test_amounts_beyond_the_reach_of_an_activation_warn(table):
-    with pytest.warns(UserWarning, match="price reach 3183, which the activation"):
+def test_amounts_behind_a_bounded_activation_warn(table):
+    with pytest.warns(UserWarning, match="price reach 3183, and are not scaled"):
         table(PRICES, (1, 1, 1), [Port("out", (1, 1, 1), bounded=True)], label="price")

@@ -227,7 +227,8 @@ def test_amounts_are_scaled_for_training_and_come_back(table):
     assert made.learned.outputs(made.read().labels)[0].ravel().tolist() == [100, 1, 300, 5]
     assert table(text, label="p", cross=False, scale_labels=False).read().y.max() == 300
     bounded = [Port("out", (1, 1, 1), bounded=True)]
-    assert table(text, (1, 1, 2), bounded, label="p").read().y.max() == 300
+    with pytest.warns(UserWarning, match="not scaled"):
+        assert table(text, (1, 1, 2), bounded, label="p").read().y.max() == 300
 
 
 def test_columns_are_routed_to_several_inputs_and_labels(table):

@@ -136,13 +136,14 @@ class TableSamples(Samples):
             return Coding(classes=classes)
         chosen = self._label_rows(rows)
         values = label_values(self._table, names, chosen, port, None)[np.arange(len(chosen))]
-        if port.bounded and (largest := np.abs(values).max()) > 1:
-            warn(
-                f"the labels in {listing(names)} reach {largest:g}, which the activation of the "
-                f"output {port} cannot give; remove it, or for classes set loss = cross"
-            )
         wanted = self._plan.source.scale_labels
         if wanted is None:
+            if port.bounded and (largest := np.abs(values).max()) > 1:
+                warn(
+                    f"the labels in {listing(names)} reach {largest:g}, and are not scaled, since "
+                    f"the activation of the output {port} limits it; remove the activation, or "
+                    "confirm this with scale_labels = false"
+                )
             wanted = not (port.bounded or np.isin(values, (0, 1)).all())
         return Coding(measure([values], port.shape, "value")[0] if wanted else None)
 
