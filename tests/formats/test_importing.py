@@ -266,3 +266,16 @@ def test_a_tuned_file_gives_its_weights_to_the_same_layers(x):
     other = nntrain.Model("m.onnx")
     other.load("tuned.onnx")
     assert_agree(other, "tuned.onnx", x)
+
+
+def test_a_backbone_with_a_constant_gets_a_head_of_the_datas_size(rng):
+    text = "(float[N,2,6,6] x) => (y) { c = Conv(x, w) y = Mul(c, scale) }"
+    graph(text, w=(3, 2, 6, 6), scale=(3, 1, 1))
+    Path("m.ini").write_text(
+        "[Model]\nloss = cross\n[base]\nbackbone = m.onnx\nflatten = true\n"
+        "[head]\ntype = fully_connected\nunit = auto\nactivation = softmax\n"
+    )
+    model = nntrain.Model("m.ini")
+    model.set_dataset((rng.random((4, 2, 6, 6)), LABELS))
+    model.compile()
+    assert [each.shape[1:] for each in (*model.inputs, *model.outputs)] == [(2, 6, 6), (1, 1, 3)]
