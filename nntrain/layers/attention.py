@@ -14,6 +14,7 @@ from nntrain.graph import BATCH, ShapeError, Value, constant
 from nntrain.graph.spec import broadcast
 from nntrain.layers.axes import require_sequence
 from nntrain.layers.base import Layer, Weighted, layers
+from nntrain.layers.limits import check_table
 from nntrain.layers.masks import BLOCKED, blocking
 from nntrain.layers.scope import Scope
 from nntrain.ops.activation import sigmoid, softmax
@@ -43,6 +44,7 @@ class DotProduct(Layer):
         if self.causal_mask:
             if queries != keys:
                 raise ShapeError("needs as many queries as keys for causal_mask")
+            check_table(keys, keys)
             terms.append(constant(np.triu(np.full((keys, keys), BLOCKED), 1), query.dtype))
         if mask := scope.row_mask(key) or scope.row_mask(value):
             terms.append(blocking(mask).reshape(BATCH, 1, 1, keys))
@@ -171,6 +173,7 @@ class MixtureAttention(Weighted):
         mixture = hidden.map(np.tanh) @ self.matrix(scope, "fc_proj_w", (self.unit, 3 * count))
         moves, spreads, shares = split(mixture, [count] * 3, -1)
         centres = state + moves.map(np.exp)
+        check_table(steps)
         edges = np.arange(steps + 1)[:, None] + 0.5
         below = sigmoid((edges - centres) / (spreads.map(np.exp) + 1e-8))
         scores = softmax(shares) @ (below.slice(2, 1) - below.slice(2, 0, -1)).swapaxes(2, 3)
@@ -197,6 +200,7 @@ class PositionalEncoding(Layer):
         steps, width = _four_axes(x).shape[2:]
         if steps > (self.max_timestep or math.inf):
             raise PropertyError("max_timestep", f"the input has {steps} rows; raise max_timestep")
+        check_table(steps, width)
         columns = np.arange(width)
         angles = np.arange(steps)[:, None] / 10000 ** (columns // 2 * 2 / width)
         return x + np.where(columns % 2, np.cos(angles), np.sin(angles))

@@ -8,6 +8,7 @@ from nntrain.config import Count
 from nntrain.graph import BATCH, Value, outer
 from nntrain.layers.base import Layer, layers
 from nntrain.layers.initializers import Initializer
+from nntrain.layers.limits import check_table
 from nntrain.layers.masks import blocking
 from nntrain.layers.scope import Scope
 
@@ -25,6 +26,7 @@ class NearestCentroid(Layer):
 
     def lower(self, scope: Scope, x: Value) -> Value:
         classes, size = self.num_class, x.spec.size
+        check_table(classes)
         means = scope.weight("map", (classes, size), Initializer.ZEROS, trained=False)
         counts = scope.weight("num_samples", (classes,), Initializer.ZEROS, trained=False)
         label = scope.label((BATCH, 1, 1, classes), categorical=True).reshape(BATCH, classes)

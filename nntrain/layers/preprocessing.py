@@ -10,9 +10,10 @@ from nntrain.config import AtLeast, AtMost, Positive
 from nntrain.graph import BATCH, Value
 from nntrain.layers.axes import require_image, require_sequence
 from nntrain.layers.base import Layer, layers
+from nntrain.layers.limits import check_table
 from nntrain.layers.scope import Scope
 from nntrain.ops.activation import relu
-from nntrain.ops.indexing import select, take
+from nntrain.ops.indexing import pad_with_own, select
 
 _ONE_EACH = (BATCH, 1, 1, 1)
 
@@ -60,16 +61,18 @@ class Translate(Layer):
 
     def lower(self, scope: Scope, x: Value) -> Value:
         require_image(x)
+        check_table(3 * max(x.shape[2:]) ** 2)
         if not scope.training or abs(self.random_translate) < 1e-5:
             return x
         across = self._shifted(scope, x)
         return self._shifted(scope, across.swapaxes(2, 3)).swapaxes(2, 3)
 
     def _shifted(self, scope: Scope, x: Value) -> Value:
-        cells, reach = np.arange(x.shape[3]), abs(self.random_translate) * x.shape[3]
+        width = x.shape[3]
+        reach = abs(self.random_translate) * width
         margin = math.ceil(reach)
-        wide = take(x, np.pad(cells, margin, "symmetric").tolist(), 3)
-        distances = np.arange(-margin, len(cells) + margin)[:, None] - cells
+        wide = pad_with_own(x, 3, (margin, margin), "symmetric")
+        distances = np.arange(-margin, width + margin)[:, None] - np.arange(width)
         shift = (scope.uniform(_ONE_EACH) * 2 - 1) * reach
         return wide @ relu(1 - abs(shift + distances))
 

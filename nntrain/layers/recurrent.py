@@ -8,6 +8,7 @@ from nntrain.config import Count, PropertyError
 from nntrain.graph import BATCH, Value
 from nntrain.layers.axes import require_sequence
 from nntrain.layers.base import layers
+from nntrain.layers.limits import check_pieces, check_table
 from nntrain.layers.scope import Scope
 from nntrain.layers.steps import GatedUnit, LongShortTerm, Plain, Recurrent, Weights
 from nntrain.ops.packing import Packing, reorder
@@ -59,6 +60,7 @@ class OverSequence(Recurrent):
         if self.return_sequences:
             return reorder(y, targets, sources)
         steps = mask.shape[1]
+        check_table(steps)
         is_last = mask.sum(1, keepdims=True).map(np.equal, np.arange(1, steps + 1))
         return is_last.astype(y.dtype).reshape(BATCH, 1, 1, steps) @ y
 
@@ -74,6 +76,7 @@ class OverSequence(Recurrent):
     def _run(self, scope: Scope, x: Value, weights: Weights, sequences: bool) -> Value:
         if not scope.is_random(self.dropout_rate) and (y := self.fused(x, weights, sequences)):
             return y
+        check_pieces(x.shape[2], "steps with dropout or with other than the usual keys")
         state, outputs = (x.full(0, (BATCH, 1, 1, self.unit)),) * self.states, []
         for projected in split(self.project(x, weights), [1] * x.shape[2], 2):
             state = self.advance(scope, projected, state, weights)

@@ -3,16 +3,15 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
 from nntrain.config import Count, PropertyError
 from nntrain.graph import ShapeError, Value
 from nntrain.layers.axes import aligned, axis_of
 from nntrain.layers.base import Layer, layers
+from nntrain.layers.limits import check_pieces, check_table
 from nntrain.layers.masks import common, varies
 from nntrain.layers.padding import Cells
 from nntrain.layers.scope import Scope
-from nntrain.ops.indexing import take, take_along, take_range
+from nntrain.ops.indexing import pad_with_own, take, take_along, take_range
 from nntrain.ops.routing import concat, split
 
 
@@ -59,6 +58,7 @@ class Split(Layer):
         if size % count:
             message = f"split_number must divide {size}, the size of axis {axis}; or give sizes"
             raise PropertyError("split_number", message)
+        check_pieces(len(self.sizes) or count, "parts")
         sizes, mask = self.sizes or [size // count] * count, scope.mask(x)
         parts = split(x, sizes, axis)
         masks = split(mask, sizes, axis) if mask and varies(mask, [axis]) else [mask] * len(sizes)
@@ -117,7 +117,9 @@ class Pad(Layer):
         if self.mode == "constant":
             return x.pad(widths, self.value)
         for axis, width in enumerate(widths, x.ndim - len(widths)):
-            x = take(x, np.pad(np.arange(x.shape[axis]), width, self.mode).tolist(), axis)
+            check_pieces(max(width), f"cells of padding in the mode {self.mode}")
+            check_table(max(x.shape))
+            x = pad_with_own(x, axis, width, self.mode)
         return x
 
 
@@ -139,6 +141,7 @@ class Gather(Layer):
         size = x.shape[axis]
         if bool(self.indices) == (indices is not None):
             raise PropertyError("indices", "gather needs either indices or a second input")
+        check_table(max(x.shape))
         if indices is None:
             if not all(-size <= index < size for index in self.indices):
                 raise PropertyError("indices", f"indices must be from {-size} to {size - 1}")

@@ -11,6 +11,7 @@ from nntrain.graph import BATCH, Copy, Input, Shape, ShapeError, Spec, Value, We
 from nntrain.graph.spec import show
 from nntrain.layers import initializers
 from nntrain.layers.initializers import Initializer
+from nntrain.layers.limits import check_size
 from nntrain.layers.masks import blocking, varies
 
 
@@ -94,6 +95,7 @@ class Scope:
         fans: tuple[int, int] | None = None,
     ) -> Value:
         """A weight of this layer. `order` lists its axes as it is best stored, outermost first."""
+        check_size(shape, "a weight")
         weights, key = self.trace.weights, f"{self.owner}.{name}"
         known, users = weights.get(key), self.trace.users.setdefault(key, {})
         if known and known.value.shape != shape:

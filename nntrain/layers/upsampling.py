@@ -9,6 +9,7 @@ from nntrain.config import Pair, PropertyError
 from nntrain.graph import BATCH, Array, Value, constant
 from nntrain.layers.axes import require_image
 from nntrain.layers.base import Layer, layers
+from nntrain.layers.limits import check_table
 from nntrain.layers.scope import Scope
 
 
@@ -52,6 +53,7 @@ class Upsample2D(Layer):
 
     def _shares(self, old: int, new: int) -> Array:
         """For each new cell, how much of each old one it takes."""
+        check_table(new, old)
         cells = np.arange(new)
         sources = {
             "half_pixel": (cells + 0.5) * old / new - 0.5,

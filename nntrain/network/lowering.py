@@ -12,6 +12,7 @@ from nntrain.graph.spec import show
 from nntrain.layers import Connection, Layer, Scope, Trace, layers
 from nntrain.layers.axes import flatten
 from nntrain.layers.inputs import InputLayer
+from nntrain.layers.limits import check_pieces, check_size
 from nntrain.layers.masks import common, varies
 from nntrain.network.wiring import Wired
 from nntrain.ops.activation import Sigmoid, Softmax
@@ -101,6 +102,7 @@ def _apply(layer: Layer, scope: Scope, inputs: Sequence[Value]) -> list[Value]:
     result = layer.lower(scope, *ready)
     outputs = [result] if isinstance(result, Value) else list(result)
     for y in outputs:
+        check_size(y.shape, "an output")
         if not scope.mask(y):
             scope.masked(y, common(passed, y))
     return outputs
@@ -120,6 +122,7 @@ def _by_rows(layer: Layer, scope: Scope, inputs: Sequence[Value]) -> list[Value]
     axis = x.ndim - 2
     if axis not in layer.mixes(x) and not layer.sees_rows:
         return _apply(layer, scope, inputs)
+    check_pieces(x.shape[axis], "rows under distribute")
     rows = [_apply(layer, scope, [row]) for row in split(x, [1] * x.shape[axis], axis)]
     if scope.layer in scope.trace.labels or any(y.ndim < 3 for y in rows[0]):
         raise PropertyError("distribute", "this layer cannot work row by row; remove distribute")

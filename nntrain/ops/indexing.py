@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Literal
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -110,6 +111,16 @@ def take(x: Value, indices: Sequence[int], axis: int) -> Value:
         shape = (1,) * axis + (-1,) + (1,) * (x.ndim - 1 - axis)
         return take_along(x, constant(np.reshape(indices, shape), np.intp), axis)
     return concat([take_range(x, run, axis) for run in runs], axis)
+
+
+def pad_with_own(
+    x: Value, axis: int, width: tuple[int, int], mode: Literal["reflect", "symmetric", "edge"]
+) -> Value:
+    """NumPy's `pad` along one axis, in the modes that repeat the cells of `x`."""
+    cells = np.pad(np.arange(x.shape[axis]), width, mode)
+    ends = cells[: width[0]].tolist(), cells[len(cells) - width[1] :].tolist()
+    before, after = ([take(x, end, axis)] if end else [] for end in ends)
+    return concat([*before, x, *after], axis)
 
 
 def take_range(x: Value, taken: range, axis: int) -> Value:

@@ -82,6 +82,29 @@ def test_a_softmax_never_runs_over_the_batch():
         lone("type=activation | activation=softmax", ["scalar"])
 
 
+@pytest.mark.parametrize(
+    ("properties", "shape"),
+    [
+        ("pad | padding=0,900000000 | mode=reflect", "1:2:3"),
+        ("pad | padding=1,1 | mode=edge", "900000000"),
+        ("split | axis=1", "900000000"),
+        ("upsample2d | upsample=bilinear | kernel_size=900000000", "1:2:3"),
+        ("preprocess_translate | random_translate=0.1", "1:2:900000"),
+        ("positional_encoding", "900000:900000"),
+        ("multi_head_attention | causal_mask=true", "900000:2"),
+        ("gru | unit=1 | reset_after=false", "900000:2"),
+        ("rnn | unit=1 | distribute=true", "900000:2"),
+        ("pooling2d | pooling=max | pool_size=900000000 | padding=same", "1:2:3"),
+        ("lstm | unit=900000000", "3:2"),
+        ("conv2d | filters=1 | kernel_size=1 | padding=900000000", "1:2:3"),
+        ("centroid_knn | num_class=900000000", "2"),
+    ],
+)
+def test_absurd_sizes_are_refused_before_anything_is_built(properties, shape):
+    with pytest.raises(nntrain.ConfigError, match=r"\[it\].*(use fewer|use smaller sizes)"):
+        lone(f"type={properties}", [shape])
+
+
 def test_shared_weights_add_up_their_gradients():
     layers = {"a": "type=lstm | unit=3 | return_sequences=true | input_shape=1:4:3"}
     Probe(network(layers | {"b": "type=lstm | unit=3 | shared_from=a"})).check_gradients()
