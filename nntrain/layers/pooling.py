@@ -7,7 +7,7 @@ from nntrain.config import Pair, PropertyError
 from nntrain.graph import Shape, Value
 from nntrain.layers.axes import require_image
 from nntrain.layers.base import Layer, layers
-from nntrain.layers.limits import check_pieces
+from nntrain.layers.limits import check_table
 from nntrain.layers.masks import reduce_real
 from nntrain.layers.padding import Padding, window_for
 from nntrain.layers.scope import Scope
@@ -48,8 +48,8 @@ class Pooling2D(Layer):
             return reduce_real(x, scope.mask(x), method, tuple(range(2, x.ndim)))
         assert self.pool_size
         require_image(x)
-        check_pieces(max(self.pool_size), "rows or columns in a window")
         window = window_for(x.shape, self.pool_size, self.stride, self.padding)
+        check_table(*(size + sum(pads) for size, pads in zip(x.shape[2:], window.padding)))
         if any(max(pads) >= size for pads, size in zip(window.padding, window.size)):
             raise PropertyError(
                 "padding", "padding must be less than pool_size, or a window is empty"
