@@ -61,8 +61,8 @@ def build_graph(network: Network, mode: Mode, dtype: DTypeLike) -> Graph:
 
 def _reported_loss(trace: Trace) -> Value:
     loss = functools.reduce(operator.add, trace.losses.values()).sum() / sample_count(trace.dtype)
-    for weight in trace.weights.values():
-        if weight.l2 and weight.trained:
+    for name, weight in trace.weights.items():
+        if l2 := trace.reported_l2(name):
             # The norm and not its square, as NNTrainer reports it; the gradient is the update's.
-            loss += (weight.value**2).sum().map(np.sqrt) * (weight.l2 / 2)
+            loss += (weight.value**2).sum().map(np.sqrt) * (l2 / 2)
     return loss
