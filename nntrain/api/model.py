@@ -20,7 +20,7 @@ from nntrain.config import Section, bind, plugins
 from nntrain.errors import ConfigError, DataError, Error, Problems, StateError, warn
 from nntrain.graph import Array, Value
 from nntrain.network import Network, Settings
-from nntrain.network.auto import resolve_auto
+from nntrain.network.auto import KEYS, is_auto, resolve_auto
 from nntrain.training import History, Learner, Listener
 from nntrain.training.history import Record
 from nntrain.training.named import checked_arrays
@@ -175,7 +175,10 @@ class Model(Configurable):
             datasets = {}
             with problems.gather():
                 datasets = self._parts.open_datasets()
-            return Network(resolve_auto(self._parts.describe(section), datasets.get("train")))
+            description = self._parts.describe(section)
+            if problems.errors and any(is_auto(s, k) for s in description.layers for k in KEYS):
+                raise problems.errors.pop()  # The sizes must wait for a sound data set.
+            return Network(resolve_auto(description, datasets.get("train")))
 
     def _build(self, network: Network, contents: formats.Contents) -> Learner:
         learner, settings = Learner(network, contents, self._parts), network.settings

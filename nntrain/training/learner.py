@@ -105,8 +105,10 @@ class Learner:
 
     # Data
 
-    def _prepare(self) -> tuple[dict[str, Feed], Preprocessing]:
+    def _prepare(self, only: str | None = None) -> tuple[dict[str, Feed], Preprocessing]:
         datasets, made = self.parts.open_datasets(), self._prepared
+        if only and not (made and made[0] == datasets):
+            datasets = {only: datasets[only]}
         if not made or made[0] != datasets or (self.learned or made[2]) is not made[2]:
             signature, seed = self.network.signature, self.settings.seed
             feeds, used = prepare(datasets, signature, seed, self.learned, inherited=self.inherited)
@@ -183,6 +185,8 @@ class Learner:
             if checkpoint and checkpoint != self.last_checkpoint:
                 check_replaceable(checkpoint)
             feeds, self.learned = self._prepare()
+            if "test" in feeds:
+                feeds["test"].verify()  # A broken file must not show only after the training.
             if not (resumed or settings.continue_train):
                 stepper.restart()
             if settings.accumulate_gradients:
@@ -197,9 +201,14 @@ class Learner:
             history.test = evaluate(self.engine, feeds["test"], "test_")
         return history
 
+    def evaluation_feeds(self) -> dict[str, Feed]:
+        """Weights that bring their preprocessing are measured without the training set at hand."""
+        given = [role for role in ("test", "valid") if role in self.parts.open_datasets()]
+        return self._prepare(given[0] if given and self.learned else None)[0]
+
     def evaluation_role(self) -> str:
         """The set to measure on: the test set, or else the validation or the training set."""
-        feeds = self.feeds()
+        feeds = self.evaluation_feeds()
         role = next((role for role in ("test", "valid", "train") if role in feeds), None)
         if role is None:
             message = "the model has no data; add a [test_set] section, or call set_dataset"
@@ -207,7 +216,7 @@ class Learner:
         return role
 
     def evaluate(self, watch: Watcher | None = None) -> Record:
-        return evaluate(self.engine, self.feeds()[self.evaluation_role()], watch=watch)
+        return evaluate(self.engine, self.evaluation_feeds()[self.evaluation_role()], watch=watch)
 
     def predict(self, x: object) -> list[Array]:
         """Each output for raw samples, in the labels' original units."""

@@ -193,7 +193,7 @@ class Stepper:
         return TrainingError(
             f"{symptom} in epoch {self.epochs + 1}, at step {self.steps + 1}; "
             f"try a learning rate below {self.learning_rate:g}, 'clip_grad_by_norm = 1' in "
-            "[Model], or 'standardize = true' in [train_set]"
+            "[Model], or 'standardize = true' in [train_set]; nntrain check finds NaN in the data"
         )
 
     def _conclude(self, overflowed: bool) -> None:

@@ -26,7 +26,7 @@ def run(options: argparse.Namespace) -> None:
         warn(message)
     learner = learner_of(model)
     role = learner.evaluation_role()
-    findings = Findings(learner.feeds()[role], amounts=False)
+    findings = Findings(learner.evaluation_feeds()[role], amounts=False)
     figures, classes = learner.evaluate(findings.watch), findings.class_figures()
     note(f"measured on {ROLES[role]}")
     progress.show(figures, options.json, {"classes": classes} if classes else None)
