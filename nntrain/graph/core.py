@@ -535,6 +535,8 @@ class Extreme(Op):
 
     ufunc: np.ufunc
     axes: tuple[int, ...]
+    again: bool = False
+    """The backward pass takes its own: a rounded input need not hold the first one's result."""
 
     @property
     def merge(self) -> np.ufunc:
@@ -547,7 +549,7 @@ class Extreme(Op):
         yield partial(self.ufunc.reduce, x, self.axes, out=out, keepdims=True)
 
     def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
-        winners = x.map(np.equal, y).astype(x.dtype)
+        winners = x.map(np.equal, Extreme(self.ufunc, self.axes, again=True)(x)).astype(x.dtype)
         return (winners * (dy / winners.sum(self.axes, keepdims=True)),)
 
 

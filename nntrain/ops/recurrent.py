@@ -116,7 +116,7 @@ class Recur(Recurrence):
 
     def buffers(self, x: Spec, matrix: Spec) -> dict[str, Spec]:
         count, (depth, width) = x.shape[2], matrix.shape
-        unit, kept = width // self.cell.gates, 1 if "gates" in self.unread else count
+        unit, kept = width // self.cell.gates, 1 if {"gates", "memory"} <= self.unread else count
         return {
             "out": Spec.of((BATCH, 1, count if self.sequences else 1, unit), x.dtype),
             "stacks": _room((count + 1) * depth, x),
