@@ -32,8 +32,9 @@ def run(options: argparse.Namespace) -> None:
         learner.engine.check_room()
         if network.optimizer and "train" in datasets:
             learner.get_ready()
-        else:
-            learner.feeds()
+        for feed in learner.feeds().values():
+            with problems.gather():
+                feed.verify()
     needs = {"an [Optimizer]": network.optimizer, "a [train_set]": "train" in datasets}
     if lacking := [section for section, there in needs.items() if not there]:
         note(f"to be trained, it needs {' and '.join(lacking)}")
