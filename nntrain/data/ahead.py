@@ -10,7 +10,7 @@ R = TypeVar("R")
 
 SLOW_SECONDS = 0.002
 """A quicker read is not worth a thread, which would contend with the step for the interpreter."""
-SLOW_STREAK = 3
+_SLOW_STREAK = 3
 
 
 def while_quick(items: Iterator[T], read: Callable[[T], None]) -> Iterator[T]:
@@ -21,7 +21,7 @@ def while_quick(items: Iterator[T], read: Callable[[T], None]) -> Iterator[T]:
         read(item)
         streak = streak + 1 if perf_counter() - start > SLOW_SECONDS else 0
         yield item
-        if streak == SLOW_STREAK:
+        if streak == _SLOW_STREAK:
             return
 
 

@@ -26,11 +26,13 @@ _SEEKING = threading.Lock()
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Turn the system's complaints about `path` into ours."""
+    """Turn complaints about reading `path` into ours."""
     try:
         yield
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror or error}; check the file") from None
+    except UnicodeError:
+        raise DataError(f"{path} is not UTF-8 text; save it as UTF-8") from None
 
 
 def read_at(file: FileIO, targets: Sequence[Sequence[Any]], offsets: Sequence[int]) -> int:

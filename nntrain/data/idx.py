@@ -31,17 +31,17 @@ class Idx(Augmented):
     """The labels; by default the file beside it with `labels-idx1` for `images-idx3`."""
 
     def open(self, signature: Signature, learned: Preprocessing | None) -> Samples:
-        x = read_idx(self.path)
+        x = _read_idx(self.path)
         if not signature.labels:
             return ArraySamples(x, None, pictures=True)
         name = re.sub(r"images(.)idx3", r"labels\1idx1", self.path.name)
         labels = self.labels or self.path.with_name(name)
         if labels == self.path or not labels.exists():
             raise DataError(f"found no labels beside {self.path}; add 'labels = FILE'")
-        return ArraySamples(x, read_idx(labels), self.classes, pictures=True, numbered=True)
+        return ArraySamples(x, _read_idx(labels), self.classes, pictures=True, numbered=True)
 
 
-def read_idx(path: Path) -> Array:
+def _read_idx(path: Path) -> Array:
     import gzip
     import zlib
 

@@ -11,7 +11,7 @@ from nntrain.errors import DataError
 Place = Callable[[int], str]
 
 
-def sample_place(row: int) -> str:
+def _sample_place(row: int) -> str:
     return f"sample {row} (counted from 0)"
 
 
@@ -31,7 +31,7 @@ def dense_labels(
     values: Rows,
     port: Port,
     classes: Sequence[str] | None,
-    place: Place = sample_place,
+    place: Place = _sample_place,
     *,
     numbered: bool = False,
 ) -> Rows:
@@ -54,11 +54,12 @@ def dense_labels(
                 f"the class numbers 0 to {units - 1}; correct the label, or the layer's unit"
             )
         return OneHot(numbers.astype(np.int32), port.shape)
-    hint = "; class numbers need loss = cross, or classes = ... to name them" * single
-    raise DataError(
-        f"the output {port} cannot take labels of shape {spell(shape or (1,))}; "
-        f"make the layer's unit and the labels agree{hint}"
-    )
+    hint = "make the layer's unit and the labels agree"
+    if single:
+        hint += "; class numbers need loss = cross, or classes = ... to name them"
+    elif port.size > units and math.prod(shape) in (1, units):
+        hint = "for one answer a sample, add a flatten layer before the last layer"
+    raise DataError(f"the output {port} cannot take labels of shape {spell(shape or (1,))}; {hint}")
 
 
 def _check_probabilities(values: Rows, port: Port, place: Place) -> None:
@@ -107,6 +108,11 @@ def unknown_class(name: str, classes: Sequence[str], place: str) -> DataError:
 def check_units(classes: Sequence[str], port: Port) -> None:
     """Refuse an output that has not one unit for each class, or one for two."""
     units = port.shape[-1]
+    if len(classes) == 1 < units:
+        raise DataError(
+            f"the data has only the class {classes[0]!r}, but the output {port} has {units} units; "
+            "check the path, or list all the classes in classes = ..."
+        )
     if units != len(classes) and (units, len(classes)) != (1, 2):
         raise DataError(
             f"the data has {len(classes)} classes ({listing(classes)}), but the output {port} has "

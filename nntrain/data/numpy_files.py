@@ -35,8 +35,8 @@ class Npy(Augmented):
     def open(self, signature: Signature, learned: Preprocessing | None) -> Samples:
         if self.labels is None and signature.labels:
             raise DataError("a .npy file holds only the inputs; add 'labels = FILE.npy'")
-        y = read_npy(self.labels) if self.labels else None
-        return ArraySamples(read_npy(self.path), y, self.classes)
+        y = _read_npy(self.labels) if self.labels else None
+        return ArraySamples(_read_npy(self.path), y, self.classes)
 
 
 @sources.register("npz")
@@ -93,7 +93,7 @@ class Npz(Augmented):
             return _read_array(file, member.file_size, self.path, start)
 
 
-def read_npy(path: Path) -> Rows:
+def _read_npy(path: Path) -> Rows:
     with _parsing(path, ".npy"), path.open("rb") as file:
         return _read_array(file, path.stat().st_size, path, 0)
 

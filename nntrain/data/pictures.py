@@ -75,23 +75,32 @@ class PictureDecoder(Decoder):
             raise ValueError("central must be above 0 and at most 1")
 
     def decode(self, x: Any, signature: Signature) -> Sequence[Array] | None:
+        images = x if isinstance(x, list | tuple) else [x]
+        if images and all(hasattr(image, "getbands") for image in images):
+            with _decoding("from Python"):
+                return [
+                    np.stack([self._pixels(each, _picture_shape(signature)) for each in images])
+                ]
         if (paths := as_paths(x)) is None:
             return None
-        shape = picture_shape(signature)
+        shape = _picture_shape(signature)
         files = [file for path in paths for file in find_files(path, SUFFIXES, "pictures")]
         return [np.stack([self.read(file, shape) for file in files])]
 
     def read(self, path: Path, shape: Shape) -> Array:
+        with _opened(path) as image:
+            # A JPEG decodes much faster at a fraction of its size. Twice the need stays sharp.
+            image.draft(None, (round(2 * max(shape[1:]) / self.central),) * 2)
+            return self._pixels(image, shape)
+
+    def _pixels(self, image: Any, shape: Shape) -> Array:
         """A picture as a viewer shows it, from 0 to 255, with the channels first."""
         from PIL import Image, ImageOps
 
         channels, height, width = shape
-        with _opened(path) as image:
-            # A JPEG decodes much faster at a fraction of its size. Twice the need stays sharp.
-            image.draft(None, (round(2 * max(height, width) / self.central),) * 2)
-            plain = _plain(ImageOps.exif_transpose(image), channels)
-            box = self._box(plain.size, width / height)
-            pixels = np.asarray(plain.resize((width, height), Image.Resampling.BILINEAR, box))
+        plain = _plain(ImageOps.exif_transpose(image), channels)
+        box = self._box(plain.size, width / height)
+        pixels = np.asarray(plain.resize((width, height), Image.Resampling.BILINEAR, box))
         planes = np.broadcast_to(np.atleast_3d(pixels).transpose(2, 0, 1), shape)
         return np.ascontiguousarray(planes[::-1] if self.bgr else planes)
 
@@ -105,14 +114,21 @@ class PictureDecoder(Decoder):
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    pillow = require("PIL.Image", "images", "reading pictures")
-    pillow.init()
-    try:
+    with _decoding(path) as pillow:
+        pillow.init()
         with pillow.open(path, formats=[name for name in _FORMATS if name in pillow.OPEN]) as image:
             yield image
+
+
+@contextmanager
+def _decoding(name: object) -> Iterator[Any]:
+    """Pillow's `Image` module, whose complaints become ours."""
+    pillow = require("PIL.Image", "images", "reading pictures")
+    try:
+        yield pillow
     except (OSError, ValueError, SyntaxError, EOFError, pillow.DecompressionBombError) as error:
         reason = getattr(error, "strerror", None) or str(error).partition(" '")[0]
-        raise DataError(f"cannot read the picture {path}: {reason}; replace or remove it") from None
+        raise DataError(f"cannot read the picture {name}: {reason}; replace or remove it") from None
 
 
 def _plain(image: Any, channels: int) -> Any:
@@ -129,7 +145,7 @@ def _plain(image: Any, channels: int) -> Any:
     return image.convert("L" if channels == 1 else "RGB")
 
 
-def picture_shape(signature: Signature) -> Shape:
+def _picture_shape(signature: Signature) -> Shape:
     port = only_input(signature, "pictures")
     shape = as_sample_shape(port.shape)
     if len(shape) != 3 or shape[0] not in (1, 3) or (shape[1] == 1 and shape[2] > 16):
@@ -163,7 +179,7 @@ class PictureSamples(FolderSamples):
         return (shape,), (len(self.classes_of(rows) or ()),)
 
     def learn(self, rows: Selection, signature: Signature) -> Preprocessing:
-        source, channels = self._source, picture_shape(signature)[0]
+        source, channels = self._source, _picture_shape(signature)[0]
         if source.color and (source.color in ("rgb", "bgr")) != (channels == 3):
             raise DataError(
                 f"color = {source.color} does not fit the input {signature.inputs[0]}; "
@@ -188,7 +204,7 @@ class PictureSamples(FolderSamples):
 
     def inputs(self, signature: Signature, learned: Preprocessing) -> list[Rows]:
         assert isinstance(learned.decoder, PictureDecoder)
-        shape = picture_shape(signature)
+        shape = _picture_shape(signature)
         read = partial(learned.decoder.read, shape=shape)
         return [Decoded(self.paths, read, shape, self._source.cache)]
 

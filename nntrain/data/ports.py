@@ -75,11 +75,11 @@ def fits(shape: Shape, wanted: Shape) -> bool:
     return given == needed or (flat and math.prod(shape) == math.prod(wanted))
 
 
-def misfit(shape: Shape, port: Port) -> DataError:
-    hint = f"set its input_shape = {spell(as_sample_shape(shape))}, or reshape the data"
-    if len(shape) == 3 and (shape[2], *shape[:2]) == port.shape:
-        hint = "put the channels first, as x.transpose(0, 3, 1, 2) does"
-    return DataError(f"the input {port} cannot take samples of shape {shape}; {hint}")
+def misfit(shape: Shape, port: Port, otherwise: str) -> DataError:
+    """`shape` is that of the whole array."""
+    turned = len(shape) > 2 and (shape[-1], *shape[-3:-1]) == port.shape
+    hint = "put the channels first, as np.moveaxis(x, -1, -3) does" if turned else otherwise
+    return DataError(f"the input {port} cannot take an array of shape {shape}; {hint}")
 
 
 def chunks(rows: Array | range, size: int) -> Iterator[Array]:
@@ -150,5 +150,5 @@ def as_samples(given: object, port: Port) -> Array:
     what = f"the input {port.name!r}"
     array = to_array(given, what)
     if not ((array.ndim and fits(array.shape[1:], port.shape)) or fits(array.shape, port.shape)):
-        raise misfit(array.shape[1:] if array.ndim > 1 else array.shape, port)
+        raise misfit(array.shape, port, f"give each sample the shape {port.shape}, or flat")
     return array.reshape(-1, *port.shape)

@@ -37,12 +37,12 @@ class PredictionWriter:
         if self._header is None:
             ours = [name for name, _ in columns]
             theirs = [f"input_{name}" if name.lower() in ours else name for name in header]
-            self._writer.writerow(map(inert, [*theirs, *ours]))
+            self._writer.writerow(map(_inert, [*theirs, *ours]))
             self._header = header
         elif header != self._header:
             raise DataError("the inputs differ in their columns; predict on one at a time")
         for row, answers in zip(cells, zip(*(each for _, each in columns)), strict=True):
-            self._writer.writerow([*map(inert, row), *answers])
+            self._writer.writerow([*map(_inert, row), *answers])
 
     def _columns(self, index: int, port: Port, output: Array) -> Columns:
         values, classes = output.reshape(len(output), -1), self._learned.classes(index)
@@ -64,7 +64,7 @@ class PredictionWriter:
 def _classified(odds: Array, classes: Sequence[str], noun: str) -> Columns:
     if odds.shape[1] == 1:
         odds = np.hstack([1 - odds, odds])
-    names = list(map(inert, classes))
+    names = list(map(_inert, classes))
     best: Columns = [("prediction", [names[at] for at in odds.argmax(axis=1)])]
     return best + [(f"{noun}_{name}", _numerals(each)) for name, each in zip(classes, odds.T)]
 
@@ -74,7 +74,7 @@ def _numerals(values: Array) -> list[str]:
     return values.astype(np.float32).astype(str).tolist()
 
 
-def inert(cell: str) -> str:
+def _inert(cell: str) -> str:
     """A cell that no spreadsheet takes for a formula: an apostrophe marks it as text."""
     risky = cell.lstrip().startswith(
         ("=", "+", "-", "@", "＝", "＋", "－", "＠")

@@ -26,6 +26,7 @@ from nntrain.data.ports import (
     fits,
     is_several,
     misfit,
+    spell,
     to_array,
 )
 from nntrain.data.preprocessing import Coding, Preprocessing, label_items
@@ -162,7 +163,9 @@ class ArraySamples(Samples):
         arrays = by_port(self._x, signature.inputs, "input")
         for array, port in zip(arrays, signature.inputs):
             if not fits(array.shape[1:], port.shape):
-                raise misfit(array.shape[1:], port)
+                natural = spell(as_sample_shape(array.shape[1:]))
+                hint = f"set its input_shape = {natural}, or reshape the data"
+                raise misfit(array.shape, port, hint)
             check_finite(array, f"the input {port.name!r}")
         return arrays
 

@@ -11,10 +11,10 @@ from nntrain.training import Learner
 OUTPUT_KEYS = ("save_path", "save_best_path", "checkpoint", "checkpoint_steps", "tensorboard")
 """The `[Model]` keys that make a run write files. A repetition must not overwrite the first's."""
 
-INITIAL = "initial.safetensors"
+_INITIAL = "initial.safetensors"
 
 
-def resolved_ini(learner: Learner, folder: Path | None) -> str:
+def _resolved_ini(learner: Learner, folder: Path | None) -> str:
     """After inheritance, profile, `--set` and `auto`. Threads count: they set the order of sums."""
     description = learner.parts.describe(learner.network.description.model)
     model = description.model.without(*OUTPUT_KEYS).with_values(
@@ -28,8 +28,8 @@ def write_recipe(learner: Learner, path: Path, resumed: bool = False) -> bool:
 
     The result says whether there are such weights. A resumed run has written them before.
     """
-    write_text(path, resolved_ini(learner, path.parent))
-    initial = path.with_name(INITIAL)
+    write_text(path, _resolved_ini(learner, path.parent))
+    initial = path.with_name(_INITIAL)
     if not resumed and learner.engine.assigned:
         learner.learned = learner.preprocessing  # A backbone's is complete only with the data.
         (learner.save_state if learner.settings.continue_train else learner.save)(initial)
@@ -37,7 +37,7 @@ def write_recipe(learner: Learner, path: Path, resumed: bool = False) -> bool:
 
 
 def repeat_command(ini: Path, loads: bool) -> str:
-    weights = ["--load", str(ini.with_name(INITIAL))] if loads else []
+    weights = ["--load", str(ini.with_name(_INITIAL))] if loads else []
     return shlex.join(["nntrain", "train", str(ini), *weights])
 
 

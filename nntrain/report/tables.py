@@ -1,6 +1,7 @@
 """Tables of text, for a terminal and for a page, and the way numbers are written in them."""
 
 import html
+import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
@@ -105,4 +106,6 @@ def count_text(count: float) -> str:
 def figure_text(key: str, value: float) -> str:
     if key == "epoch":
         return f"{value:,.0f}"
-    return f"{value:.2%}" if key.endswith("accuracy") else f"{value:.4g}"
+    if math.isnan(value):
+        return "undefined"
+    return f"{value:.2%}" if key.endswith("accuracy") or "top" in key else f"{value:.4g}"

@@ -264,3 +264,38 @@ def test_categories_are_not_learned_from_the_rows_to_predict(learn, run):
 def test_a_workbook_is_named_as_one(run):
     Path("t.xlsx").write_bytes(b"PK\3\4\xff")
     assert "t.xlsx is no CSV file; save its sheet" in run("new t.xlsx", status=2).err
+
+
+def test_new_takes_several_amounts_and_says_what_it_leaves_out(run):
+    write("t.csv", ["id,a,up,down", *([f"n{i}", i, 2 * i, 100 - i] for i in range(100))])
+    assert "leaving out 'id' (ID)" in run("new t.csv --label up --label down").err
+    run("train t.ini --save m.safetensors")
+    answer = nntrain.Model("m.safetensors").predict({"a": 30})
+    assert answer.ravel().tolist() == pytest.approx([60, 70], abs=4)
+
+
+def test_a_model_is_measured_without_its_training_data(learn, run):
+    write("t.csv", ["a,b,label", "1,9,x", "8,2,y"])
+    learn("t.csv")
+    Path("t.csv").rename("u.csv")
+    told = run("eval m.safetensors --set test_set.type=csv --set test_set.path=u.csv")
+    assert "accuracy 100.00%" in told.out
+
+
+def test_a_faulty_set_is_not_also_called_missing(run):
+    write("t.csv", ["a,b,label", "1,9,x", "8,2,y"])
+    run("new t.csv")
+    (message,) = run("train t.ini --set train_set.stride=2", status=2).err.splitlines()
+    assert "stride needs a window" in message
+
+
+@pytest.mark.parametrize("command", ["check", "train"])
+def test_a_broken_test_picture_shows_before_training(run, command):
+    for name in ("train/a", "train/b", "test/a"):
+        Path("data", name).mkdir(parents=True)
+        Image.new("L", (8, 8)).save(f"data/{name}/1.png")
+    Path("data/test/a/2.png").write_text("no picture")
+    run("new data")
+    told = run(f"{command} data.ini", status=2)
+    assert "2.png" in told.err
+    assert not told.out

@@ -8,6 +8,7 @@ from PIL import Image
 
 from nntrain import DataError, Error
 from nntrain.data import Port, files
+from nntrain.data.ports import as_samples
 
 PRICES = " / ".join(["area,price", *(f"{n},{1000 + 37 * n}" for n in range(60))])
 
@@ -42,3 +43,20 @@ def test_whole_amounts_are_not_taken_for_classes(table, units):
 def test_amounts_behind_a_bounded_activation_warn(table):
     with pytest.warns(UserWarning, match="price reach 3183, and are not scaled"):
         table(PRICES, (1, 1, 1), [Port("out", (1, 1, 1), bounded=True)], label="price")
+
+
+def test_a_single_picture_with_the_channels_last_is_told_so():
+    with pytest.raises(DataError, match=r"shape \(4, 5, 3\); put the channels first"):
+        as_samples(np.zeros((4, 5, 3)), Port("x", (3, 4, 5)))
+
+
+def test_zero_bytes_are_no_text(table):
+    with pytest.raises(DataError, match="not UTF-8 text"):
+        table("a,label\n1,x\n2,y".encode("utf-16-le"))
+
+
+def test_an_answer_for_each_row_of_a_window_asks_for_flatten(table):
+    with pytest.raises(DataError, match="add a flatten layer"):
+        table(
+            "a,label / 1,x / 2,x / 3,y / 4,y", (1, 2, 1), [Port("out", (1, 2, 2), True)], window=2
+        )

@@ -141,3 +141,12 @@ def test_a_cut_sound_is_named(length):
     Path("a.wav").write_bytes(Path("a.wav").read_bytes()[:length])
     with pytest.raises(DataError, match=r"cannot read the sound a\.wav"):
         read_wav(Path("a.wav"))
+
+
+def test_pillows_images_are_read_as_their_files_are(bench):
+    for name in ("a/1.png", "b/1.png"):
+        Image.effect_noise((9, 7), 50).save(place(name))
+    made = bench((3, 4, 4), 2, type="images", path="data")
+    with Image.open("data/b/1.png") as image:
+        (pixels,) = made.learned.inputs(image, made.signature)
+    np.testing.assert_allclose(pixels, made.read().inputs[0][1:], rtol=1e-6)

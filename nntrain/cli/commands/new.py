@@ -14,12 +14,18 @@ from pathlib import Path
 from nntrain import formats
 from nntrain.errors import ConfigError, note
 
-_TABLE_KEYS = ("label", "window", "horizon", "group", "encoding", "decimal")
+_TABLE_KEYS = ("window", "horizon", "group", "encoding", "decimal")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", type=Path, metavar="DATA", help="a CSV or TSV file, or a folder")
-    parser.add_argument("--label", metavar="COLUMN", help="what to predict; by default a guess")
+    parser.add_argument(
+        "--label",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="what to predict, by default a guess; may be repeated for amounts",
+    )
     parser.add_argument(
         "--output",
         type=Path,
@@ -47,7 +53,7 @@ def run(options: argparse.Namespace) -> None:
     if output.exists():
         raise ConfigError(f"{output} exists already; remove it, or name another with --output")
     keys = {key: value for key in _TABLE_KEYS if (value := getattr(options, key))}
-    text = propose(options.data, output.parent, **keys)
+    text = propose(options.data, output.parent, options.label, **keys)
     with formats.replacing(output) as path:
         path.write_text(text, encoding="utf-8")
     name = f"./{output}" if str(output).startswith("-") else str(output)

@@ -30,7 +30,7 @@ class Space:
         for text in texts:
             key, _, values = (part.strip() for part in text.partition("="))
             if "." not in key or not values:
-                example = "hidden.unit=32,64 or Optimizer.learning_rate=1e-4..0.1:log"
+                example = "hidden.unit=32,64 or drop.dropout_rate=0..0.5"
                 message = f"expected SECTION.KEY=VALUES, such as {example}, got {text!r}"
                 raise ConfigError(message, ORIGIN)
             if key.lower() in distributions:

@@ -14,13 +14,13 @@ from nntrain.cli.sweep.space import ORIGIN, Space
 from nntrain.cli.sweep.study import Study, open_study
 from nntrain.cli.sweep.worker import open_trial
 from nntrain.config import render_ini
-from nntrain.errors import ConfigError, TrainingError, note, suggest
+from nntrain.errors import ConfigError, TrainingError, note
 from nntrain.optim import is_cost
 from nntrain.report.recipe import repeat_command, write_recipe
 from nntrain.runtime import usable_cores
 from nntrain.training import Learner
 
-BEST = "best.ini"
+_BEST = "best.ini"
 
 _TRIALS = 20
 
@@ -81,8 +81,8 @@ class Sweep:
         if not rows or rows[0]["state"] != "complete":
             return False
         best = open_trial(with_settings(self.options, trials[0].user_attrs["settings"]), test=True)
-        command = repeat_command(self.folder / BEST, write_recipe(best, self.folder / BEST))
-        note(f"saved {self.folder / BEST}; train it with: {command}")
+        command = repeat_command(self.folder / _BEST, write_recipe(best, self.folder / _BEST))
+        note(f"saved {self.folder / _BEST}; train it with: {command}")
         return True
 
 
@@ -95,7 +95,7 @@ def _monitor(base: Learner, asked: str | None) -> str:
         )
         raise ConfigError(message, base.network.description.model.origin)
     if monitor not in (known := base.figures()):
-        hint = suggest(monitor, known, "add it to metrics in [Model], or try one of")
+        hint = f"add it to metrics in [Model], or take one of {', '.join(known)}"
         raise ConfigError(f"a trial does not measure {monitor!r}; {hint}")
     return monitor
 

@@ -1,5 +1,6 @@
 """A first INI file for a table or a folder: a model that is likely to train well as it is."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from nntrain.data.files import reading
@@ -16,7 +17,7 @@ _ROLES = {
 }
 
 
-def propose(data: Path, folder: Path, **table_keys: str) -> str:
+def propose(data: Path, folder: Path, labels: Sequence[str] = (), **table_keys: str) -> str:
     """The text of an INI file that will lie in `folder`. `table_keys` are keys of `type = csv`."""
     with reading(data):
         data.stat()
@@ -27,11 +28,12 @@ def propose(data: Path, folder: Path, **table_keys: str) -> str:
             f"{data} is no table, nor a folder of tables, pictures or WAV files; "
             "for other data, start from one of the example models"
         )
-    if table_keys and kind != "csv":
-        raise DataError(f"--{min(table_keys)} is for tables, but {data} holds {NOUNS[kind]}")
+    if (labels or table_keys) and kind != "csv":
+        option = min(table_keys, default="label")
+        raise DataError(f"--{option} is for tables, but {data} holds {NOUNS[kind]}")
     draft = Draft(kind, sets, folder)
     if kind == "csv":
-        tables.propose(draft, table_keys)
+        tables.propose(draft, labels, table_keys)
     else:
         (media.propose_pictures if kind == "images" else media.propose_sound)(draft)
     return draft.text()

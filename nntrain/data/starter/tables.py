@@ -1,6 +1,6 @@
 """Models for a table: dense layers for rows, convolutions for logs, word vectors for texts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -23,13 +23,13 @@ _FEWEST_TO_SPLIT = 10
 _TIME_NAMES = ("t", "time", "timestamp", "seconds", "seconds_elapsed", "millis")
 
 
-def propose(draft: Draft, keys: Mapping[str, str]) -> None:
+def propose(draft: Draft, stated: Sequence[str], keys: Mapping[str, str]) -> None:
     draft.shared = {key: keys[key] for key in ("encoding", "decimal") if key in keys}
     draft.data = {key: keys.get(key) for key in ("window", "horizon", "group")}
     source = draft.dataset().source
     assert isinstance(source, Csv)
     files = TableFiles(draft.sets["train"], source.encoding)
-    wanted = [keys[key] for key in ("label", "group") if key in keys]
+    wanted = [*stated, *filter(None, [source.group])]
     sheets = [
         Sheet(path, wanted or ["label"], source.encoding)
         for path in files.paths[:: len(files.paths) // 20 + 1]
@@ -39,8 +39,13 @@ def propose(draft: Draft, keys: Mapping[str, str]) -> None:
     columns = sample_columns(sheets)
     if not any(columns.values()):
         raise DataError(f"{files.path} has a header but no rows; add a row for each sample")
-    label = _choose_label(sheets[0], files, keys.get("label"))
-    classes = label is None or holds_classes(columns[label])
+    if len(columns) == 1 and len(sheets[0].names[0].split()) > 1 and not source.window:
+        raise DataError(
+            f"{files.path} has one column; separate cells by commas, semicolons or tabs"
+        )
+    labels = _choose_labels(sheets[0], files, stated)
+    label = next(iter(labels), None)
+    classes = label is None or (len(labels) == 1 and holds_classes(columns[label]))
     window = source.window or (None if label else _usual_window(sheets))
     # A forecast goes by the label's own past too.
     spoken_for = {
@@ -49,7 +54,7 @@ def propose(draft: Draft, keys: Mapping[str, str]) -> None:
     }
     spoken_for |= {sheets[0].names[at] for at in sheets[0].unnamed}
     uses = {name: use_of(name, cells) for name, cells in columns.items() if name not in spoken_for}
-    texts = _choose_columns(draft, label, uses, window)
+    texts = _choose_columns(draft, labels, uses, window)
     if label and not window and len(columns[label]) < _FEWEST_TO_SPLIT:
         draft.validation_share = None
     elif label and classes and 2 * len(set(columns[label])) > max(len(columns[label]), 40):
@@ -57,7 +62,8 @@ def propose(draft: Draft, keys: Mapping[str, str]) -> None:
             f"the column {label!r} has another value in most rows, so it holds no classes to "
             "learn; name the label with --label"
         )
-    what = f"the {'class' if classes else 'amount'} {label!r}" if label else "the folder"
+    noun = "class" if classes else "amount" + "s" * (len(labels) > 1)
+    what = f"the {noun} {listing(list(map(repr, labels)))}" if labels else "the folder"
     draft.title = f"Predicts {what} from {listing([n for n in uses if uses[n] in _USEFUL], 3)}"
     if not classes:
         draft.metrics = Commented("mae, r2", "in the label's own units, unlike the loss")
@@ -69,15 +75,15 @@ def propose(draft: Draft, keys: Mapping[str, str]) -> None:
         _row_model(draft, classes)
 
 
-def _choose_label(sheet: Sheet, files: TableFiles, stated: str | None) -> str | None:
-    """The label's column, or None where folders name the classes."""
+def _choose_labels(sheet: Sheet, files: TableFiles, stated: Sequence[str]) -> list[str]:
+    """The label's columns; none where folders name the classes."""
     if stated:
-        return resolve(stated, sheet)
+        return list(dict.fromkeys(resolve(name, sheet) for name in stated))
     if len(set(map(files.folder_of, files.paths))) > 1 and not find_column("label", sheet.names):
-        return None
+        return []
     label = likely_label(sheet)
     note(f"taking the column {label!r} as the label; --label names another")
-    return label
+    return [label]
 
 
 def _usual_window(sheets: list[Sheet]) -> int:
@@ -87,7 +93,7 @@ def _usual_window(sheets: list[Sheet]) -> int:
 
 
 def _choose_columns(
-    draft: Draft, label: str | None, uses: dict[str, Use], window: int | None
+    draft: Draft, labels: list[str], uses: dict[str, Use], window: int | None
 ) -> list[str]:
     """Write the keys that name columns. `uses` is settled, and the text's column returned."""
     if window:
@@ -103,8 +109,11 @@ def _choose_columns(
             f"{draft.sets['train']} has no column to predict the label from; "
             "to forecast it from its own past, give --window ROWS and --horizon ROWS"
         )
+    if ignored:
+        reasons = listing([f"{name!r} ({uses[name]})" for name in ignored])
+        note(f"leaving out {reasons}; see ignore in [train_set]")
     draft.data = {
-        "label": [label] if label else None,
+        "label": labels,
         "ignore": Commented(ignored, listing([uses[name] for name in ignored])),
         "categories": [name for name, use in uses.items() if use == "coded"],
         "text": texts,

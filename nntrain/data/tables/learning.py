@@ -13,7 +13,7 @@ from nntrain.data.tables.table import Table
 from nntrain.data.tables.text import RESERVED, Tokens, WordTokens, vocabulary_of
 from nntrain.errors import DataError, note, warn
 
-MAX_CATEGORIES = 1000
+_MAX_CATEGORIES = 1000
 _LONGEST_AUTO_TEXT = 256
 
 
@@ -91,10 +91,10 @@ class Survey:
             if column.form != "one_hot":
                 continue
             hint = "list it in ignore = ..., or in text = ... if it holds sentences"
-            if count > MAX_CATEGORIES:
+            if count > _MAX_CATEGORIES:
                 raise DataError(
                     f"the column {name!r} has {count} different values, and categories may have "
-                    f"{MAX_CATEGORIES}; {hint}, or route it to an input with an embedding"
+                    f"{_MAX_CATEGORIES}; {hint}, or route it to an input with an embedding"
                 )
             if count > max(20, len(self._rows) / 2):
                 warn(f"the column {name!r} has another value in most rows, as an ID has; {hint}")

@@ -20,7 +20,7 @@ from nntrain.data.tables.table import Table
 from nntrain.data.tables.targets import label_values, learn_classes
 from nntrain.errors import DataError, warn
 
-ENOUGH_FILES = 5
+_ENOUGH_FILES = 5
 """With this many logs or more, a split holds out whole files."""
 
 
@@ -76,7 +76,7 @@ class TableSamples(Samples):
         table, rows = self._table, self._label_rows(range(self.count))
         if self._layout.group in table.kinds:
             return table.categories(self._layout.group)[0][rows]
-        if self._windows and len(table.files) >= ENOUGH_FILES:
+        if self._windows and len(table.files) >= _ENOUGH_FILES:
             return np.searchsorted(table.file_starts, rows, "right")
         return None
 

@@ -52,7 +52,7 @@ class Sheet:
         self._wanted = set(map(name_key, wanted))
         with self._lines() as lines:
             head = list(islice(lines, _HEAD_LINES))
-        if "".join(head[:5]).count("\0") > 5:
+        if head and "\0" in head[0]:  # It decodes, but no text holds it.
             raise self._undecodable()
         self.separator = self._find_separator(head)
         # Programs that write tabs seldom quote, so there a text may well start with a quote.
@@ -81,11 +81,11 @@ class Sheet:
     @contextmanager
     def _lines(self) -> Iterator[Iterator[str]]:
         encoding = "utf-8-sig" if self._encoding.lower() in ("utf-8", "utf8") else self._encoding
-        try:
-            with reading(self.path), self.path.open(encoding=encoding, newline="") as file:
+        with reading(self.path), self.path.open(encoding=encoding, newline="") as file:
+            try:
                 yield file
-        except UnicodeError:
-            raise self._undecodable() from None
+            except UnicodeError:
+                raise self._undecodable() from None
 
     def _undecodable(self) -> DataError:
         return DataError(

@@ -136,7 +136,7 @@ class Csv(Source):
         tokenizer = ""
         if self.tokenizer:
             with reading(self.tokenizer):
-                tokenizer = self.tokenizer.read_text("utf-8-sig", errors="replace")
+                tokenizer = self.tokenizer.read_text("utf-8-sig")
         return Layout(
             group=group,
             window=self.window or 0,

@@ -232,11 +232,11 @@ def position_of(name: str, sheet: Sheet) -> int:
     if len(found) > 1:
         raise DataError(f"{sheet.path} has {len(found)} columns named {name!r}; rename them")
     if not found:
-        raise no_column(name, sheet)
+        raise _no_column(name, sheet)
     return found[0]
 
 
-def no_column(name: str, sheet: Sheet) -> DataError:
+def _no_column(name: str, sheet: Sheet) -> DataError:
     hint = suggest(name, sheet.names, "its columns are")
     if not sheet.has_header:
         hint = f"it has no header, so its columns are named 1 to {len(sheet.names)}"
