@@ -269,6 +269,7 @@ def test_a_workbook_is_named_as_one(run):
 def test_new_takes_several_amounts_and_says_what_it_leaves_out(run):
     write("t.csv", ["id,a,up,down", *([f"n{i}", i, 2 * i, 100 - i] for i in range(100))])
     assert "leaving out 'id' (ID)" in run("new t.csv --label up --label down").err
+    assert Path("t.ini").read_text().startswith("# Predicts the amounts 'up', 'down' from a\n")
     run("train t.ini --save m.safetensors")
     answer = nntrain.Model("m.safetensors").predict({"a": 30})
     assert answer.ravel().tolist() == pytest.approx([60, 70], abs=4)

@@ -37,21 +37,14 @@ def propose(draft: Draft, stated: Sequence[str], keys: Mapping[str, str]) -> Non
     if not sheets[0].has_header:
         draft.shared["header"] = Commented(False, "the first row is a sample; columns count from 1")
     columns = sample_columns(sheets)
-    if not any(columns.values()):
-        raise DataError(f"{files.path} has a header but no rows; add a row for each sample")
-    if len(columns) == 1 and len(sheets[0].names[0].split()) > 1 and not source.window:
-        raise DataError(
-            f"{files.path} has one column; separate cells by commas, semicolons or tabs"
-        )
+    _check_extent(columns, files, windowed=bool(source.window))
     labels = _choose_labels(sheets[0], files, stated)
     label = next(iter(labels), None)
     classes = label is None or (len(labels) == 1 and holds_classes(columns[label]))
     window = source.window or (None if label else _usual_window(sheets))
     # A forecast goes by the label's own past too.
-    spoken_for = {
-        None if source.horizon else label,
-        source.group and resolve(source.group, sheets[0]),
-    }
+    spoken_for = set(() if source.horizon else labels)
+    spoken_for |= {resolve(source.group, sheets[0])} if source.group else set()
     spoken_for |= {sheets[0].names[at] for at in sheets[0].unnamed}
     uses = {name: use_of(name, cells) for name, cells in columns.items() if name not in spoken_for}
     texts = _choose_columns(draft, labels, uses, window)
@@ -66,13 +59,22 @@ def propose(draft: Draft, stated: Sequence[str], keys: Mapping[str, str]) -> Non
     what = f"the {noun} {listing(list(map(repr, labels)))}" if labels else "the folder"
     draft.title = f"Predicts {what} from {listing([n for n in uses if uses[n] in _USEFUL], 3)}"
     if not classes:
-        draft.metrics = Commented("mae, r2", "in the label's own units, unlike the loss")
+        draft.metrics = Commented("mae, r2", "mae is in the label's units; the loss is scaled")
     if window:
         _log_model(draft, window, classes, forecast=bool(source.horizon))
     elif texts:
         _text_model(draft, texts[0], [n for n in uses if uses[n] in _USEFUL[:3]], classes)
     else:
         _row_model(draft, classes)
+
+
+def _check_extent(columns: Mapping[str, list[str]], files: TableFiles, *, windowed: bool) -> None:
+    if not any(columns.values()):
+        raise DataError(f"{files.path} has a header but no rows; add a row for each sample")
+    if len(columns) == 1 and " " in min(columns) and not windowed:
+        raise DataError(
+            f"{files.path} has one column; separate cells by commas, semicolons or tabs"
+        )
 
 
 def _choose_labels(sheet: Sheet, files: TableFiles, stated: Sequence[str]) -> list[str]:
