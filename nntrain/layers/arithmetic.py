@@ -19,14 +19,20 @@ from nntrain.ops.rounding import to_half
 
 
 @dataclass(frozen=True, kw_only=True)
-class Arithmetic(Pointwise):
+class InPlace(Pointwise):
+    """Takes the key with which NNTrainer's layer of this name tunes its runtime."""
+
     inplace: bool = False
     """Ignored: the memory plan works in place wherever it can."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Binary(InPlace):
     inplace_direction: Literal["none", "left", "right"] = "none"
-    """Ignored, like `inplace`."""
+    """Ignored: the memory plan picks the input to overwrite."""
 
 
-class Fold(Arithmetic):
+class Fold(Pointwise):
     function: ClassVar[np.ufunc]
 
     def lower(self, scope: Scope, first: Value, second: Value, *others: Value) -> Value:
@@ -35,7 +41,7 @@ class Fold(Arithmetic):
 
 @layers.register("add")
 @dataclass(frozen=True, kw_only=True)
-class Add(Fold):
+class Add(Fold, Binary):
     """The sum of two or more inputs, any of which is stretched along its axes of size 1."""
 
     function = np.add
@@ -43,7 +49,7 @@ class Add(Fold):
 
 @layers.register("multiply")
 @dataclass(frozen=True, kw_only=True)
-class Multiply(Fold):
+class Multiply(Fold, Binary):
     """The element-wise product of two or more inputs, stretched as in `add`."""
 
     function = np.multiply
@@ -67,7 +73,7 @@ class Minimum(Fold):
 
 @layers.register("subtract")
 @dataclass(frozen=True, kw_only=True)
-class Subtract(Arithmetic):
+class Subtract(Binary):
     """The first input less the second, stretched as in `add`."""
 
     def lower(self, scope: Scope, a: Value, b: Value) -> Value:
@@ -76,7 +82,7 @@ class Subtract(Arithmetic):
 
 @layers.register("divide")
 @dataclass(frozen=True, kw_only=True)
-class Divide(Arithmetic):
+class Divide(Binary):
     """The first input over the second, stretched as in `add`."""
 
     def lower(self, scope: Scope, a: Value, b: Value) -> Value:
@@ -105,7 +111,7 @@ class Where(Pointwise):
         return select(condition.map(np.not_equal, 0), a, b)
 
 
-class Unary(Arithmetic):
+class Unary(Pointwise):
     function: ClassVar[np.ufunc]
 
     def lower(self, scope: Scope, x: Value) -> Value:
@@ -114,7 +120,7 @@ class Unary(Arithmetic):
 
 @layers.register("negative")
 @dataclass(frozen=True, kw_only=True)
-class Negative(Unary):
+class Negative(Unary, InPlace):
     """Each element with the other sign."""
 
     function = np.negative
@@ -130,7 +136,7 @@ class Absolute(Unary):
 
 @layers.register("sqrt")
 @dataclass(frozen=True, kw_only=True)
-class SquareRoot(Unary):
+class SquareRoot(Unary, InPlace):
     """The square root of each element."""
 
     function = np.sqrt
@@ -154,7 +160,7 @@ class Logarithm(Unary):
 
 @layers.register("sin")
 @dataclass(frozen=True, kw_only=True)
-class Sine(Unary):
+class Sine(Unary, InPlace):
     """The sine of each element, in radians."""
 
     function = np.sin
@@ -162,7 +168,7 @@ class Sine(Unary):
 
 @layers.register("cos")
 @dataclass(frozen=True, kw_only=True)
-class Cosine(Unary):
+class Cosine(Unary, InPlace):
     """The cosine of each element, in radians."""
 
     function = np.cos
@@ -170,7 +176,7 @@ class Cosine(Unary):
 
 @layers.register("tan")
 @dataclass(frozen=True, kw_only=True)
-class Tangent(Unary):
+class Tangent(Unary, InPlace):
     """The tangent of each element, in radians."""
 
     function = np.tan
@@ -187,7 +193,7 @@ class ErrorFunction(Pointwise):
 
 @layers.register("pow")
 @dataclass(frozen=True, kw_only=True)
-class Power(Arithmetic):
+class Power(InPlace):
     """Each element to a fixed power."""
 
     exponent: float = 1.0
@@ -252,7 +258,7 @@ class Cast(Pointwise):
 
 @layers.register("matmul")
 @dataclass(frozen=True, kw_only=True)
-class MatrixProduct(Arithmetic):
+class MatrixProduct(InPlace):
     """The matrix product over the last two axes: (..., M, K) and (..., K, N) to (..., M, N)."""
 
     def mixes(self, x: Value) -> Collection[int]:

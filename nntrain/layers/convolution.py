@@ -150,9 +150,8 @@ class Conv1D(Convolution):
         y = self.biased(scope, convolve(row, bank, window, self.groups))
         if self.disable_bias:
             # NNTrainer stores a bias regardless, and uses it.
-            y += scope.weight("bias", (self.filters,), Initializer.ZEROS, trained=False).reshape(
-                self.filters, 1, 1
-            )
+            bias = scope.weight("bias", (self.filters,), Initializer.ZEROS, trained=False)
+            y += bias.reshape(self.filters, 1, 1)
         y, mask = y.reshape(BATCH, self.filters, *x.shape[2:-1], y.shape[-1]), scope.mask(x)
         keeps_steps = mask and mask.spec.size == mask.shape[-1] == y.shape[-1]
         return scope.masked(y, mask if keeps_steps else None)

@@ -21,29 +21,35 @@ from nntrain.ops.statistics import batch_moments
 class Scaled(Layer):
     gamma_initializer: Initializer = Initializer.ONES
     """How the scale starts."""
-    beta_initializer: Initializer = Initializer.ZEROS
-    """How the shift starts."""
     weight_decay: NonNegative = 0.0
     """Adds this times the scale to its gradient."""
-    bias_decay: NonNegative = 0.0
-    """Adds this times the shift to its gradient."""
 
     def gamma(self, scope: Scope, shape: Shape) -> Value:
         return scope.weight("gamma", shape, self.gamma_initializer, decay=self.weight_decay)
+
+    def scaled(self, scope: Scope, x: Value, axes: tuple[int, ...]) -> Value:
+        return x * along(self.gamma(scope, sizes_on(x, axes)), x, axes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shifted(Scaled):
+    beta_initializer: Initializer = Initializer.ZEROS
+    """How the shift starts."""
+    bias_decay: NonNegative = 0.0
+    """Adds this times the shift to its gradient."""
 
     def beta(self, scope: Scope, shape: Shape) -> Value:
         return scope.weight(
             "beta", shape, self.beta_initializer, decay=self.bias_decay, is_bias=True
         )
 
-    def scaled(self, scope: Scope, x: Value, axes: tuple[int, ...], shifted: bool) -> Value:
-        y = x * along(self.gamma(scope, sizes_on(x, axes)), x, axes)
-        return y + along(self.beta(scope, sizes_on(x, axes)), x, axes) if shifted else y
+    def shifted(self, scope: Scope, x: Value, axes: tuple[int, ...]) -> Value:
+        return x + along(self.beta(scope, sizes_on(x, axes)), x, axes)
 
 
 @layers.register("affine")
 @dataclass(frozen=True, kw_only=True)
-class Affine(Scaled):
+class Affine(Shifted):
     """x · gamma + beta, with a trained scale and shift for each channel."""
 
     axis: tuple[int, ...] = (1,)
@@ -55,7 +61,9 @@ class Affine(Scaled):
         return ()
 
     def lower(self, scope: Scope, x: Value) -> Value:
-        return self.scaled(scope, x, axes_of(x, self.axis), not self.disable_bias)
+        axes = axes_of(x, self.axis)
+        y = self.scaled(scope, x, axes)
+        return y if self.disable_bias else self.shifted(scope, y, axes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +74,7 @@ class Normalization(Scaled):
 
 @layers.register("batch_normalization")
 @dataclass(frozen=True, kw_only=True)
-class BatchNormalization(Normalization):
+class BatchNormalization(Normalization, Shifted):
     """Standardizes by the batch's statistics in training, and by their moving averages after."""
 
     sees_rows = True
@@ -118,7 +126,7 @@ def _real_moments(x: Value, mask: Value, axes: tuple[int, ...]) -> tuple[Value, 
 
 @layers.register("layer_normalization")
 @dataclass(frozen=True, kw_only=True)
-class LayerNormalization(Normalization):
+class LayerNormalization(Normalization, Shifted):
     """Standardizes each sample over some axes, with a scale and shift for each place on them."""
 
     axis: tuple[int, ...] = (-1,)
@@ -131,7 +139,8 @@ class LayerNormalization(Normalization):
 
     def lower(self, scope: Scope, x: Value) -> Value:
         axes = axes_of(x, self.axis)
-        return self.scaled(scope, standardize(x, axes, self.epsilon), axes, not self.disable_bias)
+        y = self.scaled(scope, standardize(x, axes, self.epsilon), axes)
+        return y if self.disable_bias else self.shifted(scope, y, axes)
 
 
 @layers.register("rms_normalization")
@@ -147,13 +156,12 @@ class RmsNormalization(Normalization):
 
     def lower(self, scope: Scope, x: Value) -> Value:
         axes = axes_of(x, self.axis)
-        y = standardize(x, axes, self.epsilon, centred=False)
-        return self.scaled(scope, y, axes, shifted=False)
+        return self.scaled(scope, standardize(x, axes, self.epsilon, centred=False), axes)
 
 
 @layers.register("group_normalization")
 @dataclass(frozen=True, kw_only=True)
-class GroupNormalization(Normalization):
+class GroupNormalization(Normalization, Shifted):
     """Standardizes each sample's groups of channels, with a scale and shift for each channel."""
 
     groups: Count
@@ -165,4 +173,4 @@ class GroupNormalization(Normalization):
             raise PropertyError("groups", f"groups must divide the {channels} channels")
         grouped = x.reshape(BATCH, self.groups, channels // self.groups, *x.shape[2:])
         y = standardize(grouped, range(2, grouped.ndim), self.epsilon)
-        return self.scaled(scope, y.reshape(*x.shape), (1,), shifted=True)
+        return self.shifted(scope, self.scaled(scope, y.reshape(*x.shape), (1,)), (1,))

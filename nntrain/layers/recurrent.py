@@ -25,8 +25,6 @@ class OverSequence(Recurrent):
     """Also reads in reverse, with weights of its own, and outputs the two states side by side."""
     full_reverse: bool = False
     """In one output row, the reverse state is that after all steps, not after the last alone."""
-    max_timestep: Count | None = None
-    """Ignored: all steps are read."""
 
     def __post_init__(self) -> None:
         if self.reverse and self.bidirectional:
@@ -94,6 +92,9 @@ class Rnn(OverSequence, Plain):
 @dataclass(frozen=True, kw_only=True)
 class Lstm(OverSequence, LongShortTerm):
     """Long short-term memory: 1:T:F to 1:1:unit, or to 1:T:unit. Gates are stored as i, f, g, o."""
+
+    max_timestep: Count | None = None
+    """Ignored: all steps are read."""
 
 
 @layers.register("gru")

@@ -144,15 +144,15 @@ def lower_model_loss(kind: str, scope: Scope, y: Value) -> Value:
     if kind == "cross":
         # The cross-entropy of logits is exact where that of probabilities underflows.
         op = y.node.op
-        if isinstance(op, Softmax | Sigmoid) and getattr(op, "axis", y.ndim - 1) == y.ndim - 1:
-            kind = f"cross_{type(op).__name__.lower()}"
-            y = scope.masked(y.node.inputs[0], scope.mask(y))
-        else:
+        if not (isinstance(op, Sigmoid) or (isinstance(op, Softmax) and op.axis == y.ndim - 1)):
             raise PropertyError(
                 "activation",
                 "no layer reads this one, so it is an output, and loss = cross needs it to have "
-                "'activation = softmax' or sigmoid",
+                "'activation = softmax' or sigmoid; to keep its outputs as logits, write "
+                "loss = cross_logits",
             )
+        kind = "cross_sigmoid" if isinstance(op, Sigmoid) else "cross_softmax"
+        y = scope.masked(y.node.inputs[0], scope.mask(y))
     prediction = layers[kind]().lower(scope, y)
     assert isinstance(prediction, Value)
     return prediction

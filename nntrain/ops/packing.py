@@ -1,7 +1,6 @@
 """Moving the real steps of padded sequences to the front, and back again."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -10,7 +9,6 @@ from nntrain.graph import Array, Call, Op, Spec, Value
 from nntrain.graph.kernels import reshaped
 
 
-@dataclass(frozen=True)
 class Packing(Op):
     """For a mask (batch, step) of 0 and 1: where each step goes, and where each comes from."""
 
@@ -40,7 +38,6 @@ def reorder(x: Value, order: Value, inverse: Value) -> Value:
     return Reorder()(x.contiguous(), order, inverse)
 
 
-@dataclass(frozen=True)
 class Reorder(Op):
     def buffers(self, x: Spec, order: Spec, inverse: Spec) -> dict[str, Spec]:
         return {"out": x.like(), "far": order.like()}

@@ -4,7 +4,7 @@ Each step is one product: a matrix of all the weights, times the state, the inpu
 stacked up. Samples are the columns, so every gate comes out as one contiguous plane.
 
 Sequences are (batch, 1, step, feature). Weights and gates are in NNTrainer's order. The result has
-every step, in the input's order, or only the step that was computed last.
+every step, or only the last.
 """
 
 from collections.abc import Collection, Iterator
@@ -24,28 +24,16 @@ _SPAN = 16
 
 
 def rnn(
-    x: Value,
-    weight_ih: Value,
-    weight_hh: Value,
-    bias: Value | None,
-    *,
-    sequences: bool,
-    reverse: bool = False,
+    x: Value, weight_ih: Value, weight_hh: Value, bias: Value | None, *, sequences: bool
 ) -> Value:
-    return _recur(TanhCell(), x, _stack(weight_hh, weight_ih, bias), sequences, reverse)
+    return _recur(TanhCell(), x, _stack(weight_hh, weight_ih, bias), sequences)
 
 
 def lstm(
-    x: Value,
-    weight_ih: Value,
-    weight_hh: Value,
-    bias: Value | None,
-    *,
-    sequences: bool,
-    reverse: bool = False,
+    x: Value, weight_ih: Value, weight_hh: Value, bias: Value | None, *, sequences: bool
 ) -> Value:
     i, f, g, o = split(_stack(weight_hh, weight_ih, bias), [weight_hh.shape[0]] * 4, 1)
-    return _recur(LstmCell(), x, concat([i, f, o, g], 1), sequences, reverse)
+    return _recur(LstmCell(), x, concat([i, f, o, g], 1), sequences)
 
 
 def gru(
@@ -56,13 +44,12 @@ def gru(
     bias_hh: Value | None,
     *,
     sequences: bool,
-    reverse: bool = False,
 ) -> Value:
     """With the reset gate applied after the product, which leaves the candidate in two parts."""
     sizes = [2 * weight_hh.shape[0], weight_hh.shape[0]]
     gates_x, from_x = split(_stack(weight_hh.full(0), weight_ih, bias_ih), sizes, 1)
     gates_h, from_h = split(_stack(weight_hh, weight_ih.full(0), bias_hh), sizes, 1)
-    return _recur(GruCell(), x, concat([gates_x + gates_h, from_x, from_h], 1), sequences, reverse)
+    return _recur(GruCell(), x, concat([gates_x + gates_h, from_x, from_h], 1), sequences)
 
 
 def _stack(of_state: Value, of_input: Value, bias: Value | None) -> Value:
@@ -70,9 +57,8 @@ def _stack(of_state: Value, of_input: Value, bias: Value | None) -> Value:
     return concat([of_state, of_input, bias.reshape(*row) if bias else of_state.full(0, row)], 0)
 
 
-def _recur(cell: Cell, x: Value, matrix: Value, sequences: bool, reverse: bool) -> Value:
-    y = Recur(cell, sequences)(x.flip(2) if reverse else x, matrix.contiguous((1, 0)))
-    return y.flip(2) if reverse else y
+def _recur(cell: Cell, x: Value, matrix: Value, sequences: bool) -> Value:
+    return Recur(cell, sequences)(x, matrix.contiguous((1, 0)))
 
 
 @dataclass(frozen=True)
