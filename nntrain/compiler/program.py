@@ -70,7 +70,7 @@ def _within(budget: int, graph: Graph, target: Target) -> Program:
             if program.plan.size <= budget:
                 best = min(best or program, program, key=lambda program: program.seconds)
                 break
-            tile = min(tile, max(phase.tile or 1 for phase in program.phases)) // 2
+            tile = min(tile, max((phase.tile or 1 for phase in program.phases), default=1)) // 2
         if before and best is before:
             break
     if best is None:

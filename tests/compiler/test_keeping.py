@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from nntrain.compiler import BudgetError, kept_bytes
+from nntrain.compiler import BudgetError, Graph, Target, compile_graph, kept_bytes
+from nntrain.graph import BATCH, Input, Spec
 
 from harness import Probe, assert_same, network
 
@@ -70,3 +71,9 @@ def test_a_recurrent_layer_reads_its_narrowed_states_in_the_tiles_that_wrote_the
     phases = Probe(net, 50, np.float32, threads=2, kept="bfloat16").program.phases
     ways = [(p.lanes, p.tile) for p in phases for node in p.nodes if hasattr(node.op, "cell")]
     assert ways == ways[:1] * 2
+
+
+def test_a_program_that_computes_nothing_has_a_least_budget_too():
+    x = Input("x", Spec.of((BATCH, 16), np.float32))()
+    with pytest.raises(BudgetError, match="at least 256 bytes"):
+        compile_graph(Graph({"x": x}), Target(4, budget=0))

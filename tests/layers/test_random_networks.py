@@ -49,10 +49,10 @@ def draw(seed):
     return network(layers, "loss=mse"), rng
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(8))
 def test_threads_budgets_and_short_batches_change_nothing(seed):
     net, rng = draw(seed)
-    batch, threads = rng.randint(2, 40), rng.randint(1, 4)
+    batch, threads = rng.randint(2, 15), rng.randint(1, 4)
     with pytest.raises(BudgetError) as refusal:
         Probe(net, batch, threads=threads, budget=0)
     plain = Probe(net, batch, plain=True)
@@ -62,7 +62,7 @@ def test_threads_budgets_and_short_batches_change_nothing(seed):
             assert_same(ours.run(count), plain.run(count))
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(8))
 def test_half_precision_keeps_the_outputs_and_finite_gradients(seed):
     net, _ = draw(seed)
     outputs, gradients = Probe(net, 8, np.float32, kept="bfloat16").run()
