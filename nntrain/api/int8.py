@@ -12,7 +12,7 @@ from nntrain import formats
 from nntrain.api.model import Model, PathLike, Source, as_path, as_source, learner_of
 from nntrain.data import Port
 from nntrain.errors import DataError, FormatError, Origin, located
-from nntrain.formats.foreign import pixel_scaling
+from nntrain.formats.metadata import as_taken, pixel_scaling
 from nntrain.graph import Array
 from nntrain.training.sampling import raw_batches
 
@@ -53,24 +53,19 @@ def export_int8(
     network, contents = learner.snapshot(format)
     backend = importlib.import_module(f"nntrain.formats.{format}.quantize")
     original = None if template is None else as_source(template)
-    outside = formats.original_for(path, contents, format, original) and pixel_scaling(contents)
-
-    def as_taken(raw: Sequence[Array]) -> list[Array]:
-        return [
-            ((x - outside.mean) / outside.deviation).astype(x.dtype) if outside else x for x in raw
-        ]
-
+    is_written_back = formats.original_for(path, contents, format, original) is not None
+    outside = pixel_scaling(contents.preprocessing) if is_written_back else None
     with tempfile.TemporaryDirectory() as folder:
         wide = Path(folder, path.name)
         formats.write(wide, network, replace(contents, calibration=None), format, template=original)
         before = wide.read_bytes()
     with located(Origin(str(path))):
-        after = backend.quantize(before, as_taken(learner.calibration()))
+        after = backend.quantize(before, as_taken(learner.calibration(), outside))
     with formats.replacing(path) as temporary:
         temporary.write_bytes(after)
     role, shapes = learner.evaluation_role(), [y.shape[1:] for y in network.trace.outputs.values()]
     runtimes = [backend.Runtime(content, shapes) for content in (before, after)]
-    batches = ((as_taken(x), y) for x, y in raw_batches(learner.feeds()[role]))
+    batches = ((as_taken(x, outside), y) for x, y in raw_batches(learner.feeds()[role]))
     metric, scores, count = _measure(runtimes, batches, network.signature.labels)
     return Int8Report((len(before), len(after)), metric, scores, role, count)
 

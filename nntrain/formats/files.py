@@ -25,6 +25,7 @@ _WRITERS: dict[str, Callable[[Path, Network, Contents], None]] = {
     "ini_with_bin": ini.write_with_bin,
 }
 _FORMATS = (*_WRITERS, *FOREIGN)
+_FOREIGN_LISTED = " or ".join(", ".join(f".{name}" for name in FOREIGN).rsplit(", ", 1))
 
 
 def format_of(path: Path, stated: str | None = None) -> str:
@@ -53,23 +54,25 @@ def write(
     """
     format = format_of(path, format)
     original = original_for(path, contents, format, template)
-    if original:
-        from nntrain.formats import importing
-
-        with located(Origin(str(path))):
-            content = importing.write_back(original, network, contents, inference)
-        if content is not None:
-            with replacing(path) as temporary:
-                temporary.write_bytes(content)
-            return
     if format in FOREIGN:
         with located(Origin(str(path))):
-            exporter = importlib.import_module(f"nntrain.formats.{format}.export")
-            exporter.write(path, network, contents)
+            content = _encode(network, contents, format, original, inference)
+        with replacing(path) as temporary:
+            temporary.write_bytes(content)
     elif format == "ini" and (isinstance(contents, Imported) or network.settings.weights):
         _write_ini_with_weights(path, network, contents)
     else:
         _WRITERS[format](path, network, contents)
+
+
+def _encode(
+    network: Network, contents: Contents, format: str, original: Original | None, inference: bool
+) -> bytes:
+    if original:
+        from nntrain.formats import importing
+
+        return importing.write_back(original, network, contents, inference)
+    return importlib.import_module(f"nntrain.formats.{format}.export").encode(network, contents)
 
 
 def original_for(
@@ -81,7 +84,7 @@ def original_for(
         with _opening(template) as (template, _):
             if (kind := _stored_format(template)) != format or kind not in FOREIGN:
                 raise FormatError(
-                    f"it is no template for a .{format} file; name the {_listed(FOREIGN)} file "
+                    f"it is no template for a .{format} file; name the {_FOREIGN_LISTED} file "
                     "that the model was imported from, and save in its format"
                 )
             return Original.of(kind, template)
@@ -94,11 +97,6 @@ def original_for(
             Origin(str(path)),
         )
     return None
-
-
-def _listed(formats: Sequence[str] | dict[str, Any]) -> str:
-    *others, last = (f".{name}" for name in formats)
-    return f"{', '.join(others)} or {last}"
 
 
 def _write_ini_with_weights(path: Path, network: Network, contents: Contents) -> None:
@@ -154,7 +152,7 @@ def read_foreign(source: Path | bytes, overrides: Sequence[str] = (), **options:
     with _opening(source) as (source, origin):
         if (kind := _stored_format(source)) not in FOREIGN:
             raise FormatError(
-                f"it is no {_listed(FOREIGN)} file, so it takes no options for importing; "
+                f"it is no {_FOREIGN_LISTED} file, so it takes no options for importing; "
                 "open it as it is, and change it with --set or overrides"
             )
         return importing.read(Original.of(kind, source), origin, asked, overrides)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from nntrain.data.scaling import Scaling
 from nntrain.formats.contents import Contents
 
 
@@ -16,7 +15,7 @@ class Foreign(NamedTuple):
     mark: bytes
     """A pattern for the first bytes."""
     exports: bool = True
-    """Whether a model that has no original can be written, by the package's `export.write`."""
+    """Whether a model that has no original can be written, by the package's `export.encode`."""
 
 
 FOREIGN = {
@@ -59,15 +58,3 @@ class Imported(Contents):
     """What a foreign file holds, with the file itself, to write the weights back into."""
 
     original: Original | None = None
-
-
-def pixel_scaling(contents: Contents) -> Scaling | None:
-    """What stays outside a file that is written back.
-
-    The `scale`, `mean` and `deviation` of pictures tell how the original's caller prepares them.
-    It will go on doing so.
-    """
-    learned = contents.preprocessing
-    if learned and learned.decoder and learned.decoder.kind == "images":
-        return learned.input_coding(0).scaling
-    return None

@@ -224,9 +224,8 @@ def test_the_command_line_tunes_a_file_on_a_table_in_its_own_units(rng, capsys):
     assert main(["convert", "a.safetensors", "b.onnx", "--template", path]) == 0
     for tuned in ("a.onnx", "b.onnx"):
         assert_agree(nntrain.Model("a.safetensors"), tuned, x, tolerance=1e-4)
-        assert {p.key: p.value for p in onnx.load(tuned).metadata_props} == {
-            "classes": '["high", "low"]'
-        }
+        stored = {p.key: p.value for p in onnx.load(tuned).metadata_props}
+        assert stored["classes"] == '["high", "low"]'
 
 
 def test_how_pixels_are_scaled_stays_the_callers_business(rng):
@@ -279,3 +278,44 @@ def test_a_backbone_with_a_constant_gets_a_head_of_the_datas_size(rng):
     model.set_dataset((rng.random((4, 2, 6, 6)), LABELS))
     model.compile()
     assert [each.shape[1:] for each in (*model.inputs, *model.outputs)] == [(2, 6, 6), (1, 1, 3)]
+
+
+@pytest.mark.parametrize(
+    ("changes", "difference"),
+    [
+        (["d.input_layers=b,a"], r"the model has d \(subtract\) after b, a \+ relu"),
+        (["a.activation=none", "b.activation=relu"], r"after a, b \+ relu"),
+        (["b.activation=sigmoid"], r"b \+ sigmoid"),
+        (["e.activation=tanh"], r"the model has the output e \+ tanh"),
+    ],
+)
+def test_a_template_with_other_wiring_is_refused(changes, difference):
+    path = graph(
+        """(float[N,3] x) => (float[N,3] y) {
+            a = MatMul(x, u)
+            r = Relu(a)
+            b = MatMul(x, v)
+            d = Sub(r, b)
+            e = MatMul(d, w)
+            y = Identity(e)
+        }""",
+        **dict.fromkeys("uvw", (3, 3)),
+    )
+    with pytest.raises(nntrain.FormatError, match=difference):
+        nntrain.Model(path, overrides=changes).save("tuned.onnx", template=path)
+
+
+def test_sizes_can_be_set_as_in_an_ini_file(rng):
+    path, changes = classifier(), ["image.input_shape = 2:8:8", "FC.unit=4", "hidden.unit=5"]
+    model = nntrain.import_model(path, input_shape="2:7:7", overrides=changes)
+    for name, array in nntrain.Model(path).weights().items():
+        assert np.array_equal(model.weights()[name], array) != name.startswith("fc.")
+    model.save("tuned.onnx")
+    x = rng.standard_normal((2, 2, 8, 8), np.float32)
+    assert assert_agree(model, "tuned.onnx", x).shape == (2, 4)
+
+
+def test_a_template_with_other_inputs_is_refused():
+    other = graph("(float[N,3] image) => (float[N,3] y) { y = Relu(image) }", "other.onnx")
+    with pytest.raises(nntrain.FormatError, match=r"with inputs of 2:6:6\. Name the file"):
+        nntrain.Model(classifier()).save("tuned.onnx", template=other)

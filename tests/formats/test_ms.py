@@ -368,7 +368,7 @@ def test_an_export_holds_the_scaling_and_the_classes():
     model.compile()
     model.run()
     model.save("model.ms")
-    assert stored("model.ms").classes == {"y": ["cat", "dog"]}
+    assert stored("model.ms").metadata["classes"] == '["cat", "dog"]'
     np.testing.assert_allclose(
         import_model("model.ms").predict([250, 3]), model.predict([250, 3]), atol=1e-6
     )
@@ -376,7 +376,7 @@ def test_an_export_holds_the_scaling_and_the_classes():
     import_model("model.ms").save("same.ms")
     assert Path("same.ms").read_bytes() == Path("model.ms").read_bytes()
     import_model("model.ms", output_size=3).save("other.ms")
-    assert not stored("other.ms").classes
+    assert "classes" not in stored("other.ms").metadata
 
 
 @needs_shared

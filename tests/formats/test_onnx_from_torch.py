@@ -72,3 +72,33 @@ def test_attention_that_folds_its_heads_into_the_batch(batch, free):
     x = torch.randn(batch, 5, 16)
     path = export(WithClassToken(), {"x": x}, "m.onnx", False, free)
     tune(nntrain.import_model(path, loss="cross"), path, x.numpy())
+
+
+class Sequence(nn.Module):
+    def __init__(self, cell, **keys):
+        super().__init__()
+        self.cell = cell(3, 4, batch_first=True, **keys)
+        self.fc = nn.Linear(8 * (1 + self.cell.bidirectional), 3)
+
+    def forward(self, x):
+        steps, state = self.cell(x)
+        last = (state[0] if isinstance(state, tuple) else state)[-1 - self.cell.bidirectional :]
+        return self.fc(torch.cat([steps.mean(1), last.transpose(0, 1).flatten(1)], 1))
+
+
+@pytest.mark.parametrize(("batch", "free"), [(1, ()), (3, (0,))])
+@pytest.mark.parametrize(
+    ("cell", "keys"),
+    [
+        (nn.LSTM, {"num_layers": 2, "bidirectional": True}),
+        (nn.GRU, {}),
+        (nn.RNN, {"bias": False}),
+    ],
+)
+def test_recurrent(cell, keys, batch, free):
+    x = torch.randn(batch, 5, 3)
+    path = export(Sequence(cell, **keys), {"x": x}, "m.onnx", False, free)
+    model = nntrain.import_model(path, loss="cross")
+    before = model.weights()
+    tune(model, path, x.numpy())
+    assert all((before[name] != x).any() for name, x in model.weights().items())

@@ -226,3 +226,18 @@ def test_statistics_get_no_gradient_although_they_are_initializers(rng):
     session = nntrain.Session(model, train_mode=True, accumulate_gradients=True)
     session.step(rng.standard_normal((4, 3)), rng.standard_normal((4, 2)))
     assert sorted(session.gradients()) == ["a.weight", "bn.beta", "bn.gamma", "y.weight"]
+
+
+def test_a_reversed_gru_that_resets_before_its_product(rng):
+    path = graph(
+        """(float[N,5,3] x) => (float[N,4] y) {
+            steps = Transpose<perm=[1,0,2]>(x)
+            all, last = GRU<hidden_size=4, direction="reverse">(steps, w, r, b)
+            y = Squeeze(last, first)
+        }""",
+        w=(1, 12, 3),
+        r=(1, 12, 4),
+        b=(1, 24),
+        first=[0],
+    )
+    assert_agree(nntrain.import_model(path), path, rng.standard_normal((2, 5, 3), np.float32))

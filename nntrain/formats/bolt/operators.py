@@ -180,11 +180,9 @@ def _strided_slice(s: Step) -> Tensor:
     p, y = s.p, s.x
     if any(p.other_masks) or len(s.op.inputs) > 1:
         raise UnsupportedError("computed bounds, or new and dropped axes")
-    for axis, size in enumerate(y.shape):
+    for axis in range(y.ndim):
         start = None if p.from_start[axis] else p.begin[axis]
-        span = slice(start, None if p.to_end[axis] else p.end[axis], p.step[axis]).indices(size)
-        if span != (0, size, 1):
-            y = ops.slice(s.b, y, axis, *span)
+        y = ops.slice(s.b, y, axis, start, None if p.to_end[axis] else p.end[axis], p.step[axis])
     return y
 
 
@@ -210,14 +208,8 @@ def _resize(s: Step) -> Tensor:
 
 
 def _depth_to_space(s: Step) -> Tensor:
-    (batch, channels, height, width), block = s.x.shape, s.p.block
-    depth = channels // block**2
-    if s.p.mode.startswith(b"DCR"):
-        split, order = (block, block, depth), (0, 3, 4, 1, 5, 2)
-    else:
-        split, order = (depth, block, block), (0, 1, 4, 2, 5, 3)
-    y = ops.reshape(s.b, s.x, (batch, *split, height, width)).transpose(*order)
-    return ops.reshape(s.b, y, (batch, depth, height * block, width * block))
+    outermost = not s.p.mode.startswith(b"DCR")
+    return ops.depth_to_space(s.b, s.x, s.p.block, channels_outermost=outermost)
 
 
 def _matmul(s: Step) -> Tensor:

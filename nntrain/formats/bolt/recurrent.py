@@ -1,24 +1,16 @@
 """Bolt's RNN operator, whose one matrix multiplies the input joined to the state."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 
 from nntrain.formats.bolt.container import Operator
 from nntrain.formats.bolt.steps import Step
-from nntrain.formats.importing import Const, Tensor, UnsupportedError, ops
+from nntrain.formats.importing import Const, Part, Tensor, UnsupportedError, ops
 from nntrain.graph import Array
 
 _LSTM, _GRU, _GRU_RESET_AFTER = 1, 2, 3
 _TANH = 6
-
-
-class Part(NamedTuple):
-    """The key of one of the layer's weights."""
-
-    operator: str
-    weight: str
 
 
 def _directions(op: Operator) -> tuple[str, ...]:

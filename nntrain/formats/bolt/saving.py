@@ -55,7 +55,7 @@ def _records(graph: Graph, tuned: Tuned) -> Iterator[tuple[str, Weights]]:
     """Those that changed, in float32: one step of an int8 weight would swallow the training."""
     keyed: dict[str, dict[Any, Array]] = defaultdict(dict)
     for key, array in tuned.arrays.items():
-        keyed[key.operator][key] = array
+        keyed[key.whole][key] = array
     for op in graph.file.operators:
         if tuned.changed.intersection(keyed[op.name]):
             yield op.name, Weights.of(op.name, *_blobs(graph, op, keyed[op.name]))

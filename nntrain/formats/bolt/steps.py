@@ -18,7 +18,8 @@ WEIGHT, VECTOR = 0, 1
 class Piece(NamedTuple):
     """A run of values in an operator's weight or vector. In order, the runs make all of it."""
 
-    operator: str
+    whole: str
+    """The operator's name."""
     blob: int
     order: int = 0
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from nntrain.data import Preprocessing
 from nntrain.errors import FormatError
+from nntrain.formats import metadata
 from nntrain.formats.contents import Contents
 from nntrain.formats.exporting import rules  # noqa: F401, as importing registers them
 from nntrain.formats.exporting.fusion import drop_unread, fuse
@@ -61,14 +62,14 @@ def list_operators(
         if affine := learned.output_affine(index):
             held = _scaled(translator, held, multiply=affine[0], add=affine[1])
         listing.outputs.append(held.tensor)
-        if classes := learned.classes(index):
-            listing.classes[outs[name].name] = classes
     listing.operators = translator.operators
     drop_unread(listing)
     fuse(listing, kinds, -1 if channels_last else 1)
     _refuse_missing(listing, format, kinds)
     _share_weights(listing)
     _name(listing, [outs[name].name for name in trace.outputs])
+    names = [y.name for y in listing.outputs]
+    listing.metadata = metadata.describe(learned, names, range(len(names)), takes_raw=True)
     return listing
 
 

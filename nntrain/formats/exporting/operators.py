@@ -30,7 +30,7 @@ Filters are (outputs, height, width, inputs of a group), and a matrix is (output
 operands of an element-wise operator have the same rank and type, and broadcast.
 """
 
-import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -98,24 +98,10 @@ class Listing:
     outputs: list[Tensor]
     operators: list[Operator]
     """In running order."""
-    classes: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """The names of an output's classes, by its name."""
+    metadata: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def tensors(self) -> list[Tensor]:
         """Each tensor once: the inputs, and then the others as they are first needed."""
         used = (x for operator in self.operators for x in (*operator.inputs, operator.output))
         return list(dict.fromkeys([*self.inputs, *used]))
-
-    @property
-    def metadata(self) -> dict[str, str]:
-        return {
-            classes_key(index, y.name): json.dumps(self.classes[y.name])
-            for index, y in enumerate(self.outputs)
-            if y.name in self.classes
-        }
-
-
-def classes_key(index: int, output: str) -> str:
-    """The key in a file's metadata for an output's class names, which are a JSON list."""
-    return f"classes:{output}" if index else "classes"

@@ -8,7 +8,7 @@ from nntrain.formats.importing import ops
 from nntrain.formats.importing.builder import Builder, UnsupportedError
 from nntrain.formats.importing.options import ImportOptions
 from nntrain.formats.importing.reading import Importer, read
-from nntrain.formats.importing.tensors import Const, Tensor
+from nntrain.formats.importing.tensors import Const, Part, Tensor
 from nntrain.formats.importing.writing import Tuned, write_back
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "Const",
     "ImportOptions",
     "Importer",
+    "Part",
     "Tensor",
     "Tuned",
     "UnsupportedError",

@@ -24,7 +24,7 @@ from nntrain.network.wiring import Wired
 MOST_VALUES = 2**31
 """In one sample of a tensor. Only a corrupt file asks for more."""
 
-_SIZE_KEYS = ("unit", "filters")
+_SIZE_KEYS = {"fully_connected": "unit", "conv2d": "filters", "conv2dtranspose": "filters"}
 _SYMPTOMS = (ValueError, LookupError, TypeError, ArithmeticError)
 """What Python and NumPy raise where a file's numbers make no sense."""
 
@@ -65,7 +65,7 @@ class Draft:
     @property
     def size(self) -> int | None:
         """The outputs of a dense or convolutional layer."""
-        return next((self.properties[key] for key in _SIZE_KEYS if key in self.properties), None)
+        return self.properties[_SIZE_KEYS[self.kind]] if self.kind in _SIZE_KEYS else None
 
     @property
     def can_be_head(self) -> bool:
@@ -121,7 +121,8 @@ class Builder:
         self.reshapings: list[Reshaping] = []
         self.file_reshapings: Sequence[Reshaping] = ()
         """Those at the file's own input size, when the model has another."""
-        self.classes: list[tuple[str, ...] | None] = []
+        self.metadata: Mapping[str, str] = {}
+        """The text that the file keeps, by key."""
         self.trace = Trace(False, np.dtype(np.float32), 0)
         self._node = Node("")
         self._after_head: set[str] = set()
@@ -203,11 +204,10 @@ class Builder:
             )
         return shape[extra:]
 
-    def output(self, name: str, tensor: Tensor, classes: Sequence[str] | None = None) -> None:
+    def output(self, name: str, tensor: Tensor) -> None:
         if not isinstance(tensor, Tensor):
             raise FormatError(f"its output {name!r} depends on no input; export it without that")
         self.outputs.append((name, tensor))
-        self.classes.append(tuple(classes) if classes and not self.follows_head(tensor) else None)
 
     def layer(
         self,
@@ -250,7 +250,7 @@ class Builder:
         elif size == draft.size:
             return
         self.reshaped |= size != draft.size
-        draft.properties[next(key for key in _SIZE_KEYS if key in draft.properties)] = size
+        draft.properties[_SIZE_KEYS[draft.kind]] = size
         self.heads.append(name)
         self._after_head.add(name)
 

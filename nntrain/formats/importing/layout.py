@@ -19,7 +19,7 @@ from nntrain.graph.spec import show
 RANK = 4
 
 
-def plain_axes(x: Tensor) -> tuple[Axes, int]:
+def _plain_axes(x: Tensor) -> tuple[Axes, int]:
     """The layout, and its rank, that has the batch first and all else in the file's order."""
     groups = [group or (-1,) for group in x.axes]
     count = sum(map(len, groups)) - 1
@@ -29,7 +29,7 @@ def plain_axes(x: Tensor) -> tuple[Axes, int]:
 
 
 def plain(b: Builder, x: Tensor) -> Tensor:
-    return arranged(b, x, *plain_axes(x))
+    return arranged(b, x, *_plain_axes(x))
 
 
 def _moves(x: Tensor, axes: Axes) -> dict[int, int] | None:
@@ -85,7 +85,7 @@ def aligned(b: Builder, tensors: Sequence[Tensor], also: Sequence[int] = ()) -> 
             if all(lead.axes[axis] for axis in also)
             and all(_moves(x, lead.axes) is not None for x in tensors)
         ),
-        plain_axes(by_size[0]),
+        _plain_axes(by_size[0]),
     )
     return [arranged(b, x, *layout) for x in tensors]
 

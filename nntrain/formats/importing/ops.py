@@ -27,6 +27,8 @@ Sizes = Sequence[int]
 
 _LARGEST_TABLE, _LONGEST_MIRRORED = 2**24, 2**20
 """Layers that resize or mirror work out a table for each axis as soon as they are lowered."""
+_LONGEST_TILED = 2**16
+"""Its layer lists every index."""
 
 
 def _in_place(
@@ -136,6 +138,18 @@ def resize(
         raise ValueError(f"{x.shape} and {tuple(size)} are too large to resize")
     keys = {"upsample": kind, "size": list(size), "coordinates": coordinates}
     return _in_place(b, "upsample2d", _image(b, x), **keys)
+
+
+def depth_to_space(b: Builder, x: Tensor, block: int, *, channels_outermost: bool) -> Tensor:
+    """With `channels_outermost`, PyTorch's pixel shuffle (CRD); else TensorFlow's order (DCR)."""
+    batch, channels, height, width = x.shape
+    depth = channels // block**2
+    if channels_outermost:
+        parts, order = (depth, block, block), (0, 1, 4, 2, 5, 3)
+    else:
+        parts, order = (block, block, depth), (0, 3, 4, 1, 5, 2)
+    y = reshape(b, x, (batch, *parts, height, width)).transpose(*order)
+    return reshape(b, y, (batch, depth, height * block, width * block))
 
 
 # Products
@@ -417,6 +431,14 @@ def take(b: Builder, x: Tensor, indices: Array, axis: int) -> Tensor:
         return y.squeeze(axis)
     shape = (*x.shape[:axis], *np.shape(indices), *x.shape[axis + 1 :])
     return y if shape == y.shape else reshape(b, y, shape)
+
+
+def tile(b: Builder, x: Tensor, axis: int, count: int) -> Tensor:
+    if count == 1:
+        return x
+    if not 0 < count * x.shape[axis] <= _LONGEST_TILED:
+        raise UnsupportedError(f"{count} copies")
+    return take(b, x, np.tile(np.arange(x.shape[axis]), count), axis)
 
 
 def pad(

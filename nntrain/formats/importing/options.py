@@ -21,7 +21,7 @@ class ImportOptions:
 
     loss: str | None = None
     batch_size: int | None = None
-    input_shape: Sizes | Mapping[str, Sizes] | None = None
+    input_shape: Sizes | Mapping[Any, Sizes] | None = None
     output_layer: str | None = None
     output_size: int | None = None
     freeze: str | Sequence[str] = ()
@@ -39,7 +39,7 @@ class ImportOptions:
     def input_shapes(self) -> dict[str | None, Shape]:
         """By the input's name in lower case; None stands for every input."""
         if isinstance(self.input_shape, Mapping):
-            return {str(name).lower(): _shape(x) for name, x in self.input_shape.items()}
+            return {name and str(name).lower(): _shape(x) for name, x in self.input_shape.items()}
         return {} if self.input_shape is None else {None: _shape(self.input_shape)}
 
     @property

@@ -14,6 +14,7 @@ from nntrain.config import Section
 from nntrain.config.binding import read_values
 from nntrain.data.preprocessing import Coding, Preprocessing
 from nntrain.errors import ConfigError, FormatError, Origin, note, suggest
+from nntrain.formats import metadata
 from nntrain.formats.foreign import Imported, Original
 from nntrain.formats.importing import endings
 from nntrain.formats.importing.builder import Builder, Draft
@@ -37,8 +38,8 @@ class Importer(Protocol):
     def build(self, b: Builder, file: Any) -> None:
         """Append its inputs, operators and outputs."""
 
-    def write_back(self, file: Any, tuned: Any) -> bytes | None:
-        """The file with the trained weights, or None if it cannot hold the tuned model."""
+    def write_back(self, file: Any, tuned: Any) -> bytes:
+        """The file with the trained weights."""
 
 
 class Source:
@@ -63,15 +64,19 @@ class Source:
 def read(
     original: Original, origin: Origin, options: ImportOptions, overrides: Sequence[str] = ()
 ) -> Imported:
-    source = Source(original)
+    source, sizes = Source(original), _sizes(overrides)
+    if shapes := _values(overrides, "input_shape"):
+        options = replace(options, input_shape={**options.input_shapes, **shapes})
     if options.output_size and not options.output_layer:
         # With sizes, even none of its own, a builder passes over weights that no longer fit.
         options = replace(options, output_layer=_last_head(source.build(options, {})))
-    b = source.build(options)
+    b = source.build(options, sizes or None)
     _check_names(b, options)
     model = _settings(b, origin, [each for each in overrides if target_of(each) == "model"])
     outputs, loss = endings.end(b, model.get("loss"))
     drafts = tidy(b.drafts, outputs)
+    if sizes and (renewed := [name for name, draft in drafts.items() if draft.renewed]):
+        note(f"for the new sizes, these layers start anew: {', '.join(renewed)}")
     inputs = [name for name in b.inputs if name in drafts]
     if unused := [name for name in b.inputs if name not in drafts]:
         note(f"no output depends on {', '.join(unused)}, so the model has no such input")
@@ -91,15 +96,47 @@ def read(
     description = description.overridden(each for each in overrides if target_of(each) != "model")
     seed = read_values(Settings, model, "the model").get("seed", 0)
     weights = _weights(b, drafts, np.random.default_rng([seed, 0]))
-    codings = tuple(Coding(classes=names) for names in b.classes)
     return Imported(
         description,
         weights,
         complete=True,
         trained=True,
-        preprocessing=Preprocessing(label_codings=codings) if any(b.classes) else None,
+        preprocessing=_preprocessing(b),
         original=original,
     )
+
+
+def _values(overrides: Sequence[str], *keys: str) -> dict[str, str]:
+    """What `--set` gives these keys, by layer. Sizes must be known while the layers are made."""
+    entries = (text.partition("=") for text in overrides)
+    return {
+        target_of(f"{left}={value}"): value.strip()
+        for left, _, value in entries
+        if left.rpartition(".")[2].strip().lower() in keys
+    }
+
+
+def _sizes(overrides: Sequence[str]) -> dict[str, int]:
+    """A value that is no size is left for its layer to refuse."""
+    given = _values(overrides, "unit", "filters")
+    return {name: int(text) for name, text in given.items() if text.isdecimal() and int(text)}
+
+
+def _preprocessing(b: Builder) -> Preprocessing | None:
+    """What a file that we wrote remembers of its data."""
+    stored = b.metadata.get(metadata.PREPARATION)
+    learned = Preprocessing.from_json(stored) if stored else Preprocessing()
+    names = [
+        None
+        if b.follows_head(y)
+        else metadata.classes(b.metadata.get(metadata.classes_key(index, name)), y.shape)
+        for index, (name, y) in enumerate(b.outputs)
+    ]
+    if b.heads:
+        learned = learned.for_new_labels()
+    if any(names):
+        learned = replace(learned, label_codings=tuple(Coding(classes=each) for each in names))
+    return learned if stored or any(names) else None
 
 
 def _last_head(b: Builder) -> str:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -12,6 +12,13 @@ from nntrain.graph import Array, Shape
 from nntrain.layers import Connection
 
 Axes = tuple[tuple[int, ...], ...]
+
+
+class Part(NamedTuple):
+    """The key of a layer's weight, where the file keeps several under the key `whole`."""
+
+    whole: Any
+    weight: str
 
 
 @dataclass(frozen=True, eq=False)

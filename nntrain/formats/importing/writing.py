@@ -4,32 +4,27 @@ The file is imported again, with the model's sizes. That tells where each weight
 after the model has been through an INI file.
 """
 
-from collections import Counter
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nntrain.config import unbind
 from nntrain.data import Preprocessing
-from nntrain.errors import FormatError, Origin, note, warn
+from nntrain.errors import FormatError, note, warn
+from nntrain.formats import metadata
 from nntrain.formats.contents import Contents
-from nntrain.formats.foreign import Original, pixel_scaling
+from nntrain.formats.foreign import Original
 from nntrain.formats.importing import endings
-from nntrain.formats.importing.options import ImportOptions
+from nntrain.formats.importing.builder import Builder
+from nntrain.formats.importing.comparing import ADVICE, check_same_layers
+from nntrain.formats.importing.options import ImportOptions, OptionError
 from nntrain.formats.importing.reading import Source
 from nntrain.formats.importing.tidying import Drafts, tidy
 from nntrain.graph import Array
-from nntrain.layers import Layer, Loss, layers
+from nntrain.graph.spec import show
 from nntrain.network import Network
-
-_NO_EFFECT = ("input", "identity", "dropout", "activation", "reshape", "flatten", "permute")
-_NOT_STRUCTURAL = (
-    *("input_", "activation", "trainable", "freeze_statistics", "momentum", "shared_from"),
-    *("clip_grad", "learning_rate", "_initializer", "_regularizer", "_decay", "flatten"),
-)
 
 
 class Use(NamedTuple):
@@ -65,6 +60,8 @@ class Tuned:
     outputs: list[str]
     inference: bool
     """Whether a file for inference is wanted, even if the original is one for training."""
+    metadata: Mapping[str, str | None]
+    """The entries that change. None removes one."""
     network: Network
     contents: Contents
 
@@ -83,39 +80,65 @@ class Tuned:
 
 def write_back(
     original: Original, network: Network, contents: Contents, inference: bool = False
-) -> bytes | None:
-    """The original with the model's weights, or None if its format cannot hold the changes."""
-    source, contents = Source(original), _without_pixel_scaling(contents)
+) -> bytes:
+    """The original with the model's weights."""
+    source, learned = Source(original), contents.preprocessing or Preprocessing()
+    contents = _without_pixel_scaling(contents)
     shapes = {name: x.shape[1:] for name, x in network.trace.inputs.items()}
     sizes = {
         name: size
         for name, node in network.layers.items()
         if (size := getattr(node.layer, "unit", None) or getattr(node.layer, "filters", None))
     }
-    b = source.build(ImportOptions(input_shape=shapes), sizes)
+    try:
+        b = source.build(ImportOptions(input_shape=shapes), sizes)
+    except OptionError:
+        stated = " and ".join(map(show, shapes.values()))
+        raise FormatError(
+            f"the original does not take the model's sizes, with inputs of {stated}. {ADVICE}"
+        ) from None
     ends = dict(zip(endings.end(b, "")[0], (name for name, _ in b.outputs)))
     drafts = tidy(b.drafts, ends)
-    _check_same_layers(drafts, network)
+    check_same_layers(drafts, network)
     starts = {name: drafts[name].node.name for name in b.inputs if name in drafts}
+    outputs = _in_order(ends, network.trace.outputs)
     tuned = Tuned(
         weights=list(_uses(drafts, contents.weights)),
         tensors=b.tensors,
         reshaped=b.reshaped,
         new_head=bool(b.heads),
         inputs=_in_order(starts, network.trace.inputs),
-        outputs=_in_order(ends, network.trace.outputs),
+        outputs=outputs,
+        metadata=_changed_metadata(b, learned, outputs),
         inference=inference,
         network=network,
         contents=contents,
     )
     content = source.importer.write_back(source.file, tuned)
-    if content is not None and not getattr(source.importer, "WRITES_SCALING", False):
+    if not getattr(source.importer, "WRITES_SCALING", False):
         _check_unscaled(contents.preprocessing)
     return content
 
 
+def _changed_metadata(
+    b: Builder, learned: Preprocessing, outputs: Sequence[str]
+) -> dict[str, str | None]:
+    names = [name for name, _ in b.outputs]
+    outdated = [
+        metadata.classes_key(index, name)
+        for index, (name, y) in enumerate(b.outputs)
+        if b.follows_head(y)
+    ]
+    places = [names.index(name) for name in outputs]
+    entries = {
+        **dict.fromkeys(outdated),
+        **metadata.describe(learned, outputs, places, takes_raw=False),
+    }
+    return {key: text for key, text in entries.items() if text != b.metadata.get(key)}
+
+
 def _without_pixel_scaling(contents: Contents) -> Contents:
-    if not (scaling := pixel_scaling(contents)):
+    if not (scaling := metadata.pixel_scaling(contents.preprocessing)):
         return contents
     mean, deviation = (
         ", ".join(f"{number:.6g}" for number in x.flat) for x in (scaling.mean, scaling.deviation)
@@ -126,8 +149,7 @@ def _without_pixel_scaling(contents: Contents) -> Contents:
     return replace(
         contents,
         preprocessing=replace(contents.preprocessing, input_codings=()),
-        calibration=raw
-        and (lambda: [((x - scaling.mean) / scaling.deviation).astype(np.float32) for x in raw()]),
+        calibration=raw and (lambda: metadata.as_taken(raw(), scaling)),
     )
 
 
@@ -161,37 +183,3 @@ def _uses(drafts: Drafts, weights: Mapping[str, Array]) -> Iterator[Use]:
                     f"{name}.{key} has changed, but the original has no place for it; keep "
                     "that layer frozen, or save in another format"
                 )
-
-
-def _check_same_layers(drafts: Drafts, network: Network) -> None:
-    """Trained weights in another network than their own would give wrong results in silence."""
-    theirs = Counter(
-        trait
-        for name, draft in drafts.items()
-        for trait in _traits(name, draft.kind, layers.create(draft.section(name, Origin())))
-    )
-    ours = Counter(
-        trait
-        for name, node in network.layers.items()
-        for trait in _traits(name, node.kind, node.layer)
-    )
-    differences = [f"the model has {trait}" for trait in list(ours - theirs)[:2]]
-    differences += [f"the original has {trait}" for trait in list(theirs - ours)[:2]]
-    if differences:
-        raise FormatError(
-            f"the model's layers are not those of the original: {'; '.join(differences)}. "
-            "Name the file that it was imported from, or export it without a template"
-        )
-
-
-def _traits(name: str, kind: str, layer: Layer) -> Iterator[str]:
-    """What a layer does to the results. A softmax or sigmoid may be there for the loss alone."""
-    if layer.activation not in ("none", "softmax", "sigmoid"):
-        yield f"one more {layer.activation}"
-    if kind not in _NO_EFFECT and not isinstance(layer, Loss):
-        keys = (
-            f"{key}={value}"
-            for key, value in unbind(layer).items()
-            if not any(part in key for part in _NOT_STRUCTURAL)
-        )
-        yield f"{name} ({' | '.join([kind, *keys])})"

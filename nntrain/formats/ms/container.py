@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any, Self
@@ -101,12 +101,11 @@ class MsFile:
     schema: Schema = CURRENT
 
     @property
-    def classes(self) -> dict[str, list[str]]:
-        """By output. Our exports keep them as JSON in the name, the only place for text."""
+    def metadata(self) -> dict[str, str]:
+        """Our exports keep it as JSON in the name, the only place for text."""
         try:
-            stated = json.loads(self.name)["classes"].items()
-            return {output: [str(name) for name in names] for output, names in stated}
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            return {key: str(text) for key, text in json.loads(self.name).items()}
+        except (ValueError, AttributeError, RecursionError):
             return {}
 
     def leading_to(self, outputs: Iterable[int]) -> list[Node]:
@@ -119,8 +118,9 @@ class MsFile:
         return nodes[::-1]
 
 
-def name_with(classes: Mapping[str, Sequence[str]]) -> str:
-    return json.dumps({"classes": classes}) if classes else ""
+def name_with(metadata: Mapping[str, str | None]) -> str:
+    kept = {key: text for key, text in metadata.items() if text}
+    return json.dumps(kept) if kept else ""
 
 
 def packed(name: str) -> FormatError:

@@ -3,12 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nntrain.formats.atomic import replacing
 from nntrain.formats.contents import Contents
 from nntrain.formats.exporting import Listing, Operator, Tensor, list_operators
 from nntrain.formats.ms import container, schema
@@ -48,12 +46,6 @@ _ARITHMETIC = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Di
 _REDUCTIONS = {"sum": Reduce.SUM, "mean": Reduce.MEAN, "min": Reduce.MIN}
 
 
-def write(path: Path, network: Network, contents: Contents) -> None:
-    content = encode(network, contents)
-    with replacing(path) as temporary:
-        temporary.write_bytes(content)
-
-
 def encode(network: Network, contents: Contents) -> bytes:
     listing = list_operators(network, contents, "MindSpore Lite", _PLAIN.keys() | _OTHERS.keys())
     return container.serialize(_Writer(listing).file())
@@ -77,7 +69,7 @@ class _Writer:
             tuple(map(self.place, listing.outputs)),
             tuple(self.nodes.values()),
             tuple(self.tensors),
-            name=container.name_with(listing.classes),
+            name=container.name_with(listing.metadata),
             version=f"{container.OUR_VERSION} {VERSION}",
         )
 

@@ -24,7 +24,7 @@ def convolution(s: Step) -> Tensor:
     return s.activated(ops.conv(s.b, x, filters, s.optional(2), **keys)).channels_last()
 
 
-def transposed_convolution(s: Step) -> Tensor:
+def _transposed_convolution(s: Step) -> Tensor:
     f, x = s.f, s.x.channels_first()
     filters = s.constant(1, 0 if f.groups > 1 else -1).transpose(0, 3, 1, 2)
     if f.groups > 1 and filters.shape[:2] != (f.groups, 1):
@@ -66,22 +66,16 @@ def resize(s: Step) -> Tensor:
     return ops.resize(s.b, x, size, method, coordinates=coordinates).channels_last()
 
 
-def depth_to_space(s: Step) -> Tensor:
-    (batch, height, width, channels), block = s.x.shape, s.f.block
-    depth = channels // block**2
-    if s.f.mode == "CRD":
-        split, order = (depth, block, block), (0, 1, 4, 2, 5, 3)
-    else:
-        split, order = (block, block, depth), (0, 1, 3, 2, 4, 5)
-    y = ops.reshape(s.b, s.x, (batch, height, width, *split)).transpose(*order)
-    return ops.reshape(s.b, y, (batch, height * block, width * block, depth))
+def _depth_to_space(s: Step) -> Tensor:
+    x, outermost = s.x.channels_first(), s.f.mode == "CRD"
+    return ops.depth_to_space(s.b, x, s.f.block, channels_outermost=outermost).channels_last()
 
 
 OPERATORS = {
     "AvgPoolFusion": pooling,
     "Conv2DFusion": convolution,
-    "Conv2dTransposeFusion": transposed_convolution,
-    "DepthToSpace": depth_to_space,
+    "Conv2dTransposeFusion": _transposed_convolution,
+    "DepthToSpace": _depth_to_space,
     "MaxPoolFusion": pooling,
     "Resize": resize,
 }

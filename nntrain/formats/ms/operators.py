@@ -45,7 +45,8 @@ def build(b: Builder, source: Source) -> None:
         if not isinstance(y := b.tensors.get(index), Tensor):
             raise corrupt(f"no node computes its output {name!r}")
         is_image = y.ndim == 4 and (index in nhwc or model.version.startswith(OUR_VERSION))
-        b.output(name, y.channels_first() if is_image else y, model.classes.get(name, ()))
+        b.output(name, y.channels_first() if is_image else y)
+    b.metadata = model.metadata
     if source.is_for_training:
         b.defaults(
             loss=b.options.loss or training.loss(source.whole),

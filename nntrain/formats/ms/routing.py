@@ -99,9 +99,7 @@ def _pad(s: Step) -> Tensor:
 def _tile(s: Step) -> Tensor:
     y, counts = s.x, s.integers(1)
     for axis, count in zip(s.f.axes or range(len(counts)), counts):
-        if not 0 < count * y.shape[axis] <= 2**16:
-            raise UnsupportedError(f"{count} copies")
-        y = ops.take(s.b, y, np.tile(np.arange(y.shape[axis]), count), axis)
+        y = ops.tile(s.b, y, axis, count)
     return y
 
 

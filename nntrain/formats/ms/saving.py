@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from nntrain.data import Preprocessing
 from nntrain.errors import note
 from nntrain.formats.importing import Tuned
 from nntrain.formats.ms import schema
@@ -42,15 +41,9 @@ def write_back(source: Source, tuned: Tuned) -> bytes:
 
 
 def _name(model: MsFile, tuned: Tuned) -> str:
-    """That of one of our exports holds its classes, which training may have replaced."""
-    if not model.version.startswith(OUR_VERSION):
-        return model.name
-    learned = tuned.contents.preprocessing or Preprocessing()
-    classes = {} if tuned.new_head else model.classes
-    for index, output in enumerate(tuned.outputs):
-        if names := learned.classes(index):
-            classes[output] = list(names)
-    return name_with(classes)
+    """That of one of our exports holds its metadata, which training may have changed."""
+    is_ours = model.version.startswith(OUR_VERSION)
+    return name_with({**model.metadata, **tuned.metadata}) if is_ours else model.name
 
 
 def _for_inference(source: Source, tuned: Tuned) -> MsFile:

@@ -2,13 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nntrain.errors import FormatError, require
-from nntrain.formats.atomic import replacing
 from nntrain.formats.contents import Contents
 from nntrain.formats.exporting import Listing, Operator, Tensor, list_operators
 from nntrain.graph import BATCH, Array
@@ -44,12 +42,6 @@ _PLAIN = {
     "hard_swish": "HardSwish",
 }
 """Operators that need no attribute."""
-
-
-def write(path: Path, network: Network, contents: Contents) -> None:
-    content = encode(network, contents)
-    with replacing(path) as temporary:
-        temporary.write_bytes(content)
 
 
 def encode(network: Network, contents: Contents) -> bytes:

@@ -7,7 +7,15 @@ from collections.abc import Sequence
 from nntrain.formats.onnx.file import Node
 
 _FILTERING = ("Conv", "ConvTranspose", "Gemm")
-_WEIGHTED = (*_FILTERING, "MatMul", "LayerNormalization", "BatchNormalization")
+_WEIGHTED = (
+    *_FILTERING,
+    "MatMul",
+    "LayerNormalization",
+    "BatchNormalization",
+    "LSTM",
+    "GRU",
+    "RNN",
+)
 
 
 def names_of(nodes: Sequence[Node]) -> list[tuple[str, ...]]:

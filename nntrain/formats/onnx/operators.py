@@ -13,6 +13,7 @@ from nntrain.formats.onnx.call import Call, Value
 from nntrain.formats.onnx.file import DTYPES
 from nntrain.formats.onnx.folding import MOST_VALUES, places
 from nntrain.formats.onnx.patterns import is_usual_hard_sigmoid
+from nntrain.formats.onnx.recurrent import recurrent
 
 Operator = Callable[[Builder, Call], Value | Sequence[Value]]
 
@@ -208,14 +209,8 @@ def _pad(b: Builder, call: Call) -> Tensor:
 
 
 def _depth_to_space(b: Builder, call: Call) -> Tensor:
-    (batch, channels, height, width), size = call.x.shape, call.get("blocksize")
-    left = channels // size**2
-    if call.get("mode", "DCR") == "DCR":
-        parts, order = (size, size, left), (0, 3, 4, 1, 5, 2)
-    else:
-        parts, order = (left, size, size), (0, 1, 4, 2, 5, 3)
-    x = ops.reshape(b, call.x, (batch, *parts, height, width)).transpose(*order)
-    return ops.reshape(b, x, (batch, left, height * size, width * size))
+    outermost = call.get("mode", "DCR") != "DCR"
+    return ops.depth_to_space(b, call.x, call.get("blocksize"), channels_outermost=outermost)
 
 
 def _with(function: Callable[..., Tensor], *arguments: object) -> Operator:
@@ -245,6 +240,7 @@ OPERATORS: dict[str, Operator] = {
     "Upsample": windows.resize,
     "Gemm": _gemm,
     "MatMul": lambda b, call: ops.matmul(b, call[0], call[1]),
+    **dict.fromkeys(("LSTM", "GRU", "RNN"), recurrent),
     "BatchNormalization": _batch_norm,
     "LayerNormalization": _layer_norm,
     "InstanceNormalization": _instance_norm,

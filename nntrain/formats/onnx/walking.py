@@ -1,6 +1,5 @@
 """Going through a graph: each node is folded into a constant, or else becomes layers."""
 
-import json
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
@@ -13,9 +12,6 @@ from nntrain.formats.onnx.folding import FOLDS, fold
 from nntrain.formats.onnx.naming import names_of
 from nntrain.formats.onnx.operators import ARITHMETIC, OPERATORS, RELATIONS
 from nntrain.formats.onnx.patterns import condensed
-
-CLASSES = "classes"
-"""The key in a file's metadata that holds the names of its classes, as a JSON list."""
 
 _OF_SHAPES = ("Shape", "Size")
 _VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Slice")
@@ -46,7 +42,8 @@ def build(b: Builder, file: File) -> None:
     for name in file.outputs:
         if name in walk.unrounded:
             raise UnsupportedError(f"rounding for its output {name!r}")
-        b.output(name, b.tensors[name], _classes(file, b.tensors[name]))
+        b.output(name, b.tensors[name])
+    b.metadata = {str(entry.key): str(entry.value) for entry in file.model.metadata_props}
 
 
 def needed(nodes: Sequence[Node], outputs: Collection[str]) -> list[Node]:
@@ -74,17 +71,6 @@ def _batch_size(file: File, computed: Sequence[Node]) -> int:
     targets = (n.inputs[1].name for n in computed if n.operator == "Reshape" and n.inputs[1:])
     written = (file.constants[name].reshape(-1)[:1] for name in targets if name in file.constants)
     return 1 if any(first.tolist() == [1] for first in written) else 2
-
-
-def _classes(file: File, output: Value) -> list[str] | None:
-    stored = {entry.key: entry.value for entry in file.model.metadata_props}
-    try:
-        names = json.loads(stored.get(CLASSES, "null"))
-    except (ValueError, RecursionError):
-        return None  # Another maker may use the key in another way.
-    is_list = isinstance(names, list) and all(isinstance(name, str) for name in names)
-    fits = is_list and file.outputs[1:] == [] and len(names) == max(2, *output.shape[-1:])
-    return names if fits else None
 
 
 class _Walk:

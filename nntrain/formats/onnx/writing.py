@@ -1,7 +1,6 @@
 """The original file with the trained weights, and with the sizes of a new input or head."""
 
 import itertools
-import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -10,11 +9,10 @@ import numpy as np
 
 from nntrain.data import Preprocessing
 from nntrain.errors import FormatError
-from nntrain.formats.importing import Tensor, Tuned
+from nntrain.formats.importing import Part, Tensor, Tuned
 from nntrain.formats.importing.writing import Use
 from nntrain.formats.onnx.call import Call
 from nntrain.formats.onnx.file import File, Slot, package
-from nntrain.formats.onnx.walking import CLASSES
 from nntrain.graph import Array
 
 LARGEST_FILE = 2**31 - 1
@@ -26,12 +24,9 @@ def write_back(file: File, tuned: Tuned) -> bytes:
     if tuned.reshaped:
         _put_shapes(editor, file, tuned.tensors)
     editor.sweep()
-    if tuned.new_head:
-        _put_classes(file.model, None)
+    _put_metadata(file.model, tuned.metadata)
     if preprocessing := tuned.contents.preprocessing:
         _put_scaling(editor, file, tuned, preprocessing)
-        if len(file.outputs) == 1 and preprocessing.classes():
-            _put_classes(file.model, preprocessing.classes())
     if sum(x.nbytes for x in file.constants.values()) > LARGEST_FILE:
         raise FormatError("an ONNX file holds 2 GB at most; save the model as .safetensors")
     return file.model.SerializeToString()
@@ -96,13 +91,25 @@ def _remove(listing: Any, unwanted: Callable[[Any], bool]) -> None:
 
 def _put_weights(editor: _Editor, tuned: Tuned) -> None:
     by_value: defaultdict[Any, list[Use]] = defaultdict(list)
-    for use in tuned.weights:
+    for use in _with_parts_joined(tuned):
         by_value[use.key].append(use)
     for key, uses in by_value.items():
         if any(use.changed for use in uses):
             dtype = tuned.tensors[key.name].array.dtype
             for slots, array in _by_array(uses):
                 editor.put(slots, array.astype(dtype, copy=False))
+
+
+def _with_parts_joined(tuned: Tuned) -> list[Use]:
+    """Each part comes as the whole constant, in which it alone has changed."""
+    wholes: dict[tuple[int, int], Use] = {}
+    for use in tuned.weights:
+        if isinstance(use.key, Part) and use.changed:
+            slot = use.key.whole
+            others = wholes.get((slot.node, slot.index), use).array
+            array = np.where(use.array == tuned.tensors[slot.name].array, others, use.array)
+            wholes[slot.node, slot.index] = use._replace(key=slot, array=array)
+    return [*(use for use in tuned.weights if not isinstance(use.key, Part)), *wholes.values()]
 
 
 def _by_array(uses: Sequence[Use]) -> list[tuple[list[Slot], Array]]:
@@ -141,10 +148,11 @@ def _resize(value: Any, shape: Sequence[int], start: int) -> None:
             dimension.dim_value = size
 
 
-def _put_classes(model: Any, classes: Sequence[str] | None) -> None:
-    _remove(model.metadata_props, lambda entry: entry.key == CLASSES)
-    if classes:
-        model.metadata_props.add(key=CLASSES, value=json.dumps(classes))
+def _put_metadata(model: Any, changes: Mapping[str, str | None]) -> None:
+    _remove(model.metadata_props, lambda entry: entry.key in changes)
+    for key, text in changes.items():
+        if text:
+            model.metadata_props.add(key=key, value=text)
 
 
 def _put_scaling(editor: _Editor, file: File, tuned: Tuned, preprocessing: Preprocessing) -> None:

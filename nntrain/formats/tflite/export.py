@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nntrain.formats.atomic import replacing
 from nntrain.formats.contents import Contents
 from nntrain.formats.exporting import Listing, Operator, Tensor, list_operators
 from nntrain.formats.tflite.schema import TYPE_OF, Flat, tfl
@@ -34,12 +32,6 @@ _PLAIN = {
 
 _ARITHMETIC = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div"}
 _REDUCTIONS = {"sum": "SUM", "mean": "MEAN", "max": "REDUCE_MAX", "min": "REDUCE_MIN"}
-
-
-def write(path: Path, network: Network, contents: Contents) -> None:
-    content = encode(network, contents)
-    with replacing(path) as temporary:
-        temporary.write_bytes(content)
 
 
 def encode(network: Network, contents: Contents) -> bytes:

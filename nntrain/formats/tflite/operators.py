@@ -305,9 +305,7 @@ def _pack(call: Call) -> Tensor:
 def _tile(call: Call) -> Tensor:
     x = call.tensor()
     for axis, count in enumerate(call.integers(1)):
-        if count > 1024:
-            raise UnsupportedError(f"{count} copies")
-        x = ops.concat(call.b, [x] * count, axis) if count != 1 else x
+        x = ops.tile(call.b, x, axis, count)
     return x
 
 

@@ -1,13 +1,10 @@
 """A TFLite file's graph, handed to the table of operators."""
 
-import json
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nntrain.formats.exporting.operators import classes_key
 from nntrain.formats.importing import Builder, Tensor
 from nntrain.formats.tflite.operators import OPERATORS, Call
 from nntrain.formats.tflite.schema import Flat, corruption_refused, numbers, text
@@ -48,12 +45,13 @@ def build(b: Builder, file: File) -> None:
         with b.node(f"{call.name}/activation", operator=call.kind):
             results = [call.activated(result)] if isinstance(result, Tensor) else result
             b.tensors.update(zip(call.operator.outputs, results, strict=True))
-    for index, (number, end) in enumerate(zip(flat.graph.outputs, file.ends.outputs)):
+    for number, end in zip(flat.graph.outputs, file.ends.outputs):
         y: Any = b.tensors.get(number)
         makers = (each for each in flat.operators if number in each.outputs)
         is_nchw = any(_transposes(flat, each, [0, 3, 1, 2]) for each in makers)
         y = y.channels_first() if isinstance(y, Tensor) and y.ndim == 4 and not is_nchw else y
-        b.output(text(end.name), y, classes=_classes(flat, classes_key(index, text(end.name))))
+        b.output(text(end.name), y)
+    b.metadata = _metadata(flat)
 
 
 def _transposes(flat: Flat, operator: Any, axes: list[int]) -> bool:
@@ -70,10 +68,10 @@ def _needed(flat: Flat) -> Iterator[int]:
             yield index
 
 
-def _classes(flat: Flat, key: str) -> tuple[str, ...] | None:
-    for entry in flat.model.metadata or []:
-        if text(entry.name) == key:
-            with suppress(ValueError, TypeError, IndexError):  # Others may use the key otherwise.
-                names: Any = json.loads(bytes(flat.model.buffers[entry.buffer].data))
-                return tuple(map(str, names)) if isinstance(names, list) else None
-    return None
+def _metadata(flat: Flat) -> dict[str, str]:
+    buffers = flat.model.buffers
+    return {
+        text(entry.name): bytes(data).decode(errors="replace")
+        for entry in flat.model.metadata or []
+        if entry.buffer < len(buffers) and (data := buffers[entry.buffer].data) is not None
+    }

@@ -1,14 +1,14 @@
 """A tuned model, back in the file that it came from."""
 
 import copy
-import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from nntrain.data import Preprocessing
 from nntrain.errors import warn
-from nntrain.formats.exporting.operators import SCALING, classes_key
+from nntrain.formats.exporting.operators import SCALING
 from nntrain.formats.importing import Tensor, Tuned
 from nntrain.formats.tflite.operators import pools_everything
 from nntrain.formats.tflite.quantize import quantize
@@ -33,14 +33,14 @@ def write_back(file: File, tuned: Tuned) -> bytes:
     learned = tuned.contents.preprocessing or Preprocessing()
     is_scaled = any(each.scaling for each in (*learned.input_codings, *learned.label_codings))
     # Without `calibration`, the caller asks for float32 inside.
-    as_it_was = not (tuned.changed or tuned.reshaped or is_scaled)
+    as_it_was = not (tuned.changed or tuned.reshaped or tuned.metadata or is_scaled)
     if as_it_was and (calibration or not file.is_quantized):
         return file.content
     _resize(flat, tuned)
     for (index, place), array in tuned.arrays.items():
         _replace(flat, flat.operators[index], place, array)
     _add_scalings(file, tuned, learned)
-    _name_classes(file, tuned, learned)
+    _put_metadata(flat, tuned.metadata)
     restore(flat, file.ends)
     flat.drop_unused()
     samples = calibration() if calibration and file.is_quantized else []
@@ -138,12 +138,7 @@ def _two_more(flat: Flat, number: int) -> tuple[int, int, int]:
     return number, count, count + 1
 
 
-def _name_classes(file: File, tuned: Tuned, learned: Preprocessing) -> None:
-    flat = file.flat
-    for index, output in enumerate(tuned.outputs):
-        key, names = classes_key(_place(output, file.ends.outputs), output), learned.classes(index)
-        if names or tuned.new_head:
-            entries = [each for each in flat.model.metadata or [] if text(each.name) != key]
-            if names:
-                entries.append(tfl.MetadataT(key, flat.add_buffer(json.dumps(names).encode())))
-            flat.model.metadata = entries
+def _put_metadata(flat: Flat, changes: Mapping[str, str | None]) -> None:
+    kept = [each for each in flat.model.metadata or [] if text(each.name) not in changes]
+    added = (tfl.MetadataT(key, flat.add_buffer(x.encode())) for key, x in changes.items() if x)
+    flat.model.metadata = [*kept, *added]
