@@ -7,20 +7,15 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from nntrain.report.tables import figure_text
 from nntrain.training import Listener
 from nntrain.training.history import Record
 from nntrain.training.metrics import Tally
 
 
-def _figure_text(key: str, value: float) -> str:
-    if math.isnan(value):
-        return "undefined"
-    return f"{value:.2%}" if key.endswith("accuracy") or "top" in key else f"{value:.4g}"
-
-
 def figures_text(figures: Mapping[str, float]) -> str:
     return "  ".join(
-        f"{key} {_figure_text(key, value)}"
+        f"{key} {figure_text(key, value)}"
         for key, value in figures.items()
         if key not in ("epoch", "seconds", "learning_rate")
     )

@@ -139,6 +139,11 @@ def _blocks(text: str, file: Origin) -> dict[str, _Block]:
                         block.add(entries, profile)
             if len(problems.errors) >= MAX_PROBLEMS:
                 break
+        if problems.errors[1:] and block is None:
+            problems.errors.clear()
+            raise ConfigError(
+                "it is no INI file: it does not start with a [section]; name a model", file
+            )
     return blocks
 
 

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from nntrain.config import parse_ini, render_ini
+from nntrain.config import Section, parse_ini, render_ini
 from nntrain.data import Preprocessing
 from nntrain.errors import FormatError, Origin
 from nntrain.formats.atomic import replacing
@@ -92,7 +92,9 @@ def read(source: Path | bytes, origin: Origin) -> Contents:
     del ours["version"]
     preprocessing = ours.pop("preprocessing", None)
     return Contents(
-        Description.of(parse_ini(ours.pop("model", "").encode(), origin), origin),
+        Description.of(
+            map(_without_lines, parse_ini(ours.pop("model", "").encode(), origin)), origin
+        ),
         {name: x for name, x in tensors.items() if not name.startswith(_NOT_A_WEIGHT)},
         complete=True,
         trained=ours.pop("trained", None) == "true",
@@ -100,6 +102,13 @@ def read(source: Path | bytes, origin: Origin) -> Contents:
         metadata=ours,
         arrays={name[1:]: x for name, x in tensors.items() if name.startswith(_NOT_A_WEIGHT)},
     )
+
+
+def _without_lines(section: Section) -> Section:
+    """Nobody can open the INI text in a model file, so a line's number would not help."""
+    origin = replace(section.origin, line=0)
+    entries = (replace(entry, origin=origin) for entry in section.entries.values())
+    return Section(section.name, origin=origin).updated(entries)
 
 
 def read_metadata(path: Path) -> dict[str, str]:

@@ -13,10 +13,11 @@ import numpy as np
 from nntrain.data import Batch
 from nntrain.graph import Call, Node, Site
 from nntrain.report.layers import layer_figures
-from nntrain.report.tables import Block, Table, count_text, size_text
+from nntrain.report.tables import Block, Table, count_text
 from nntrain.runtime.lanes import run_calls
 from nntrain.training import Engine, Mode, Stepper
 from nntrain.training.engine import Runner
+from nntrain.training.footprint import size_text
 
 Times = defaultdict[Site, float]
 

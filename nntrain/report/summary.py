@@ -15,8 +15,9 @@ from nntrain.graph.spec import show
 from nntrain.layers import layers
 from nntrain.network import Description, Network
 from nntrain.report.layers import layer_figures
-from nntrain.report.tables import Block, Table, as_html, as_text, count_text, size_text
+from nntrain.report.tables import Block, Table, as_html, as_text, count_text
 from nntrain.training import Engine
+from nntrain.training.footprint import size_text
 
 LEVELS = ("model", "layer", "tensor")
 

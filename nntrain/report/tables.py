@@ -89,18 +89,9 @@ def _width(text: str) -> int:
     return cell_len(text)
 
 
-def _scaled(number: float, base: int, units: Sequence[str]) -> str:
-    power = sum(number >= base**n for n in range(1, len(units)))
-    return f"{number / base**power:.{min(power, 1)}f} {units[power]}".rstrip()
-
-
-def size_text(size: float) -> str:
-    """Bytes, in the units of `memory_budget`: an MB is 2²⁰."""
-    return _scaled(size, 1024, ("B", "KB", "MB", "GB", "TB"))
-
-
 def count_text(count: float) -> str:
-    return _scaled(count, 1000, ("", "k", "M", "G", "T"))
+    power = sum(count >= 1000**n for n in range(1, 5))
+    return f"{count / 1000**power:.{min(power, 1)}f} {' kMGT'[power]}".rstrip()
 
 
 def figure_text(key: str, value: float) -> str:

@@ -15,7 +15,10 @@ from nntrain.runtime.cores import control_groups
 _NOUNS = {"optimizer": "optimizer state", "arena": "activations"}
 
 
-def amount(size: float) -> str:
+def size_text(size: float) -> str:
+    """Bytes, in the units of `memory_budget`: an MB is 2²⁰."""
+    if size < 1024:
+        return f"{size:.0f} B"
     for unit in ("KB", "MB", "GB"):
         size /= 1024
         if size < 1024:
@@ -65,7 +68,7 @@ def check_room(network: Network, parts: Mapping[str, int]) -> None:
     """Refuse a need that this process could never meet."""
     if (room := usable_memory()) is not None and sum(parts.values()) > room:
         raise ConfigError(
-            f"the model needs {_need(parts)}, but this process can have {amount(room)}; "
+            f"the model needs {_need(parts)}, but this process can have {size_text(room)}; "
             f"{_remedy(network, parts)}",
             network.description.model.origin,
         )
@@ -81,8 +84,8 @@ def over_budget(network: Network, parts: Mapping[str, int]) -> ConfigError:
 
 
 def _need(parts: Mapping[str, int]) -> str:
-    listed = (f"{_NOUNS.get(part, part)} {amount(size)}" for part, size in parts.items() if size)
-    return f"{amount(sum(parts.values()))} ({', '.join(listed)})"
+    listed = (f"{_NOUNS.get(part, part)} {size_text(size)}" for part, size in parts.items() if size)
+    return f"{size_text(sum(parts.values()))} ({', '.join(listed)})"
 
 
 def _remedy(network: Network, parts: Mapping[str, int]) -> str:

@@ -11,7 +11,7 @@ from nntrain.errors import note
 from nntrain.graph import Array, Value
 from nntrain.network import ROLES
 from nntrain.training.engine import Engine, Mode, Runner
-from nntrain.training.footprint import amount
+from nntrain.training.footprint import size_text
 
 if TYPE_CHECKING:
     from nntrain.training.frozen import Cut
@@ -140,6 +140,6 @@ def supplies(
     for role in sizes.keys() - cached:
         note(
             f"the frozen layers run on {ROLES[role]} in every epoch, as there is no room to keep "
-            f"{amount(sizes[role])} of features; feature_cache and memory_budget set the room"
+            f"{size_text(sizes[role])} of features; feature_cache and memory_budget set the room"
         )
     return found

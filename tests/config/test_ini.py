@@ -53,6 +53,7 @@ def test_the_longest_profile_wins_but_not_over_an_own_key(profile, x):
     [
         ("[a]\nx: 1", r"m.ini:2: \[a\] expected key = value.*'=' in place of ':'"),
         ("[a\nx=1", r"m.ini:1: expected \[section\]"),
+        ("a,b\n1,2\n3,4", "^m.ini: it is no INI file[^\n]*$"),
         ("[a:b]\n[b:a]", "a -> b -> a"),
         ("[a:bsae]\n[base]", "did you mean 'base'"),
         ("[a]\npath = d\\\nx = 1", "m.ini:2: the last .* joins line 3"),

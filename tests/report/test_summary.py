@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import nntrain
-from nntrain.report.tables import Table, size_text
+from nntrain.report.tables import Table
+from nntrain.training.footprint import size_text
 
 CONVOLUTIONAL = """\
 [Model]

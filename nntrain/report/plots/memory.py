@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from nntrain.compiler import Buffer, Program
 from nntrain.graph import Node
 from nntrain.report.plots.canvas import Figure
-from nntrain.report.tables import shortened, size_text
+from nntrain.report.tables import shortened
+from nntrain.training.footprint import size_text
 
 RESERVED = "reserved for the whole loop"
 
