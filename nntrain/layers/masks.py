@@ -20,11 +20,11 @@ def varies(mask: Value, axes: Iterable[int]) -> bool:
     return any(mask.shape[axis] > 1 for axis in axes)
 
 
-def common(masks: Iterable[Value], y: Value) -> Value | None:
+def common(masks: Iterable[Value | None], y: Value) -> Value | None:
     """A mask for `y`, in which a step is real if it is in all of these that fit."""
     fitting = [
         mask
-        for mask in dict.fromkeys(masks)
+        for mask in dict.fromkeys(filter(None, masks))
         if mask.ndim == y.ndim and all(size in (1, full) for size, full in zip(mask.shape, y.shape))
     ]
     return functools.reduce(operator.mul, fitting) if fitting else None

@@ -30,7 +30,7 @@ class Concat(Layer):
         y, masks = concat(parts, axis), [scope.mask(x) for x in parts]
         known = next(filter(None, masks), None)
         if known is None or not varies(known, [axis]):
-            return scope.masked(y, common(filter(None, masks), y))
+            return scope.masked(y, common(masks, y))
         shapes = ((*known.shape[:axis], x.shape[axis], *known.shape[axis + 1 :]) for x in parts)
         whole = [mask or known.full(1, shape) for mask, shape in zip(masks, shapes)]
         return scope.masked(y, concat(whole, axis))

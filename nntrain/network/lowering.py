@@ -95,16 +95,17 @@ def _apply(layer: Layer, scope: Scope, inputs: Sequence[Value]) -> list[Value]:
     for x in inputs:
         mask = scope.mask(x)
         if mask and varies(mask, layer.mixes(x)):
-            x = _zeroed(scope, x)
-        elif mask:
-            passed.append(mask)
+            x, mask = _zeroed(scope, x), None
         ready.append(x)
+        passed.append(mask)
     result = layer.lower(scope, *ready)
     outputs = [result] if isinstance(result, Value) else list(result)
-    for y in outputs:
+    for index, y in enumerate(outputs):
         check_size(y.shape, "an output")
         if not scope.mask(y):
-            scope.masked(y, common(passed, y))
+            # With an output for each input, as in `dropout`, the sequences do not meet.
+            masks = [passed[index]] if len(outputs) == len(inputs) else passed
+            scope.masked(y, common(masks, y))
     return outputs
 
 
@@ -127,7 +128,7 @@ def _by_rows(layer: Layer, scope: Scope, inputs: Sequence[Value]) -> list[Value]
     if scope.layer in scope.trace.labels or any(y.ndim < 3 for y in rows[0]):
         raise PropertyError("distribute", "this layer cannot work row by row; remove distribute")
     outputs = [concat(column, -2) for column in zip(*rows)]
-    return [scope.masked(y, common(filter(None, [scope.mask(x)]), y)) for y in outputs]
+    return [scope.masked(y, common([scope.mask(x)], y)) for y in outputs]
 
 
 @functools.cache

@@ -109,3 +109,16 @@ def test_a_choice_among_steps_is_among_the_real_ones(loss):
     probe = Probe(network(layers, f"loss={loss}"), batch=1)
     probe.point["input x"], probe.labels["label y"] = np.array([[2], [2], [0]]), np.array([1, 0, 0])
     assert probe.run()[0][-1] == pytest.approx(np.log(2))
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_sequences_that_pass_one_dropout_keep_their_own_padding(training):
+    layers = {
+        "a": "type=masking | input_shape=1:4:2",
+        "b": "type=masking | input_shape=1:4:2",
+        "c": "type=input | input_shape=1:4:2",
+        "drop": "type=dropout | dropout_rate=0.5 | input_layers=a,b,c",
+    }
+    trace = network(layers).lower(training)
+    wanted = [trace.masks[trace.values[name][0]] for name in "ab"]
+    assert [trace.masks.get(y) for y in trace.values["drop"]] == [*wanted, None]
