@@ -42,6 +42,13 @@ def pixel_scaling(learned: Preprocessing | None) -> Scaling | None:
     return None
 
 
+def formula(pixels: Scaling) -> str:
+    mean, deviation = (
+        ", ".join(f"{number:.6g}" for number in x.flat) for x in (pixels.mean, pixels.deviation)
+    )
+    return f"(pixel - ({mean})) / ({deviation})"
+
+
 def as_taken(raw: Sequence[Array], outside: Scaling | None) -> list[Array]:
     """Raw samples, as a file's caller would give them."""
     if not outside:

@@ -1,8 +1,10 @@
 """A file that we wrote for another runtime reads new data as its model did."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 
@@ -44,6 +46,23 @@ def test_pictures(path, written_back, pictures):
         model.save(path)
         model = nntrain.Model(path)
         np.testing.assert_allclose(model.predict(pictures), expected, atol=1e-5)
+
+
+def test_a_new_head_takes_new_classes(pictures, caplog):
+    model = classifier("3:4:4")
+    model.set_dataset(nntrain.create_dataset("images", **PICTURES))
+    model.save("m.onnx")
+    shutil.copytree("pictures/cat", "pictures/fox")
+    caplog.set_level("INFO", "nntrain")
+    model = nntrain.import_model("m.onnx", loss="cross", output_size=3)
+    assert "the file takes (pixel - (0, 0, 0)) / (1, 1, 1)" in caplog.text
+    model.set_dataset(nntrain.create_dataset("images", path="pictures", scale=1))
+    model.run()
+    model.save("tuned.onnx")
+    stored = {entry.key: entry.value for entry in onnx.load("tuned.onnx").metadata_props}
+    assert stored["classes"] == '["cat", "dog", "fox"]'
+    reopened = nntrain.Model("tuned.onnx")
+    np.testing.assert_allclose(reopened.predict(pictures), model.predict(pictures), atol=1e-5)
 
 
 def test_a_table(capsys):

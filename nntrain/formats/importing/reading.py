@@ -132,11 +132,16 @@ def _preprocessing(b: Builder) -> Preprocessing | None:
         else metadata.classes(b.metadata.get(metadata.classes_key(index, name)), y.shape)
         for index, (name, y) in enumerate(b.outputs)
     ]
-    if b.heads:
-        learned = learned.for_new_labels()
+    if b.heads:  # It is for new data, which says for itself how it is read.
+        if scaling := metadata.pixel_scaling(learned):
+            note(
+                f"the file takes {metadata.formula(scaling)}; give the new pictures the "
+                "scale, mean and deviation for that"
+            )
+        learned = Preprocessing()
     if any(names):
-        learned = replace(learned, label_codings=tuple(Coding(classes=each) for each in names))
-    return learned if stored or any(names) else None
+        return replace(learned, label_codings=tuple(Coding(classes=each) for each in names))
+    return learned if learned.decoder else None
 
 
 def _last_head(b: Builder) -> str:

@@ -129,6 +129,8 @@ def _changed_metadata(
         for index, (name, y) in enumerate(b.outputs)
         if b.follows_head(y)
     ]
+    if b.heads:
+        outdated.append(metadata.PREPARATION)
     places = [names.index(name) for name in outputs]
     entries = {
         **dict.fromkeys(outdated),
@@ -140,10 +142,7 @@ def _changed_metadata(
 def _without_pixel_scaling(contents: Contents) -> Contents:
     if not (scaling := metadata.pixel_scaling(contents.preprocessing)):
         return contents
-    mean, deviation = (
-        ", ".join(f"{number:.6g}" for number in x.flat) for x in (scaling.mean, scaling.deviation)
-    )
-    note(f"as in training, the file takes (pixel - ({mean})) / ({deviation})")
+    note(f"as in training, the file takes {metadata.formula(scaling)}")
     assert contents.preprocessing
     raw = contents.calibration
     return replace(
