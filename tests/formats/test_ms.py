@@ -186,6 +186,7 @@ def cases():
             lambda x: F.interpolate(x, (7, 9), mode="bilinear", align_corners=True),
         ),
         "shuffle": (one("DepthToSpace", 0, block=2, mode="CRD"), lambda x: F.pixel_shuffle(x, 2)),
+        "tile": (one("TileFusion", 0, [1, 2, 1, 3]), lambda x: x.repeat(1, 3, 2, 1)),
         "leaky": (one("Activation", 0, act=5, alpha=0.25), lambda x: F.leaky_relu(x, 0.25)),
         "elu": (one("Activation", 0, act=4, alpha=0.5), lambda x: F.elu(x, 0.5)),
         "hard tanh": (

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -119,8 +119,8 @@ class Builder:
         self.reshaped = False
         """Whether an input or a head has another size than in the file."""
         self.reshapings: list[Reshaping] = []
-        self.file_reshapings: Sequence[Reshaping] = ()
-        """Those at the file's own input size, when the model has another."""
+        self.file_reshapings: Callable[[], Sequence[Reshaping]] = tuple
+        """Those at the file's own input size, when the model has another: a second pass."""
         self.metadata: Mapping[str, str] = {}
         """The text that the file keeps, by key."""
         self.trace = Trace(False, np.dtype(np.float32), 0)

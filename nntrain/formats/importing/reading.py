@@ -3,8 +3,8 @@
 import fnmatch
 import importlib
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, cast
 
@@ -17,7 +17,7 @@ from nntrain.errors import ConfigError, FormatError, Origin, note, suggest
 from nntrain.formats import metadata
 from nntrain.formats.foreign import Imported, Original
 from nntrain.formats.importing import endings
-from nntrain.formats.importing.builder import Builder, Draft
+from nntrain.formats.importing.builder import Builder, Draft, Reshaping
 from nntrain.formats.importing.options import ImportOptions, OptionError
 from nntrain.formats.importing.tidying import Drafts, tidy
 from nntrain.graph import Array
@@ -54,18 +54,24 @@ class Source:
     def build(self, options: ImportOptions, sizes: Mapping[str, int] | None = None) -> Builder:
         b = Builder(options, sizes)
         if options.input_shape is not None:
-            with suppress(OptionError):  # An input with a free size has none of its own.
-                b.file_reshapings = self.build(ImportOptions()).reshapings
+            b.file_reshapings = lambda: self._own_reshapings
         with np.errstate(all="ignore"), b.node("", operator="its graph"):
             self.importer.build(b, self.file)
         return b
+
+    @cached_property
+    def _own_reshapings(self) -> Sequence[Reshaping]:
+        try:
+            return self.build(ImportOptions()).reshapings
+        except OptionError:  # An input with a free size has none of its own.
+            return ()
 
 
 def read(
     original: Original, origin: Origin, options: ImportOptions, overrides: Sequence[str] = ()
 ) -> Imported:
     source, sizes = Source(original), _sizes(overrides)
-    if shapes := _values(overrides, "input_shape"):
+    if shapes := {n: x for n, x in _values(overrides, "input_shape").items() if x != "auto"}:
         options = replace(options, input_shape={**options.input_shapes, **shapes})
     if options.output_size and not options.output_layer:
         # With sizes, even none of its own, a builder passes over weights that no longer fit.

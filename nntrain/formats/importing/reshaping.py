@@ -10,7 +10,8 @@ from nntrain.graph import Shape
 def resolve(b: Builder, x: Tensor, written: Shape) -> Shape:
     """The target without a -1. Files have the sizes that they were exported with written in."""
     shape, total, index = written, math.prod(x.shape), len(b.reshapings)
-    own = b.file_reshapings[index] if index < len(b.file_reshapings) else None
+    of_file = b.file_reshapings() if b.reshaped else ()
+    own = of_file[index] if index < len(of_file) else None
     if own and own.written == written and (mended := _mended(own, x)):
         shape = mended
     elif b.reshaped and _is_flatten(b, x, shape):
