@@ -60,3 +60,22 @@ def test_starting_imports_only_what_every_model_needs():
     )
     packages = {name for name in result.stdout.split() if not name.startswith(("_", "cython"))}
     assert packages <= {"nntrain", "numpy", "safetensors", "threadpoolctl"}
+
+
+def test_a_dense_model_trains_without_loading_other_families():
+    code = """
+import sys, nntrain
+model = nntrain.Model(b'''[Optimizer]
+[y]
+type = fully_connected | input_shape = 1 | unit = 2 | activation = softmax''')
+model.set_dataset(([[0], [1]], [0, 1]))
+model.compile(loss="cross")
+model.run()
+print(*sys.modules)
+"""
+    result = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True, cwd=ROOT
+    )
+    assert not {"nntrain.layers.convolution", "nntrain.ops.winograd", "scipy"} & {
+        *result.stdout.split()
+    }

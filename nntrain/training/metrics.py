@@ -42,7 +42,7 @@ class Tally:
         self._network, self._preprocessing = network, preprocessing or Preprocessing()
         self._measures: dict[str, tuple[int, Measure]] = {}
         """By the name of its class, each with the number of the label that it is about."""
-        self._squashings = [_squashing(network, port) for port in network.signature.labels]
+        self._squashings = [squashing(network, port) for port in network.signature.labels]
         classifies = any(port.categorical for port in network.signature.labels)
         names = ["accuracy"] * classifies + list(network.settings.metrics)
         self._formulas = {name: self._formula(name) for name in names}
@@ -82,8 +82,8 @@ class Tally:
             )
             if scaling := self._preprocessing.label_coding(index).scaling:
                 outputs, labels = scaling.undo(outputs), scaling.undo(labels)
-            if squashing := self._squashings[index]:
-                outputs = squashing(outputs)
+            if squash := self._squashings[index]:
+                outputs = squash(outputs)
             units = labels.shape[-1]
             outputs, labels = outputs.reshape(-1, units), labels.reshape(-1, units)
             if len(labels) > batch.count and units > 1 and not isinstance(measure, Errors):
@@ -131,11 +131,14 @@ class Tally:
                 measure.sums = arrays[name].copy()
 
 
-def _squashing(network: Network, port: Port) -> Callable[[Array], Array] | None:
+def squashing(network: Network, port: Port) -> Callable[[Array], Array] | None:
     """What makes probabilities of an output, if its loss hands on logits."""
     node = network.layers[port.name]
     kind = node.kind if isinstance(node.layer, Loss) else network.settings.loss
-    if not (port.categorical and getattr(layers.get(kind or ""), "gives_logits", False)):
+    # Neither name is a layer's, and a search for one would import every family.
+    if kind in (None, "cross", "none") or not port.categorical:
+        return None
+    if not getattr(layers[str(kind)], "gives_logits", False):
         return None
     return _sigmoid if port.shape[-1] == 1 or "sigmoid" in str(kind) else _softmax
 

@@ -10,7 +10,6 @@ from nntrain.api.model import learner_of
 from nntrain.cli.options import add_model_arguments, open_model, read_model
 from nntrain.data import Dataset
 from nntrain.errors import Problems, note
-from nntrain.training import Mode
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,14 +27,17 @@ def run(options: argparse.Namespace) -> None:
         with problems.gather():
             open_model(options, model)
         network = learner.network
-        learner.engine.program(Mode.TRAIN if network.optimizer else Mode.PREDICT)
         learner.engine.check_room()
         if network.optimizer and "train" in datasets:
             learner.get_ready()
         for feed in learner.feeds().values():
             with problems.gather():
                 feed.verify()
-    needs = {"an [Optimizer]": network.optimizer, "a [train_set]": "train" in datasets}
+    needs = {
+        "a loss": network.trace.losses,
+        "an [Optimizer]": network.optimizer,
+        "a [train_set]": "train" in datasets,
+    }
     if lacking := [section for section, there in needs.items() if not there]:
         note(f"to be trained, it needs {' and '.join(lacking)}")
     parameters = sum(info.value.spec.size for info in network.trace.weights.values())

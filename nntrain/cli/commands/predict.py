@@ -25,6 +25,7 @@ from nntrain.data.raw_inputs import open_inputs
 from nntrain.errors import ConfigError, StateError, note
 from nntrain.graph import Array
 from nntrain.training.engine import Engine, Mode
+from nntrain.training.metrics import squashing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -95,9 +96,13 @@ def _predictions(engine: Engine, feed: Feed) -> Iterator[tuple[Array, list[Array
 
 
 def _write_table(file: TextIO, engine: Engine, feeds: Sequence[Feed]) -> None:
-    writer = PredictionWriter(file, engine.network.signature, feeds[0].learned)
+    network = engine.network
+    writer = PredictionWriter(file, network.signature, feeds[0].learned)
+    squashes = [squashing(network, port) for port in network.signature.labels]
     for feed in feeds:
         for rows, outputs in _predictions(engine, feed):
+            for index, (squash, y) in enumerate(zip(squashes, outputs)):
+                outputs[index] = squash(y) if squash else y
             writer.add(feed.captions(rows), outputs)
 
 
