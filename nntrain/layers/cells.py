@@ -6,9 +6,10 @@ from typing import Annotated
 from nntrain.config import AtLeast, AtMost, Count, PropertyError
 from nntrain.graph import Value
 from nntrain.layers.base import layers
+from nntrain.layers.initializers import Initializer
 from nntrain.layers.scope import Scope
 from nntrain.layers.steps import GatedUnit, LongShortTerm, Plain, State
-from nntrain.ops.indexing import select
+from nntrain.ops.indexing import lookup, select
 
 
 @layers.register("rnncell")
@@ -47,21 +48,33 @@ class ZoneoutLstmCell(LongShortTerm):
     """The share of the hidden state that is kept."""
     cell_state_zoneout_rate: Annotated[float, AtLeast(0), AtMost(1)] = 0.0
     """The share of the cell state that is kept."""
-    max_timestep: Count | None = None
-    """Ignored: each cell draws its own random numbers."""
-    timestep: Annotated[int, AtLeast(0)] | None = None
-    """Ignored, like `max_timestep`."""
+    max_timestep: Count = 1
+    """With `test`, the steps that the masks cover."""
+    timestep: Annotated[int, AtLeast(0)] = 0
+    """With `test`, this cell's step."""
     test: bool = False
-    """Must be false: NNTrainer's own tests use it to store masks among the weights."""
+    """Takes the masks from two untrained weights, with a row for each step and sample."""
 
     def __post_init__(self) -> None:
-        if self.test:
-            message = "test = true, which stores the random masks as weights, is not supported"
-            raise PropertyError("test", f"{message}; remove it, and set seed in [Model] instead")
+        if self.test and self.timestep >= self.max_timestep:
+            raise PropertyError("timestep", "timestep counts from 0; raise max_timestep above it")
 
     def lower(self, scope: Scope, x: Value, hidden: Value, cell: Value) -> State:
         rates = self.hidden_state_zoneout_rate, self.cell_state_zoneout_rate
+        states = zip((hidden, cell), self.once(scope, x, hidden, cell))
+        if self.test:
+            return tuple(
+                self._stored(scope, name, *pair) for name, pair in zip(("hidden", "cell"), states)
+            )
         return tuple(
             select(scope.uniform(new) < rate, old, new) if scope.is_random(rate) else new
-            for old, new, rate in zip((hidden, cell), self.once(scope, x, hidden, cell), rates)
+            for (old, new), rate in zip(states, rates)
         )
+
+    def _stored(self, scope: Scope, state: str, old: Value, new: Value) -> Value:
+        batch, rows = scope.batch_rows()
+        shape = (self.max_timestep * batch, self.unit)
+        masks = scope.weight(f"{state}_state_zoneout_mask", shape, Initializer.NONE, trained=False)
+        if not scope.training:
+            return new
+        return old + (new - old) * lookup(masks, rows + self.timestep * batch).reshape(*new.shape)

@@ -39,6 +39,9 @@ class Trace:
     training: bool
     dtype: np.dtype[Any]
     seed: int
+    batch_size: int = 1
+    fixes_batch_size: bool = False
+    """Whether a weight's shape depends on it."""
     weights: dict[str, WeightInfo] = field(default_factory=dict)
     """By `layer.weight`, in the order of a `.bin` file."""
     users: dict[str, dict[str, float]] = field(default_factory=dict)
@@ -130,6 +133,11 @@ class Scope:
         spec = like.spec if isinstance(like, Value) else Spec.of(like, self.trace.dtype)
         self.trace.random_streams += 1
         return uniform(spec, self.trace.seed, self.trace.random_streams, self.trace.dtype)
+
+    def batch_rows(self) -> tuple[int, Value]:
+        """`batch_size`, which then cannot change, and each sample's number within its batch."""
+        self.trace.fixes_batch_size = True
+        return self.trace.batch_size, Input("row", Spec.of((BATCH,), np.intp))()
 
     def is_random(self, rate: float) -> bool:
         """Whether dropout or the like is at work at this rate."""

@@ -100,7 +100,7 @@ class Network:
         return schedulers.create(section)
 
     def lower(self, training: bool, dtype: DTypeLike = np.float32) -> Trace:
-        trace = Trace(training, np.dtype(dtype), self.settings.seed)
+        trace = Trace(training, np.dtype(dtype), self.settings.seed, self.settings.batch_size)
         read = {source.layer for node in self.layers.values() for source in node.sources}
         marked = marked_layers(self.layers, self.settings.loss_name)
         self._lower_all(trace, self.layers.keys() - read, marked)

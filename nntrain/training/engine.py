@@ -87,8 +87,9 @@ class Runner:
             given["count"][()] = batch.total
         if "seed" in given:
             given["seed"][()] = seed
-        if "place" in given:
-            np.add(self._rows, place + batch.offset, given["place"])
+        for name, first in (("place", place), ("row", 0)):
+            if name in given:
+                np.add(self._rows, first + batch.offset, given[name])
         self.executable.run(batch.count)
 
     @property

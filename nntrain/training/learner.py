@@ -77,7 +77,10 @@ class Learner:
     def reconfigure(self, section: Section) -> None:
         """Go on under another `[Model]` section."""
         network, settings = copy.copy(self.network), bind(Settings, section, "the model")
-        if fixed := settings.differences(network.settings) & Settings.structural:
+        structural = Settings.structural | (
+            {"batch_size"} if network.trace.fixes_batch_size else set()
+        )
+        if fixed := settings.differences(network.settings) & structural:
             raise StateError(f"{min(fixed)} is fixed once the model is compiled; set it before")
         if settings.differences(network.settings) & {"virtual_batch", "accumulate_gradients"}:
             self.end_gathering()

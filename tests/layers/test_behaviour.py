@@ -199,6 +199,30 @@ def test_zoneout_keeps_old_values_at_its_rates():
     assert (cell == ours.point["input x2"]).all()
 
 
+def test_zoneout_takes_stored_masks_by_step_and_sample(rng):
+    keys = "type=zoneout_lstmcell | unit=3 | max_timestep=2 | timestep=1 | input_layers=x,h,h"
+    layers = {"x": "type=input | input_shape=2", "h": "type=input | input_shape=3"}
+    plain, stored = (
+        Probe(network(layers | {"it": f"{keys} | test={test}"}, "batch_size=4"), 4, max_tile=3)
+        for test in (False, True)
+    )
+    masks = rng.integers(2, size=(2, 8, 3))
+    for state, mask in zip(("hidden", "cell"), masks):
+        stored.engine.weights[f"it.{state}_state_zoneout_mask"][...] = mask
+    for ours, new, mask in zip(stored.run()[0], plain.run()[0], masks, strict=True):
+        np.testing.assert_allclose(
+            ours, np.where(mask[4:, None, None], new, plain.point["input h"])
+        )
+    stored.check_gradients()
+
+
+def test_stored_masks_fix_the_batch_size():
+    cell = "zoneout_lstmcell | unit=3 | test=true | input_layers=x,x,x"
+    model = model_of("input | name=x | input_shape=3", cell, keys="batch_size=4")
+    with pytest.raises(nntrain.StateError, match="batch_size is fixed"):
+        model.set_property(batch_size=8)
+
+
 def test_mol_attention_ignores_values_beyond_the_length():
     ours = probe("mol_attention", "unit=3 | mol_k=2", ["1:1:4", "1:5:4", "1:1:2", "1:1:1"])
     ours.point["input x3"] = np.full((3, 1, 1, 1), 2)
