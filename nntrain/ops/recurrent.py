@@ -19,7 +19,7 @@ from nntrain.graph.kernels import copy, fill, flush, product, reshaped
 from nntrain.ops.cells import Cell, GruCell, LstmCell, Step, TanhCell
 from nntrain.ops.routing import concat, split
 
-_SPAN = 16
+_SPAN = 8
 """So many steps share one product for the weights' gradient."""
 
 
