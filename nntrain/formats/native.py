@@ -124,15 +124,25 @@ def _ours(metadata: Mapping[str, str]) -> dict[str, str]:
 
 
 def _load(source: Path | bytes) -> tuple[dict[str, Array], dict[str, str]]:
-    import safetensors.numpy
+    import safetensors
 
     with _decoding():
         if isinstance(source, Path):
             with safetensors.safe_open(source, "numpy") as file:
-                return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
-        tensors = safetensors.numpy.load(source)  # It checks the header, but gives no metadata.
+                names = file.keys()
+                if all(file.get_slice(name).get_dtype() != "BF16" for name in names):
+                    return {name: file.get_tensor(name) for name in names}, file.metadata() or {}
+            source = source.read_bytes()
+        entries = safetensors.deserialize(source)  # It checks the header, but gives no metadata.
         header = json.loads(source[8 : 8 + int.from_bytes(source[:8], "little")])
-        return tensors, header.get("__metadata__") or {}
+        return {name: _tensor(**entry) for name, entry in entries}, header.get("__metadata__") or {}
+
+
+def _tensor(dtype: str, shape: list[int], data: bytes) -> Array:
+    if dtype == "BF16":  # NumPy lacks the type, which is the upper half of a float32.
+        return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32).reshape(shape)
+    kind = "?" if dtype == "BOOL" else f"<{dtype[0].lower()}{int(dtype[1:]) // 8}"
+    return np.frombuffer(data, kind).reshape(shape)
 
 
 @contextmanager

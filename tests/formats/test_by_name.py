@@ -106,3 +106,14 @@ def test_a_file_with_nothing_for_the_model_is_refused(theirs):
         nntrain.FormatError, match=r"(?s)no weight in it fits.*unused: other\.weight"
     ):
         compiled().load("t.safetensors")
+
+
+@pytest.mark.parametrize("as_bytes", [False, True])
+def test_bfloat16_weights_are_widened(as_bytes):
+    weights = {"y.weight": torch.randn(2, 3).bfloat16(), "y.bias": torch.randn(2).half()}
+    save_file(weights, "w.safetensors")
+    model = nntrain.Model(b"[y]\ntype = fully_connected | input_shape = 3 | unit = 2")
+    model.compile()
+    model.load(Path("w.safetensors").read_bytes() if as_bytes else "w.safetensors")
+    np.testing.assert_array_equal(model.weights()["y.weight"], weights["y.weight"].float().T)
+    np.testing.assert_array_equal(model.weights()["y.bias"], weights["y.bias"].float())
