@@ -5,6 +5,7 @@ import io
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 from scipy.io import wavfile
@@ -258,6 +259,10 @@ def test_categories_are_not_learned_from_the_rows_to_predict(learn, run):
     learn("t.csv")
     run("convert m.safetensors m.onnx")
     write("new.csv", ["a", "south", "west"])
+    assert run("predict m.onnx new.csv").err == run("predict m.safetensors new.csv").err
+    bare = onnx.load("m.onnx")  # As another maker's file, which does not know its table.
+    del bare.metadata_props[:]
+    onnx.save(bare, "m.onnx")
     assert "has names in the column 'a'" in run("predict m.onnx new.csv", status=2).err
 
 
