@@ -46,6 +46,11 @@ def names(model):
     return [section.name for section in learner_of(model).network.description.layers]
 
 
+def assert_predicts_alike(model, base, x):
+    model.set_property(batch_size=base.get_property("batch_size"))  # BLAS rounds by the batch.
+    np.testing.assert_array_equal(model.predict(x), base.predict(x))
+
+
 @pytest.fixture
 def data(rng):
     return rng.normal(5, 2, (8, 3)), rng.standard_normal((8, 2))
@@ -98,7 +103,7 @@ def test_what_trains(keys, moving, base, data):
 )
 def test_it_brings_its_weights(keys, base, data):
     model = compiled(f"[base]\nbackbone = {keys}")
-    np.testing.assert_allclose(model.predict(data[0]), base.predict(data[0]), rtol=1e-6)
+    assert_predicts_alike(model, base, data[0])
 
 
 def test_a_frozen_model_file_gives_the_same_in_training(base, data):
@@ -237,7 +242,7 @@ def test_a_tflite_file_takes_pictures_channels_last_as_in_nntrainer(top, rng):
 def test_an_ini_file_that_names_its_weights_brings_them(base, data):
     write("named.ini", f"[Model]\nweights = base.safetensors\n{BASE}")
     model = compiled("[b]\nbackbone = named.ini")
-    np.testing.assert_allclose(model.predict(data[0]), base.predict(data[0]), rtol=1e-6)
+    assert_predicts_alike(model, base, data[0])
 
 
 def test_its_inputs_keep_their_order():
