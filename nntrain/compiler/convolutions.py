@@ -38,10 +38,11 @@ class Convolutions:
             return self.winograd(op, a, b, x)
         if not isinstance(op, ConvolveBack):
             return None
+        if gathered := _reversed(op, a, b):
+            return gathered
         rows = self.target.batch * a.spec.size // filters[0]
-        if copying_pays(rows, (filters[0], b.spec.size // filters[0])):
-            return _reversed(op, a, b) or op(a, b.contiguous(CHANNELS_LAST))
-        return _reversed(op, a, b)
+        pays = copying_pays(rows, (filters[0], b.spec.size // filters[0]))
+        return op(a, b.contiguous(CHANNELS_LAST)) if pays else None
 
     def winograd_pays(self, window: Window, x: Shape, filters: Shape) -> bool:
         if (

@@ -110,8 +110,7 @@ class _Keeper:
                     self.pass_barrier()
                 else:
                     pending.update(node.outputs)
-            if node.per_sample:
-                pending.update(y for y in node.outputs if not y.spec.per_sample)
+            pending.update(node.sums)
             self.emit(node)
         return self.graph.mapped(self.new)
 

@@ -74,7 +74,7 @@ class _Scheduler:
                     yield from before + self.loops(stretch)
                     before, stretch, after, pending = after, [], [], set()
                 stretch.append(node)
-                pending.update(y for y in node.outputs if not y.spec.per_sample)
+                pending.update(node.sums)
         yield from before + self.loops(stretch) + after
 
     def in_parts(self, node: Node) -> Phase | None:

@@ -13,9 +13,8 @@ from nntrain.ops.dense import TurnedProduct, copying_pays, turning_pays
 def select_kernels(graph: Graph, target: Target) -> Graph:
     @functools.cache
     def convolutions() -> Rule:
-        from nntrain.compiler.convolutions import (
-            Convolutions,
-        )  # Only a model with images waits for it.
+        # Only a model with images waits for this import.
+        from nntrain.compiler.convolutions import Convolutions
 
         return Convolutions(target).rule
 

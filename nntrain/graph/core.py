@@ -132,6 +132,11 @@ class Node:
     def per_sample(self) -> bool:
         return any(x.spec.per_sample for x in (*self.inputs, *self.outputs))
 
+    @property
+    def sums(self) -> list[Value]:
+        """Its results that are sums over the samples."""
+        return [y for y in self.outputs if not y.spec.per_sample] if self.per_sample else []
+
     def __repr__(self) -> str:
         return f"{self.op}({', '.join(show(x.shape) for x in self.inputs)}) of {self.site.layer}"
 

@@ -110,8 +110,8 @@ class Binder:
         """The calls that add up the lanes' sums after a loop: in order, so that runs repeat."""
         phase = self.program.phases[number]
         for node in phase.nodes if phase.tile else ():
-            for y in node.outputs:
-                for lane in range(1, lanes) if not y.spec.per_sample else ():
+            for y in node.sums:
+                for lane in range(1, lanes):
                     place = Place(range(0), self._block(number, lane))
                     total, own = self._total(y, place, 0), self._total(y, place, lane)
                     yield node, partial(node.op.merge, total, own, out=total)

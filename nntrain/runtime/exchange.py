@@ -13,7 +13,7 @@ import numpy as np
 
 from nntrain.compiler import Graph
 from nntrain.errors import ConfigError
-from nntrain.graph import Call, Node, Value
+from nntrain.graph import Call, Value
 from nntrain.graph.kernels import fill, flat
 from nntrain.runtime.binding import Binder, Place
 from nntrain.runtime.memory import WeightStore
@@ -25,10 +25,6 @@ _BUCKET = 1 << 20
 _NEUTRAL: dict[np.ufunc, float] = {np.add: 0, np.maximum: -np.inf, np.minimum: np.inf}
 
 
-def _sums(node: Node) -> list[Value]:
-    return [y for y in node.outputs if not y.spec.per_sample] if node.per_sample else []
-
-
 def _kept_apart(graph: Graph) -> set[Value]:
     """The values that hold only this rank's share of a gradient."""
     family: dict[Value, set[Value]] = {}  # Backward sums, with all that is computed from them.
@@ -37,7 +33,7 @@ def _kept_apart(graph: Graph) -> set[Value]:
         related = [family[x] for x in node.inputs if x in family]
         if node.per_sample:
             used += node.inputs
-            family.update((y, {y}) for y in _sums(node) if node.site.backward)
+            family.update((y, {y}) for y in node.sums if node.site.backward)
         elif related:
             largest = max(related, key=len)
             newcomers = set(node.outputs).union(*(each for each in related if each is not largest))
@@ -58,7 +54,7 @@ class Exchange:
         for number, phase in enumerate(program.phases):
             for node in phase.nodes:
                 done.update((x.base, number) for x in (*node.inputs, *node.outputs))
-                for y in _sums(node):
+                for y in node.sums:
                     array = flat(binder.array(y, Place(range(0))))
                     self.idle[number].append(fill(array, _NEUTRAL[node.op.merge]))
                     if y not in self._apart:

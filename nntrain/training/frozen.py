@@ -62,8 +62,7 @@ def _steady_nodes(graph: Graph, trace: Trace, moving: Collection[str]) -> set[No
         elif isinstance(node.op, Weight):
             own = node.op.name not in moving
         else:
-            mixes = node.per_sample and not all(y.spec.per_sample for y in node.outputs)
-            own = not (mixes or node.site.backward or node.site.layer in training)
+            own = not (node.sums or node.site.backward or node.site.layer in training)
         if own and all(x.node in steady for x in node.inputs):
             steady.add(node)
     return steady
