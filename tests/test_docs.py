@@ -1,4 +1,4 @@
-"""The examples of README.md and docs/*.md run, each page from top to bottom.
+"""The examples of README.md and the manual run, each page from top to bottom.
 
 - A `python` block runs, as does the code in `<!-- setup ... -->`. A page has one set of variables.
 - In an `sh` block, each `nntrain` command runs. Its status is 0, or N after `# exits N`.
@@ -22,7 +22,7 @@ from nntrain.optim import optimizers, schedulers
 
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md"))]
 BLOCK = re.compile(
     r"^(?P<skipped><!-- not run: .*?-->\s*)?^```(?P<language>\w*)\n(?P<code>.*?)^```$"
     r"|^<!-- setup\n(?P<setup>.*?)^-->$",

@@ -8,21 +8,10 @@ import pytest
 
 from support import ROOT
 
-ORDER = [
-    *(
-        "extend",
-        "cli",
-        "api",
-        "report",
-        "training",
-        "formats",
-        "network",
-        "data",
-        "optim",
-        "layers",
-    ),
-    *("runtime", "compiler", "ops", "graph", "config", "errors", "version"),
-]
+ORDER = """
+extend cli api report training files interop formats network metrics data optim layers
+runtime backends compiler ops graph config errors version
+""".split()  # noqa: SIM905
 PACKAGE = ROOT / "nntrain"
 
 

@@ -1,4 +1,4 @@
-"""`nntrain describe` and docs/reference/ come from the registries."""
+"""`nntrain describe` and docs/reference/keys/ come from the registries."""
 
 import pytest
 
@@ -11,7 +11,7 @@ TYPES = [(name, cls) for topic in reference.TOPICS for name, cls in topic.types.
 
 
 def test_pages_are_current():
-    stored = {p.name: p.read_text(encoding="utf-8") for p in ROOT.glob("docs/reference/*.md")}
+    stored = {p.name: p.read_text(encoding="utf-8") for p in ROOT.glob("docs/reference/keys/*.md")}
     stale = {name for name, _ in stored.items() ^ reference.pages().items()}
     assert not stale, "run: python tools/reference.py"
 

@@ -1,4 +1,4 @@
-"""Two one-core ranks against one, and a model of larger jobs: docs/several-machines.md.
+"""Two one-core ranks against one, and a model of larger jobs: docs/how-to/several-machines.md.
 
     python tools/benchmark_ranks.py [WORKLOAD...] [--rounds N]
 

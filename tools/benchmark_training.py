@@ -1,4 +1,4 @@
-"""What half precision and the reuse of frozen features bring: the figures of docs/sessions.md.
+"""What half precision and the reuse of frozen features bring, for docs/how-to/sessions.md.
 
     python tools/benchmark_training.py [memory] [features] [accuracy]
 

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import nntrain
-from nntrain.formats.ms import container, schema
+from nntrain.interop.ms import container, schema
 
 TOOLS = Path(__file__).resolve().parent
 TOLERANCE = 1e-4

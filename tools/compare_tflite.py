@@ -14,7 +14,7 @@ from PIL import Image
 from sklearn.datasets import load_sample_images
 
 import nntrain
-from nntrain.formats.tflite.runtime import Runtime
+from nntrain.interop.tflite.runtime import Runtime
 
 COUNT = 200
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 MODEL = ["models/fashion_mnist.ini", "--set", "Model.threads=2"]
-PAGES = ["README.md", "docs/inspecting.md"]
-PLOT = "docs/memory.svg"
+PAGES = ["README.md", "docs/how-to/inspecting.md"]
+PLOT = "docs/internals/memory.svg"
 
 
 def nntrain(*arguments: str) -> str:

@@ -1,4 +1,4 @@
-"""Make the files of docs/fine-tuning.md: resnet18.onnx, and Fashion-MNIST as PNG files.
+"""Make the files of docs/tutorials/fine-tuning.md: resnet18.onnx, and Fashion-MNIST as PNG files.
 
     python tools/prepare_fine_tuning.py FOLDER [FASHION_MNIST_FOLDER]
 

@@ -1,4 +1,4 @@
-"""Write docs/reference/ from the registries and their docstrings: python tools/reference.py"""
+"""Write docs/reference/keys/ from the registries and their docstrings: python tools/reference.py"""
 
 import sys
 from pathlib import Path
@@ -10,11 +10,11 @@ def main():
     sys.path.insert(0, str(ROOT))
     from nntrain.report.reference import pages
 
-    folder = ROOT / "docs" / "reference"
+    folder = ROOT / "docs" / "reference" / "keys"
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in pages().items():
         (folder / name).write_text(text, encoding="utf-8", newline="\n")
-        print(f"wrote docs/reference/{name}")
+        print(f"wrote docs/reference/keys/{name}")
 
 
 if __name__ == "__main__":

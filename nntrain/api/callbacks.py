@@ -8,7 +8,7 @@ from nntrain.graph import Array
 from nntrain.training import Listener
 from nntrain.training.engine import Runner
 from nntrain.training.history import Record
-from nntrain.training.metrics import Tally
+from nntrain.training.metrics import MetricAccumulator
 
 Outputs = Array | tuple[Array, ...]
 
@@ -90,7 +90,7 @@ class Caller(Listener):
             buffer[...] = saved
         return stopped
 
-    def step_ended(self, tally: Tally) -> bool:
+    def step_ended(self, tally: MetricAccumulator) -> bool:
         outputs = [y[: self._count].copy() for y in self._runner.outputs]
         self._run.loss = self._runner.loss
         self._run.predictions = one_or_all(self._preprocessing.outputs(outputs))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from nntrain import formats
+from nntrain import files
 from nntrain.api.model import Model, Source, as_source
 
 
@@ -30,7 +30,7 @@ def import_model(
     """
     model = Model()
     model._adopt(
-        formats.read_foreign(
+        files.read_foreign(
             as_source(source),
             [overrides] if isinstance(overrides, str) else list(overrides),
             loss=loss,

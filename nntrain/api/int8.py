@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nntrain import formats
+from nntrain import files, formats
 from nntrain.api.model import Model, PathLike, Source, as_path, as_source, learner_of
 from nntrain.data import Port
 from nntrain.errors import DataError, FormatError, Origin, located
-from nntrain.formats.metadata import as_taken, pixel_scaling
 from nntrain.graph import Array
+from nntrain.interop.metadata import as_taken, pixel_scaling
 from nntrain.training.sampling import raw_batches
 
 _FORMATS = ("tflite", "onnx")
@@ -51,13 +51,13 @@ def export_int8(
         )
     formats.check_writable(path)
     network, contents = learner.snapshot(format)
-    backend = importlib.import_module(f"nntrain.formats.{format}.quantize")
+    backend = importlib.import_module(f"nntrain.interop.{format}.quantize")
     original = None if template is None else as_source(template)
-    is_written_back = formats.original_for(path, contents, format, original) is not None
+    is_written_back = files.original_for(path, contents, format, original) is not None
     outside = pixel_scaling(contents.preprocessing) if is_written_back else None
     with tempfile.TemporaryDirectory() as folder:
         wide = Path(folder, path.name)
-        formats.write(wide, network, replace(contents, calibration=None), format, template=original)
+        files.write(wide, network, replace(contents, calibration=None), format, template=original)
         before = wide.read_bytes()
     with located(Origin(str(path))):
         after = backend.quantize(before, as_taken(learner.calibration(), outside))
@@ -71,7 +71,7 @@ def export_int8(
 
 
 def check_format(path: Path, stated: str | None) -> str:
-    if (format := formats.format_of(path, stated)) not in _FORMATS:
+    if (format := files.format_of(path, stated)) not in _FORMATS:
         message = "int8 is for .tflite and .onnx files; choose one of those extensions"
         raise FormatError(message, Origin(str(path)))
     return format

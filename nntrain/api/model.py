@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeV
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nntrain import formats
+from nntrain import files, formats
 from nntrain.api.callbacks import Callback, Caller, Outputs, checked_callbacks, one_or_all
 from nntrain.api.guard import Guard
 from nntrain.api.handles import Configurable, LayerHandle, OptimizerHandle
@@ -96,7 +96,7 @@ class Model(Configurable):
         if source is not None:
             overrides = [overrides] if isinstance(overrides, str) else list(overrides)
             with plugins.allowed(allow_plugins):
-                self._adopt(formats.read_model(as_source(source), profile, overrides))
+                self._adopt(files.read_model(as_source(source), profile, overrides))
 
     def _adopt(self, contents: formats.Contents) -> None:
         """Become the model that a file holds."""
@@ -183,9 +183,9 @@ class Model(Configurable):
     def _build(self, network: Network, contents: formats.Contents) -> Learner:
         learner, settings = Learner(network, contents, self._parts), network.settings
         if settings.weights:
-            learner.take_weights(formats.read_weights(settings.weights, network, partial=True))
+            learner.take_weights(files.read_weights(settings.weights, network, partial=True))
         if self._weights_at_save_path and settings.save_path:
-            learner.take_weights(formats.read_weights(settings.save_path, network))
+            learner.take_weights(files.read_weights(settings.save_path, network))
         return learner
 
     def _become(self, learner: Learner) -> None:
@@ -324,17 +324,17 @@ class Model(Configurable):
         self._guard.check_idle("load a file")
         source = as_source(source)
         path = source if isinstance(source, Path) else Path("<bytes>")
-        format = format and formats.format_of(path, format)
+        format = format and files.format_of(path, format)
         if learner := self._compiled:
             if format in ("ini", "ini_with_bin") or path.suffix.lower() == ".ini":
                 raise StateError("an INI file goes into an empty model; make one with Model(path)")
-            learner.take_weights(formats.read_weights(source, learner.network, format))
+            learner.take_weights(files.read_weights(source, learner.network, format))
         elif self._parts.layers or self._parts.optimizer:
             raise StateError(
                 "only an empty model takes an INI file; for weights, call compile() first"
             )
         else:
-            self._adopt(formats.read_model(source))
+            self._adopt(files.read_model(source))
             self._weights_at_save_path = format == "ini_with_bin"
 
     def close(self) -> None:
@@ -342,7 +342,7 @@ class Model(Configurable):
         with self._guard:
             self._guard.check_idle("close the model")
             if self._compiled:
-                self._compiled.engine.lanes.close()
+                self._compiled.engine.close()
             self._parts.close()
             self._compiled = None
             super().close()

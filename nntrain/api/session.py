@@ -10,7 +10,7 @@ from typing import Self
 
 from numpy.typing import ArrayLike
 
-from nntrain import formats
+from nntrain import files, formats
 from nntrain.api.callbacks import Callback, Outputs, one_or_all
 from nntrain.api.model import Model, PathLike, Source, as_path, learner_of, using
 from nntrain.config import bind
@@ -49,7 +49,7 @@ class Session:
 
         It has the head's settings and optimizer. `output_layer` cuts the backbone after that layer.
         """
-        from nntrain.formats.backbones import attach
+        from nntrain.files.backbones import attach
 
         model = Model()
         with ExitStack() as opened:
@@ -143,7 +143,7 @@ class Session:
             section = model._with((), {"virtual_batch": steps}).without("virtual_batch_momentum")
             model._accept(section.with_values(virtual_batch_momentum=momentum))
             if not learner.settings.accumulate_gradients:
-                learner.end_gathering()
+                learner.end_accumulation()
             learner.stepper.virtual_rate = rate
 
     # Steps
@@ -198,8 +198,8 @@ class Session:
             stepper, store = learner.stepper, learner.engine.store
             if learner.settings.accumulate_gradients:
                 flat = stepper.gradient_sum
-            elif stepper.gathered.weight:
-                flat = stepper.gradient_sum / stepper.gathered.weight
+            elif stepper.accumulated.weight:
+                flat = stepper.gradient_sum / stepper.accumulated.weight
             else:
                 flat = store.gradient
             return {name: view.copy() for name, view in store.views(flat).items()}
@@ -243,24 +243,24 @@ class Session:
         """Write the model. Our own format, the default, also holds all that it takes to go on."""
         with self._using() as learner:
             path = _with_extension(path)
-            if formats.format_of(path) == "safetensors":
+            if files.format_of(path) == "safetensors":
                 learner.save_state(path)
             else:
                 learner.save(path)
 
     def export_inference(self, path: PathLike) -> None:
         """Write the model without losses, dropout or optimizer, its batch normalization folded."""
-        from nntrain.formats.exporting import simplified
+        from nntrain.interop.exporting import simplified
 
         with self._using() as learner:
             path = _with_extension(path)
-            if (format := formats.format_of(path)) in ("safetensors", "ini", "bin"):
+            if (format := files.format_of(path)) in ("safetensors", "ini", "bin"):
                 network, contents = learner.snapshot()
                 contents = replace(contents, preprocessing=learner.preprocessing)
-                formats.write(path, *simplified(network, contents), format)
+                files.write(path, *simplified(network, contents), format)
             else:
                 # The writers of other formats simplify by themselves.
-                formats.write(path, *learner.snapshot(format), format, inference=True)
+                files.write(path, *learner.snapshot(format), format, inference=True)
 
 
 def _configure(model: Model, settings: dict[str, object]) -> None:

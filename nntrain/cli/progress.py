@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from nntrain.report.tables import figure_text
 from nntrain.training import Listener
 from nntrain.training.history import Record
-from nntrain.training.metrics import Tally
+from nntrain.training.metrics import MetricAccumulator
 
 
 def figures_text(figures: Mapping[str, float]) -> str:
@@ -75,7 +75,7 @@ class Bar(Listener):
             self.task, description=f"epoch {epoch}/{epochs}", total=samples and samples * epochs
         )
 
-    def step_ended(self, tally: Tally) -> None:
+    def step_ended(self, tally: MetricAccumulator) -> None:
         if (now := time.monotonic()) >= self.next_drawing:
             self.next_drawing = now + 0.2
             figures = figures_text(tally.glance())

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from nntrain.errors import FormatError
-from nntrain.formats.files import RUN_MODEL
+from nntrain.files import RUN_MODEL
 
 CHECKPOINT = "checkpoint.safetensors"
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from nntrain.graph import Node, Op, Value, building
+from nntrain.graph.traversal import reachable
 
 Rule = Callable[[Node, tuple[Value, ...]], Value | Sequence[Value] | None]
 """Given a node and its inputs as rewritten so far: what replaces its results, or None."""
@@ -13,13 +14,7 @@ Rule = Callable[[Node, tuple[Value, ...]], Value | Sequence[Value] | None]
 
 def ancestors(values: Iterable[Value]) -> list[Node]:
     """The nodes that these values need, in running order. All others are dead code."""
-    found = {value.node for value in values}
-    stack = list(found)
-    while stack:
-        for x in stack.pop().inputs:
-            if x.node not in found:
-                found.add(x.node)
-                stack.append(x.node)
+    found = reachable((y.node for y in values), lambda node: (x.node for x in node.inputs))
     return sorted(found, key=lambda node: node.serial)
 
 

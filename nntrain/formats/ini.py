@@ -1,41 +1,15 @@
 """INI files as models."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from nntrain.config import Section, parse_ini, read_ini, render_ini
-from nntrain.config.ini import origin_of_file
-from nntrain.errors import Origin, note
+from nntrain.config import Section, render_ini
+from nntrain.errors import note
 from nntrain.formats import bin as bin_format
 from nntrain.formats import portable
 from nntrain.formats.atomic import check_writable, replacing
 from nntrain.formats.contents import Contents
-from nntrain.network import Description, Network, plugins
-from nntrain.network.description import RESERVED, check_layer_count, override, target_of
-
-
-def read(
-    source: Path | bytes, origin: Origin, profile: str | None, overrides: Sequence[str]
-) -> Contents:
-    if isinstance(source, Path):
-        sections, origin = read_ini(source, profile), origin_of_file(source)
-    else:
-        sections = parse_ini(source, origin, profile)
-    check_layer_count(sum(section.name not in RESERVED for section in sections), origin)
-    # The layers of a backbone can be changed only once they are there.
-    own = {*RESERVED, *(section.name for section in sections)}
-    early = [each for each in overrides if target_of(each) in own]
-    description = Description.of(override(sections, early), origin)
-    plugins.load_named(description.model)
-    contents = Contents(description)
-    if any("backbone" in section for section in description.layers):
-        from nntrain.formats import backbones
-
-        contents = backbones.splice(description, origin.folder, profile)
-    assert contents.description
-    late = [each for each in overrides if each not in early]
-    return replace(contents, description=contents.description.overridden(late))
+from nntrain.network import Description, Network
 
 
 def write(path: Path, network: Network, contents: Contents) -> None:

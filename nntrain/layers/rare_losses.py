@@ -18,7 +18,7 @@ from nntrain.layers.losses import (
 )
 from nntrain.layers.scope import Scope
 from nntrain.ops.activation import clip
-from nntrain.ops.loss import slope_only, softmax_cross_entropy
+from nntrain.ops.loss import gradient_only, softmax_cross_entropy
 
 
 @layers.register("mae")
@@ -95,5 +95,5 @@ class ConstantDerivative(Loss):
         scope.label(x.shape)
         # The batch's loss is a mean, which the count undoes.
         total = x.reshape(BATCH, x.spec.size).sum(1) * sample_count(x.dtype)
-        scope.add_loss(slope_only(total) + 1)
+        scope.add_loss(gradient_only(total) + 1)
         return x

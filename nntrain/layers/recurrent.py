@@ -11,8 +11,8 @@ from nntrain.layers.base import layers
 from nntrain.layers.limits import check_pieces, check_table
 from nntrain.layers.scope import Scope
 from nntrain.layers.steps import GatedUnit, LongShortTerm, Plain, Recurrent, Weights
-from nntrain.ops.packing import Packing, reorder
 from nntrain.ops.routing import concat, split
+from nntrain.ops.sequences import Packing, reorder
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,7 +20,7 @@ from nntrain.network.lowering import blamed, inputs_of, lower_layer, lower_model
 from nntrain.network.marked import adopt_marked, marked_layers
 from nntrain.network.settings import Settings
 from nntrain.network.wiring import Wired, wire_sound
-from nntrain.optim import Optimizer, Scheduler, Treatment, optimizers, schedulers
+from nntrain.optim import Optimizer, ParamGroup, Scheduler, optimizers, schedulers
 
 T = TypeVar("T")
 
@@ -235,12 +235,12 @@ class Network:
         clips = self.settings.clip_grad_by_norm or layer.clip_grad_by_norm
         return self.optimizer is None or self.optimizer.obeys_layer_decay or bool(clips)
 
-    def treatments(self) -> dict[str, Treatment]:
+    def param_groups(self) -> dict[str, ParamGroup]:
         """How the optimizer is to treat each trained weight."""
-        treatments = {}
+        param_groups = {}
         for name, weight in self.trace.weights.items():
             layer = self.layers[weight.layer].layer
             clip = self.settings.clip_grad_by_norm or layer.clip_grad_by_norm
             decay = weight.l2 + (weight.decay if self._decays(layer) else 0)
-            treatments[name] = Treatment(layer.learning_rate_scale, decay, clip or None)
-        return treatments
+            param_groups[name] = ParamGroup(layer.learning_rate_scale, decay, clip or None)
+        return param_groups

@@ -136,7 +136,7 @@ def take_along(x: Value, indices: Value, axis: int) -> Value:
     for other, size in itertools.islice(enumerate(others), 1, None):
         if size > 1:
             places += (np.arange(size) * strides[other]).reshape(-1, *(1,) * (x.ndim - 1 - other))
-    return Pick()(x.contiguous(), places.broadcast_to(shape))
+    return GatherElements()(x.contiguous(), places.broadcast_to(shape))
 
 
 def _in_batch(places: Array, size: int, out: Array) -> Call:
@@ -145,7 +145,7 @@ def _in_batch(places: Array, size: int, out: Array) -> Call:
     return partial(np.add, places, starts, out)
 
 
-class Pick(Op):
+class GatherElements(Op):
     """The elements at these places in each flattened sample."""
 
     def buffers(self, x: Spec, places: Spec) -> dict[str, Spec]:
@@ -156,11 +156,11 @@ class Pick(Op):
         yield partial(reshaped(x, -1).take, far, None, out, "clip")
 
     def grad(self, dy: Value, y: Value, x: Value, places: Value) -> tuple[Value, None]:
-        return Unpick(x.shape[1:])(dy.contiguous(), places), None
+        return ScatterAddElements(x.shape[1:])(dy.contiguous(), places), None
 
 
 @dataclass(frozen=True)
-class Unpick(Op):
+class ScatterAddElements(Op):
     sample: Shape
 
     def buffers(self, dy: Spec, places: Spec) -> dict[str, Spec]:

@@ -39,12 +39,12 @@ class CrossEntropy(Op):
         return (p * target.sum(-1, keepdims=True) - target) * dy, None, None
 
 
-def slope_only(x: Value) -> Value:
+def gradient_only(x: Value) -> Value:
     """Zeros that have the gradient of `x`."""
-    return SlopeOnly()(x)
+    return GradientOnly()(x)
 
 
-class SlopeOnly(Op):
+class GradientOnly(Op):
     def buffers(self, x: Spec) -> dict[str, Spec]:
         return {"out": x.like()}
 

@@ -26,7 +26,7 @@ def max_pool(x: Value, window: Window) -> Value:
 
 
 def average_pool(x: Value, window: Window, *, count_padding: bool = False) -> Value:
-    sums = Planes(window)(x).sum(1)
+    sums = Im2Col(window)(x).sum(1)
     if count_padding or not window.pads:
         return sums * (1 / window.cells)
     real = np.pad(np.ones((1, 1, *x.shape[2:])), ((0, 0), (0, 0), *window.padding))
@@ -43,7 +43,7 @@ def _as_patches(planes: Array, window: Window) -> Array:
 
 
 @dataclass(frozen=True)
-class Planes(Op):
+class Im2Col(Op):
     """(batch, channel, height, width) to (batch, cell, channel, row, column)."""
 
     window: Window
@@ -65,14 +65,14 @@ class Planes(Op):
 
 def unplane(planes: Value, window: Window, image: Spec) -> Value:
     """Add each plane's cells to the places in an image that they came from."""
-    canvas = Unplane(window, window.canvas(image))(planes)
+    canvas = Col2Im(window, window.canvas(image))(planes)
     for axis, (before, _) in enumerate(window.padding, 2):
         canvas = canvas.slice(axis, before, before + image.shape[axis])
     return canvas
 
 
 @dataclass(frozen=True)
-class Unplane(Op):
+class Col2Im(Op):
     window: Window
     canvas: Spec
 
@@ -105,7 +105,7 @@ class MaxPool(Op):
         return MaxPool(self.window, "winner" not in results)
 
     def buffers(self, x: Spec) -> dict[str, Spec]:
-        scratch = Planes(self.window).buffers(x)
+        scratch = Im2Col(self.window).buffers(x)
         planes, rank = scratch.pop("out"), _ranks(self.window.cells).dtype
         out = Spec.of((BATCH, *planes.shape[2:]), x.dtype, CHANNELS_LAST)
         ties = planes.like(dtype=rank)
@@ -120,7 +120,7 @@ class MaxPool(Op):
     def calls(
         self, x: Array, *, out: Array, winner: Array, planes: Array, ties: Array, **scratch: Array
     ) -> Iterator[Call]:
-        yield from Planes(self.window, -math.inf).calls(x, out=planes, **scratch)
+        yield from Im2Col(self.window, -math.inf).calls(x, out=planes, **scratch)
         yield partial(np.maximum.reduce, planes, 1, None, out)
         if not self.finds_winner:
             return
@@ -140,7 +140,7 @@ class MaxPool(Op):
 
 @dataclass(frozen=True)
 class Route(Op):
-    """Planes that hold each gradient in its winner's plane, and zeros in the others."""
+    """Im2Col that hold each gradient in its winner's plane, and zeros in the others."""
 
     cells: int
 

@@ -2,14 +2,14 @@
 
 from nntrain.optim.optimizers import Adam, Optimizer, optimizers
 from nntrain.optim.schedulers import Scheduler, SchedulerState, is_cost, schedulers
-from nntrain.optim.update import Treatment, Update
+from nntrain.optim.update import ParamGroup, Update
 
 __all__ = [
     "Adam",
     "Optimizer",
+    "ParamGroup",
     "Scheduler",
     "SchedulerState",
-    "Treatment",
     "Update",
     "is_cost",
     "optimizers",

@@ -24,7 +24,7 @@ _FLUSH_PERIOD = 32
 _FLUSH_BELOW = 1e-28
 
 
-class Treatment(NamedTuple):
+class ParamGroup(NamedTuple):
     """What sets a weight apart in an update."""
 
     rate_scale: float = 1
@@ -35,7 +35,7 @@ class Treatment(NamedTuple):
 
 class _Chunk(NamedTuple):
     span: slice
-    treatment: Treatment
+    treatment: ParamGroup
 
 
 class Update:
@@ -43,13 +43,13 @@ class Update:
         self,
         optimizer: Optimizer,
         weights: WeightStore,
-        treatments: Mapping[str, Treatment],
+        param_groups: Mapping[str, ParamGroup],
         lanes: Lanes,
         threads: int,
     ) -> None:
         self.optimizer, self.weights, self._lanes = optimizer, weights, lanes
         self.state = {name: weights.like_trained() for name in optimizer.state}
-        segments = list(_segments(weights, treatments))
+        segments = list(_segments(weights, param_groups))
         names = optimizer.numbers(0, 0)
         self._numbers = {
             treatment.rate_scale: {name: np.zeros((), weights.dtype) for name in names}
@@ -114,9 +114,9 @@ def _norm(x: Array) -> float:
     return math.sqrt(squares if squares < math.inf else np.einsum("i,i", x, x, dtype=np.float64))
 
 
-def _segments(weights: WeightStore, treatments: Mapping[str, Treatment]) -> Iterator[_Chunk]:
+def _segments(weights: WeightStore, param_groups: Mapping[str, ParamGroup]) -> Iterator[_Chunk]:
     """The longest stretches of the flat array whose weights are treated alike."""
-    for treatment, run in itertools.groupby(weights.spans, treatments.__getitem__):
+    for treatment, run in itertools.groupby(weights.spans, param_groups.__getitem__):
         spans = [weights.spans[name] for name in run]
         yield _Chunk(slice(spans[0].start, spans[-1].stop), treatment)
 

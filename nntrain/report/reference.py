@@ -15,7 +15,7 @@ from nntrain.config import ByteSize, Dimensions, Name, plugins, properties_of, t
 from nntrain.config.values import Bound
 from nntrain.data import Source, sources
 from nntrain.errors import ConfigError, suggest
-from nntrain.formats.backbones import Backbone
+from nntrain.files.backbones import Backbone
 from nntrain.layers import Connection, Layer, Weighted, layers
 from nntrain.network import Settings
 from nntrain.optim import Optimizer, Scheduler, optimizers, schedulers
@@ -193,7 +193,7 @@ def _wrapped(text: str, first: str) -> list[str]:
     )
 
 
-# For docs/reference
+# For docs/reference/keys
 
 
 def pages() -> dict[str, str]:

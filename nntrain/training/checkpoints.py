@@ -12,7 +12,7 @@ from nntrain.formats import native
 from nntrain.training import state
 from nntrain.training.history import History, Record
 from nntrain.training.loop import Listener, fingerprints, is_over
-from nntrain.training.metrics import Tally
+from nntrain.training.metrics import MetricAccumulator
 from nntrain.training.run import Run, costs
 from nntrain.training.signals import Postponed
 
@@ -111,7 +111,7 @@ class Checkpointer(Listener):
                 self._learner.save_state(self._path, state.State(facts, arrays))
             self._learner.last_checkpoint = self._path
 
-    def step_ended(self, tally: Tally) -> None:
+    def step_ended(self, tally: MetricAccumulator) -> None:
         if self._period and self._run.steps % self._period == 0:
             self._write(finished=False)
 

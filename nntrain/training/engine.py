@@ -135,6 +135,10 @@ class Engine:
             self._programs.clear()
             self._runners.clear()
 
+    def close(self) -> None:
+        """End its threads."""
+        self.lanes.close()
+
     def join(self, ranks: Ranks | None) -> None:
         """Take a share of each batch from now on; with None, all of it again."""
         if ranks is not self.ranks:

@@ -7,12 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from nntrain import formats
+from nntrain import files, formats
 from nntrain.config import Section, bind
 from nntrain.data import Dataset, Feed, Preprocessing, prepare
 from nntrain.errors import DataError, Error, Origin, Problems, StateError, located
 from nntrain.formats import native
-from nntrain.formats.claims import Claims
 from nntrain.formats.contents import check_fit
 from nntrain.graph import Array
 from nntrain.network import Description, Network, Settings
@@ -20,6 +19,8 @@ from nntrain.training import state
 from nntrain.training.checkpoints import Checkpointer, WeightSaver, check_replaceable
 from nntrain.training.engine import Engine, Mode
 from nntrain.training.history import History, Record
+from nntrain.training.loaders import cache_sizes, cached_roles
+from nntrain.training.locks import Claims
 from nntrain.training.loop import (
     Listener,
     Loop,
@@ -33,7 +34,6 @@ from nntrain.training.loop import (
 from nntrain.training.run import Run, monitored
 from nntrain.training.signals import Postponed
 from nntrain.training.stepper import Stepper
-from nntrain.training.supply import cache_sizes, cached_roles
 
 
 class Parts(Protocol):
@@ -83,16 +83,16 @@ class Learner:
         if fixed := settings.differences(network.settings) & structural:
             raise StateError(f"{min(fixed)} is fixed once the model is compiled; set it before")
         if settings.differences(network.settings) & {"virtual_batch", "accumulate_gradients"}:
-            self.end_gathering()
+            self.end_accumulation()
         network.settings = settings
         network.description = replace(network.description, model=section)
         self.engine.reconfigure(network)
 
-    def end_gathering(self) -> None:
+    def end_accumulation(self) -> None:
         """A half-full virtual batch makes its update. Sums that were only kept are dropped."""
         if self.settings.accumulate_gradients:
             self.stepper.discard()
-        elif self.stepper.gathered.weight:
+        elif self.stepper.accumulated.weight:
             with self.engine.running():
                 self.stepper.flush()
 
@@ -257,8 +257,8 @@ class Learner:
     def save(
         self, path: Path, format: str | None = None, template: Path | bytes | None = None
     ) -> None:
-        format = formats.format_of(path, format)
-        formats.write(path, *self.snapshot(format), format, template=template)
+        format = files.format_of(path, format)
+        files.write(path, *self.snapshot(format), format, template=template)
 
     def save_state(self, path: Path, more: state.State | None = None) -> None:
         """Our own model file, with all that it takes to go on to the same bits."""

@@ -9,10 +9,10 @@ from nntrain.errors import located, note
 from nntrain.network import Network, Settings
 from nntrain.training.engine import Engine, Mode, Runner
 from nntrain.training.history import History, Record
-from nntrain.training.metrics import Tally
+from nntrain.training.loaders import Loader, loaders, plain_loader
+from nntrain.training.metrics import MetricAccumulator
 from nntrain.training.run import Position, Run
 from nntrain.training.stepper import Stepper, all_finite
-from nntrain.training.supply import Supply, plain_supply, supplies
 
 Watcher = Callable[[Runner, Batch], None]
 """Called after each batch, while the runner's buffers hold it."""
@@ -30,7 +30,7 @@ class Listener:
     def step_begins(self, runner: Runner, batch: Batch) -> bool | None:
         """The batch is in the runner's buffers."""
 
-    def step_ended(self, tally: Tally) -> bool | None:
+    def step_ended(self, tally: MetricAccumulator) -> bool | None:
         pass
 
     def pass_ended(self) -> None:
@@ -50,7 +50,7 @@ class Listener:
 
 
 def record_keys(network: Network, feeds: Mapping[str, Feed]) -> list[str]:
-    keys = Tally(network).keys
+    keys = MetricAccumulator(network).keys
     return [*keys, *(f"valid_{key}" for key in keys if "valid" in feeds)]
 
 
@@ -88,7 +88,7 @@ class Loop:
         self.stepper, self.engine, self.feeds = stepper, stepper.engine, feeds
         self.run, self.listeners = run, listeners
         self._pauses = self._hooks("paused")
-        self._supplies = supplies(self.engine, feeds, self._pause)
+        self._loaders = loaders(self.engine, feeds, self._pause)
 
     def _hooks(self, name: str) -> list[Callable[..., object]]:
         """Only those that do something: a small model's step takes a fraction of a millisecond."""
@@ -115,17 +115,19 @@ class Loop:
 
     def _train_pass(self) -> bool:
         """False if a listener stopped it."""
-        stepper, run, supply = self.stepper, self.run, self._supplies["train"]
-        runner, network = supply.runner, self.engine.network
+        stepper, run, loader = self.stepper, self.run, self._loaders["train"]
+        runner, network = loader.runner, self.engine.network
         if self._tell(
-            "epoch_begins", stepper.epochs + 1, network.settings.epochs, supply.feed.count
+            "epoch_begins", stepper.epochs + 1, network.settings.epochs, loader.feed.count
         ):
             return False
         position = run.position = run.position or Position(stepper.learning_rate)
-        tally = run.tally = run.tally or Tally(network, supply.feed.learned, self.engine.ranks)
+        tally = run.tally = run.tally or MetricAccumulator(
+            network, loader.feed.learned, self.engine.ranks
+        )
         before, after = self._hooks("step_begins"), self._hooks("step_ended")
         start = time.perf_counter() - position.seconds
-        for batch in supply.batches(stepper.passes, position.batches):
+        for batch in loader.batches(stepper.passes, position.batches):
             if before and _call_all(before, runner, batch):
                 return False
             stepper.step(batch, runner)
@@ -149,8 +151,8 @@ class Loop:
         self._tell("pass_ended")
         record = {"epoch": stepper.epochs + 1, **run.tally.figures()}
         record |= {"learning_rate": run.position.learning_rate, "seconds": run.position.seconds}
-        if "valid" in self._supplies:
-            record |= _measure(self._supplies["valid"], "valid_", self._pause)
+        if "valid" in self._loaders:
+            record |= _measure(self._loaders["valid"], "valid_", self._pause)
         stepper.epochs += 1
         stepper.passes += 1
         if stepper.scheduler:
@@ -182,13 +184,13 @@ def _call_all(hooks: Iterable[Callable[..., object]], *arguments: object) -> boo
 
 def evaluate(engine: Engine, feed: Feed, prefix: str = "", watch: Watcher | None = None) -> Record:
     with engine.running():
-        return _measure(plain_supply(engine, feed, Mode.EVALUATE), prefix, watch)
+        return _measure(plain_loader(engine, feed, Mode.EVALUATE), prefix, watch)
 
 
-def _measure(supply: Supply, prefix: str, watch: Watcher | None) -> Record:
-    runner, engine = supply.runner, supply.engine
-    tally = Tally(engine.network, supply.feed.learned, engine.ranks)
-    for batch in supply.batches():
+def _measure(loader: Loader, prefix: str, watch: Watcher | None) -> Record:
+    runner, engine = loader.runner, loader.engine
+    tally = MetricAccumulator(engine.network, loader.feed.learned, engine.ranks)
+    for batch in loader.batches():
         runner.run(batch)
         tally.add(runner, batch)
         if watch:

@@ -26,7 +26,7 @@ _MEASURES: dict[str, type[Measure]] = {
 }
 
 
-class Tally:
+class MetricAccumulator:
     """The loss and the metrics of the samples so far. A classifier always has its accuracy.
 
     With `ranks`, each adds its own samples, and all must ask for `figures` or `arrays` together.
@@ -102,7 +102,7 @@ class Tally:
     def figures(self, prefix: str = "") -> Record:
         """One that is undefined is NaN, with a warning that says why."""
         if self._ranks:
-            whole = Tally(self._network)
+            whole = MetricAccumulator(self._network)
             whole.restore(self.arrays())
             return whole.figures(prefix)
         figures = {f"{prefix}loss": self._loss / self.samples}

@@ -10,7 +10,7 @@ from nntrain.training import state
 from nntrain.training.differences import Change, changes, data_changes
 from nntrain.training.learner import Learner
 from nntrain.training.loop import is_over
-from nntrain.training.metrics import Tally
+from nntrain.training.metrics import MetricAccumulator
 from nntrain.training.run import Run, monitored
 
 
@@ -70,7 +70,9 @@ def _run_of(learner: Learner, contents: formats.Contents, stored: state.State, p
             changed = data_changes(stored.facts["data"], feeds)
         _refuse(changed, path)
         run = Run(monitored(network, learner.figures()))
-        run.restore(stored, Tally(network, feeds["train"].learned, learner.engine.ranks))
+        run.restore(
+            stored, MetricAccumulator(network, feeds["train"].learned, learner.engine.ranks)
+        )
         if run.position and run.tally:
             batches, left = divmod(run.tally.samples, network.settings.batch_size)
             if left and run.tally.samples != feeds["train"].count:

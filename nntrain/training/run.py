@@ -9,7 +9,7 @@ from nntrain.graph import Array
 from nntrain.network import Network
 from nntrain.optim import is_cost
 from nntrain.training.history import History, Record
-from nntrain.training.metrics import Tally
+from nntrain.training.metrics import MetricAccumulator
 from nntrain.training.state import State, prefixed, reading
 
 
@@ -48,7 +48,7 @@ class Run:
     steps: int = 0
     """Batches, over all epochs."""
     position: Position | None = None
-    tally: Tally | None = None
+    tally: MetricAccumulator | None = None
     best: Record | None = None
     best_weights: dict[str, Array] = field(default_factory=dict)
     """Those that training changes, if the run is to end with them."""
@@ -81,7 +81,7 @@ class Run:
             {"run": facts}, prefixed("best/", self.best_weights) | prefixed("tally/", sums)
         )
 
-    def restore(self, state: State, tally: Tally) -> None:
+    def restore(self, state: State, tally: MetricAccumulator) -> None:
         """Under another monitor, the search for the best epoch starts anew."""
         with reading():
             facts = state.facts["run"]

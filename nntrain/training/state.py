@@ -12,7 +12,7 @@ from nntrain.formats import Contents, Progress
 from nntrain.graph import Array
 from nntrain.optim import Adam
 from nntrain.optim.scaling import LossScale
-from nntrain.training.stepper import Gathered, Stepper
+from nntrain.training.stepper import Accumulated, Stepper
 
 VERSION = 1
 KEY = "training"
@@ -59,7 +59,7 @@ def stored_state(contents: Contents) -> State | None:
     return State(facts, dict(contents.arrays))
 
 
-def _views(stepper: Stepper, gathered: Gathered) -> dict[str, Array]:
+def _views(stepper: Stepper, gathered: Accumulated) -> dict[str, Array]:
     """Files hold each weight's part in its logical shape, never a flat array."""
     flat = prefixed("optimizer/", stepper.update.state) if stepper.engine.network.optimizer else {}
     flat |= {"gradient": stepper.gradient_sum} if gathered.weight else {}
@@ -75,10 +75,10 @@ def capture(stepper: Stepper) -> State:
     scale = stepper.dynamic_scale
     facts = {key: getattr(stepper, key) for key in (*_COUNTERS, *_RATES, "span")} | {
         "schedule": dict(stepper.schedule),
-        "gathered": stepper.gathered._asdict(),
+        "gathered": stepper.accumulated._asdict(),
         "loss_scale": scale and scale._asdict(),
     }
-    return State({"stepper": facts}, _views(stepper, stepper.gathered))
+    return State({"stepper": facts}, _views(stepper, stepper.accumulated))
 
 
 def fits(stepper: Stepper, state: State) -> bool:
@@ -93,8 +93,8 @@ def restore(stepper: Stepper, state: State) -> None:
     with reading():
         facts = state.facts["stepper"]
         stepper.restart()
-        stepper.gathered = Gathered(**facts["gathered"])
-        for name, view in _views(stepper, stepper.gathered).items():
+        stepper.accumulated = Accumulated(**facts["gathered"])
+        for name, view in _views(stepper, stepper.accumulated).items():
             view[...] = state.arrays[name]
         for key in _COUNTERS:
             setattr(stepper, key, int(facts[key]))

@@ -16,7 +16,7 @@ from nntrain.optim.scaling import LossScale
 from nntrain.training.engine import Engine, Mode, Runner
 
 
-class Gathered(NamedTuple):
+class Accumulated(NamedTuple):
     """What stands behind the sum of gradients that no update has used yet."""
 
     steps: int = 0
@@ -51,7 +51,7 @@ class Stepper:
         self.fixed_rate: float | None = None
         """A rate that was set by hand, in place of the scheduler's."""
         self.dynamic_scale: LossScale | None = None
-        self.gathered = Gathered()
+        self.accumulated = Accumulated()
 
     def restart(self) -> None:
         """Forget the counters and the optimizer's state, but not the weights."""
@@ -80,7 +80,7 @@ class Stepper:
         return Update(
             network.optimizer,
             engine.weights,
-            network.treatments(),
+            network.param_groups(),
             engine.lanes,
             engine.target.threads,
         )
@@ -121,7 +121,7 @@ class Stepper:
         """
         runner = runner or self.runner
         settings = self.engine.network.settings
-        if settings.virtual_batch > 1 or self.gathered.weight:
+        if settings.virtual_batch > 1 or self.accumulated.weight:
             loss = self.gather(batch, runner, batch.total / settings.batch_size, checked)
             self.settle()
             return loss
@@ -132,38 +132,38 @@ class Stepper:
 
     def gather(self, batch: Batch, runner: Runner, weight: float, checked: bool = False) -> float:
         """Add the batch's mean gradient, times `weight`, to the sum. The result is its loss."""
-        steps, before, overflowed = self.gathered
+        steps, before, overflowed = self.accumulated
         if self._differentiate(batch, runner, weight, checked):
             self._move_statistics(runner)
             np.add(self.gradient_sum, self.engine.store.gradient, self.gradient_sum)
         else:
             overflowed = True
-        self.gathered = Gathered(steps, before + weight, overflowed)
+        self.accumulated = Accumulated(steps, before + weight, overflowed)
         return runner.loss
 
     def settle(self) -> None:
         """End a step that was gathered. If it fills the virtual batch, the weights move."""
-        self.gathered = self.gathered._replace(steps=self.gathered.steps + 1)
-        if self.gathered.steps >= self.engine.network.settings.virtual_batch:
+        self.accumulated = self.accumulated._replace(steps=self.accumulated.steps + 1)
+        if self.accumulated.steps >= self.engine.network.settings.virtual_batch:
             self.flush()
 
     def hold(self) -> None:
         """End a step that was gathered, and leave the sum to the caller."""
-        self._adapt_scale(self.gathered.overflowed)
-        self.gathered = self.gathered._replace(overflowed=False)
+        self._adapt_scale(self.accumulated.overflowed)
+        self.accumulated = self.accumulated._replace(overflowed=False)
 
     def flush(self) -> None:
         """Make an update of what was gathered, however little that is."""
-        if self.gathered.weight:
-            np.divide(self.gradient_sum, self.gathered.weight, self.engine.store.gradient)
-            overflowed = self.gathered.overflowed
+        if self.accumulated.weight:
+            np.divide(self.gradient_sum, self.accumulated.weight, self.engine.store.gradient)
+            overflowed = self.accumulated.overflowed
             self.discard()
             self._conclude(overflowed)
 
     def discard(self) -> None:
-        if self.gathered.weight:
+        if self.accumulated.weight:
             self.gradient_sum.fill(0)
-        self.gathered = Gathered()
+        self.accumulated = Accumulated()
 
     def apply(self, gradients: Mapping[str, Array]) -> None:
         """Make an update of these gradients, in place of what was gathered."""

@@ -1,4 +1,4 @@
-"""Each row of docs/calls.md runs on the model y = w·x, and has the effect that is stated here."""
+"""Each row of docs/reference/calls.md runs on the model y = w·x, with the effect stated here."""
 
 import re
 from pathlib import Path
@@ -11,10 +11,12 @@ import nntrain
 from support import ROOT
 
 ROWS = re.findall(
-    r"^\| `([\w.]+)`[^|]*\| `([^`]+)` \|", (ROOT / "docs/calls.md").read_text("utf-8"), re.MULTILINE
+    r"^\| `([\w.]+)`[^|]*\| `([^`]+)` \|",
+    (ROOT / "docs/reference/calls.md").read_text("utf-8"),
+    re.MULTILINE,
 )
 ABSOLUTE = re.search(
-    r"# absolute\.ini\n(.*?)```", (ROOT / "docs/sessions.md").read_text("utf-8"), re.DOTALL
+    r"# absolute\.ini\n(.*?)```", (ROOT / "docs/how-to/sessions.md").read_text("utf-8"), re.DOTALL
 )[1]
 
 EFFECTS = {  # `it` is the value of the row's last expression.

@@ -7,7 +7,7 @@ import pytest
 
 import nntrain
 from nntrain.api.model import learner_of
-from nntrain.formats import backbones, read_model
+from nntrain.files import backbones, read_model
 
 TRAINING = "[Model]\nloss = mse\nbatch_size = 8\n[Optimizer]\ntype = sgd\nlearning_rate = 0.1\n"
 BASE = """\

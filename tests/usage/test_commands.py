@@ -105,7 +105,7 @@ def test_an_interrupt_gives_130(cli, line, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("nntrain.formats.read_model", interrupt)
+    monkeypatch.setattr("nntrain.files.read_model", interrupt)
     assert cli(f"train {line()}") == (130, "", "interrupted\n")
 
 

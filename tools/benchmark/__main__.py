@@ -1,4 +1,4 @@
-"""Time nntrain beside PyTorch and ONNX Runtime, and print the tables of docs/performance.md.
+"""Time nntrain beside PyTorch and ONNX Runtime, for the tables of docs/internals/performance.md.
 
 Every measurement is a fresh process. The contestants take turns, and a ratio is the median of those
 of the turns, because a shared machine's speed swings from minute to minute. It needs Linux, for

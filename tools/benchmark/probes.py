@@ -142,7 +142,7 @@ def peak():
 
 
 def _stepper(ini, *overrides):
-    from nntrain.formats import read_model
+    from nntrain.files import read_model
     from nntrain.network import Network
     from nntrain.training import Engine, Stepper
 

@@ -8,7 +8,7 @@ nntrain convert model.ini model.safetensors --load weights.bin
 import argparse
 from pathlib import Path
 
-from nntrain import formats
+from nntrain import files
 from nntrain.api.int8 import Int8Report, check_format, export_int8
 from nntrain.cli.options import add_model_arguments, open_model, untrained
 from nntrain.errors import note, warn
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    kind = (check_format if options.int8 else formats.format_of)(options.output, options.format)
+    kind = (check_format if options.int8 else files.format_of)(options.output, options.format)
     model = open_model(options)
     if kind != "ini" and (message := untrained(model)):
         warn(message)

@@ -16,13 +16,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from nntrain import formats
+from nntrain import files, formats
 from nntrain.api.model import learner_of
 from nntrain.cli import progress, runs
 from nntrain.cli.options import add_model_arguments, open_model
 from nntrain.errors import ConfigError, Error, Origin, TrainingError, note, warn
-from nntrain.formats.files import RUN_MODEL
-from nntrain.formats.foreign import FOREIGN
+from nntrain.files import RUN_MODEL
+from nntrain.interop.foreign import FOREIGN
 from nntrain.report.tensorboard import tensorboard
 from nntrain.runtime.ranks import Ranks, job
 from nntrain.training import Learner, Listener
@@ -63,7 +63,7 @@ def _run(options: argparse.Namespace, ranks: Ranks | None) -> None:
     if options.no_save and (options.save or options.output):
         raise ConfigError("--no-save contradicts --save and --output; leave one out")
     for path in options.save:
-        formats.format_of(path)
+        files.format_of(path)
     name = options.model.stem
     if options.resume and (options.model / runs.CHECKPOINT).is_file():
         options.output = options.output or (None if options.no_save else options.model)
@@ -104,8 +104,8 @@ def _train(learner: Learner, options: argparse.Namespace, name: str) -> None:
     checkpoint = settings.checkpoint or (folder and folder / runs.CHECKPOINT)
     resumed = _get_ready(learner, options, checkpoint)
     for path in options.save:
-        format = formats.format_of(path)
-        formats.original_for(path, learner.opened, format, _template(path, options))
+        format = files.format_of(path)
+        files.original_for(path, learner.opened, format, _template(path, options))
         formats.check_writable(path)
 
     unkept = not (options.save or settings.save_path)
@@ -144,7 +144,7 @@ def _check_targets(weights: list[Path], checkpoint: Path | None, resumed: bool) 
 
 
 def _template(path: Path, options: argparse.Namespace) -> Path | None:
-    return options.template if formats.format_of(path) in FOREIGN else None
+    return options.template if files.format_of(path) in FOREIGN else None
 
 
 class _Saver(Listener):

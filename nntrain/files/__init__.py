@@ -1,0 +1,23 @@
+"""Opening and saving a model in any format: our own, NNTrainer's, or another runtime's."""
+
+from nntrain.files.dispatch import (
+    RUN_MODEL,
+    format_of,
+    is_foreign,
+    original_for,
+    read_foreign,
+    read_model,
+    read_weights,
+    write,
+)
+
+__all__ = [
+    "RUN_MODEL",
+    "format_of",
+    "is_foreign",
+    "original_for",
+    "read_foreign",
+    "read_model",
+    "read_weights",
+    "write",
+]

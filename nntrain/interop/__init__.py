@@ -1,0 +1,1 @@
+"""The model files of other runtimes, over one importer and one exporter."""

@@ -1,0 +1,127 @@
+"""One operator of a file while it is imported, and the keys under which its weights return."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nntrain.graph import Array
+from nntrain.interop.bolt.container import BoltFile, Operator
+from nntrain.interop.importing import Builder, Const, Tensor
+
+WEIGHT, VECTOR = 0, 1
+
+
+class Piece(NamedTuple):
+    """A run of values in an operator's weight or vector. In order, the runs make all of it."""
+
+    whole: str
+    """The operator's name."""
+    blob: int
+    order: int = 0
+
+
+class Graph:
+    """A file's operators, with who reads whom. A tensor's name may be written more than once."""
+
+    def __init__(self, file: BoltFile) -> None:
+        self.file = file
+        self.records = {record.name: record for record in file.weights}
+        self.readers: dict[int, list[int | None]] = defaultdict(list)
+        """By the place of an operator, those that read its outputs; None is the model's user."""
+        writers: dict[str, int] = {}
+        for place, op in enumerate(file.operators):
+            for name in writers.keys() & op.inputs:
+                self.readers[writers[name]].append(place)
+            writers |= dict.fromkeys(op.outputs, place)
+        for name in writers.keys() & file.outputs:
+            self.readers[writers[name]].append(None)
+
+    def only_reader(self, place: int, kind: str) -> int | None:
+        match self.readers[place]:
+            case [int(reader)] if self.file.operators[reader].kind == kind:
+                ports = self.file.operators[reader].inputs, self.file.operators[reader].outputs
+                return reader if tuple(map(len, ports)) == (1, 1) else None
+        return None
+
+    def cut_after(self, place: int) -> int | None:
+        """The ChannelResize that does nothing but remove this convolution's padding channels."""
+        if (reader := self.only_reader(place, "ChannelResize")) is None:
+            return None
+        op, cut = self.file.operators[place], self.file.operators[reader].parameters
+        cuts = 0 < cut.after <= cut.before == op.parameters.outputs
+        return reader if cuts and cut.groups == output_groups(op) else None
+
+    def arrays(self, op: Operator) -> tuple[Array, Array]:
+        if op.name not in self.records:
+            return np.zeros(0, np.float32), np.zeros(0, np.float32)
+        return self.records[op.name].arrays(self.file.data_type)
+
+
+DEPTHWISE, SEPARABLE = 2, 3
+"""Variants of Conv. A separable one is depthwise, and then 1×1."""
+
+
+def output_groups(convolution: Operator) -> int:
+    p = convolution.parameters
+    return 1 if p.variant == SEPARABLE else p.groups
+
+
+def padded(channels: int, groups: int) -> int:
+    """Bolt's CPU kernels need a multiple of 8 outputs in each group."""
+    return math.ceil(channels / groups / 8) * 8 * groups
+
+
+@dataclass(frozen=True)
+class Step:
+    b: Builder
+    graph: Graph
+    place: int
+    taken: set[int]
+    """The operators that an earlier one has imported along with itself."""
+
+    @property
+    def op(self) -> Operator:
+        return self.graph.file.operators[self.place]
+
+    @cached_property
+    def p(self) -> Any:
+        return self.op.parameters
+
+    @property
+    def inputs(self) -> list[Any]:
+        if missing := [name for name in self.op.inputs if name not in self.b.tensors]:
+            raise ValueError(f"nothing before it writes {missing[0]!r}")
+        return [self.b.tensors[name] for name in self.op.inputs]
+
+    @property
+    def x(self) -> Tensor:
+        if not isinstance(x := self.inputs[0], Tensor):
+            raise ValueError("its first input is a constant")
+        return x
+
+    @cached_property
+    def arrays(self) -> tuple[Array, Array]:
+        return self.graph.arrays(self.op)
+
+    def piece(self, blob: int, span: slice = slice(None), order: int = 0) -> Const | None:
+        values = self.arrays[blob][span]
+        return Const(values, Piece(self.op.name, blob, order)) if values.size else None
+
+    def needed(self, blob: int, span: slice = slice(None), order: int = 0) -> Const:
+        if (piece := self.piece(blob, span, order)) is None:
+            raise ValueError("it has too few weights")
+        return piece
+
+    def shaped(self, *shape: int, span: slice = slice(None), order: int = 0) -> Const:
+        """A piece of the weight. It may return in any shape, as a new head's does."""
+        piece = self.needed(WEIGHT, span, order)
+        return Const(piece.array.reshape(shape), piece.key)
+
+    def take(self, place: int) -> "Step":
+        """Import a later operator as part of this one; it then hands its input on."""
+        self.taken.add(place)
+        return Step(self.b, self.graph, place, self.taken)

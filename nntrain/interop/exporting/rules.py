@@ -1,0 +1,249 @@
+"""The operators of each primitive op."""
+
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from nntrain.graph import BATCH, Array, Copy, Map, MatMul, Pad, Sum, Value
+from nntrain.graph.core import Broadcast, Extreme, Reshape, Slice, Transpose
+from nntrain.interop.exporting.formulas import (
+    SPELLINGS,
+    spelled_clip,
+    spelled_packing,
+    spelled_standardize,
+    unrolled,
+)
+from nntrain.interop.exporting.layout import Frame, TensorView, sizes
+from nntrain.interop.exporting.operators import FLOAT, Tensor
+from nntrain.interop.exporting.translate import Operand, Result, Translator, rule
+from nntrain.ops.activation import Clip, Erf, Softmax, Softplus
+from nntrain.ops.cells import GruCell, LstmCell, TanhCell
+from nntrain.ops.convolution import Convolve, ConvolveBack
+from nntrain.ops.indexing import GatherElements, Indices, Lookup, Select, take_along
+from nntrain.ops.pooling import Im2Col, MaxPool
+from nntrain.ops.recurrent import Recur
+from nntrain.ops.rounding import ToHalf
+from nntrain.ops.routing import Concat, Split
+from nntrain.ops.sequences import Packing, Reorder
+from nntrain.ops.standardization import Standardize
+
+
+@rule(Copy, Indices)
+def _copy(t: Translator, op: Copy | Indices, y: Value, x: Value) -> Result:
+    return t.cast(t.view_of(x), y.dtype)
+
+
+@rule(ToHalf)
+def _round(t: Translator, op: ToHalf, y: Value, x: Value) -> Result:
+    return x.astype(np.float16).astype(x.dtype)
+
+
+@rule(Reshape)
+def _reshape(t: Translator, op: Reshape, y: Value, x: Value) -> Result:
+    return t.view_of(x).reshaped(y.shape)
+
+
+@rule(Transpose)
+def _transpose(t: Translator, op: Transpose, y: Value, x: Value) -> Result:
+    held = t.settled(t.view_of(x))
+    return TensorView(held.tensor, op.buffers(held.spec)["out"], y.shape)
+
+
+@rule(Broadcast)
+def _broadcast(t: Translator, op: Broadcast, y: Value, x: Value) -> Result:
+    held = t.settled(t.view_of(x).reshaped((1,) * (y.ndim - x.ndim) + x.shape))
+    if y.spec.per_sample and not x.spec.per_sample:
+        held = t.for_each_sample(held)
+    frame = held.frame([axis for axis, size in enumerate(y.shape) if size != 1])
+    return t.make("tile", [t.fetch(held, frame)], y.shape, frame)
+
+
+@rule(Slice)
+def _slice(t: Translator, op: Slice, y: Value, x: Value) -> Result:
+    tensor, frame = t.along(x, [op.axis])
+    return t.make("slice", [tensor], y.shape, frame, axes=(frame.index(op.axis),), taken=op.taken)
+
+
+@rule(Split)
+def _split(t: Translator, op: Split, y: Value, x: Value) -> Result:
+    starts = itertools.accumulate(op.sizes, initial=0)
+    return [x.slice(op.axis, start, start + size) for start, size in zip(starts, op.sizes)]
+
+
+@rule(Pad)
+def _pad(t: Translator, op: Pad, y: Value, x: Value) -> Result:
+    tensor, frame = t.along(x, [axis for axis, width in enumerate(op.widths) if any(width)])
+    widths = tuple(op.widths[axis] for axis in frame)
+    return t.make("pad", [tensor], y.shape, frame, widths=widths, numbers=(op.value,))
+
+
+@rule(Concat)
+def _concat(t: Translator, op: Concat, y: Value, *inputs: Value) -> Result:
+    widest = max(inputs, key=lambda x: (x not in t.constants, x.spec.size))
+    frame = t.settled(t.view_of(widest)).frame([op.axis])
+    tensors = [t.fetch(t.view_of(x), frame) for x in inputs]
+    return t.make("concat", tensors, y.shape, frame, axes=(frame.index(op.axis),))
+
+
+@rule(Lookup)
+def _lookup(t: Translator, op: Lookup, y: Value, table: Value, indices: Value) -> Result:
+    tensor, frame = t.along(indices, [])
+    inputs = [t.fetch(t.view_of(table), (0, 1)), tensor]
+    return t.make("gather", inputs, y.shape, (*frame, y.ndim - 1), axes=(0,))
+
+
+@rule(GatherElements)
+def _pick(t: Translator, op: GatherElements, y: Value, x: Value, places: Value) -> Result:
+    rows, shape = t.fetch(t.view_of(x), range(x.ndim), (BATCH, x.spec.size)), (BATCH, y.spec.size)
+    if places in t.constants:
+        indices = Tensor.of(t.constants[places].reshape(-1).astype(np.int32))
+        picked = t.emit("gather", [rows, indices], shape, axes=(1,))
+    else:
+        picked = t.emit("pick", [rows, t.fetch(t.view_of(places), range(y.ndim), shape)], shape)
+    return TensorView.of(picked, y.shape, range(y.ndim))
+
+
+@rule(Packing)
+def _packing(t: Translator, op: Packing, y: Value, mask: Value) -> Result:
+    return spelled_packing(mask)
+
+
+@rule(Reorder)
+def _reorder(t: Translator, op: Reorder, y: Value, x: Value, order: Value, _: Value) -> Result:
+    indices = order.reshape(BATCH, *[1] * (x.ndim - 3), order.shape[1], 1)
+    return take_along(x, indices, x.ndim - 2)
+
+
+@rule(Select)
+def _select(t: Translator, op: Select, y: Value, *inputs: Value) -> Result:
+    return t.elementwise("where", *_operands(t, inputs), dtype=y.dtype)
+
+
+def _operands(t: Translator, inputs: Sequence[Value]) -> list[Operand]:
+    """If only constants have the batch axis of the result, they must really get it."""
+    batched = any(x.spec.per_sample and x not in t.constants for x in inputs)
+    return [t.operand(x) if batched or not x.spec.per_sample else t.view_of(x) for x in inputs]
+
+
+@rule(Map)
+def _map(t: Translator, op: Map, y: Value, *inputs: Value) -> Result:
+    *types, _ = op.ufunc.resolve_dtypes((*(x.dtype for x in inputs), None))
+    if types != [x.dtype for x in inputs]:
+        return op(*map(Value.astype, inputs, types))
+    return _function(t, op, y, *inputs)
+
+
+@rule(Softplus, Erf)
+def _function(t: Translator, op: Map | Softplus | Erf, y: Value, *inputs: Value) -> Result:
+    kind = op.ufunc.__name__ if isinstance(op, Map) else type(op).__name__.lower()
+    if kind not in t.kinds and kind in SPELLINGS:
+        return SPELLINGS[kind](*inputs)
+    return t.elementwise(kind, *_operands(t, inputs), dtype=y.dtype)
+
+
+@rule(Clip)
+def _clip(t: Translator, op: Clip, y: Value, x: Value) -> Result:
+    if "clip" not in t.kinds:
+        return spelled_clip(x, op.low, op.high)
+    return t.elementwise("clip", t.view_of(x), numbers=(op.low, op.high))
+
+
+@rule(Softmax)
+def _softmax(t: Translator, op: Softmax, y: Value, x: Value) -> Result:
+    tensor, frame = t.innermost(x, [op.axis])
+    return t.make("softmax", [tensor], y.shape, frame)
+
+
+@rule(Standardize)
+def _standardize(t: Translator, op: Standardize, y: Value, x: Value) -> Result:
+    if not op.centred or "standardize" not in t.kinds:
+        return spelled_standardize(op, x)
+    tensor, frame = t.innermost(x, [x.ndim - 1])
+    return t.make("standardize", [tensor], y.shape, frame, numbers=(op.epsilon,))
+
+
+@rule(Recur)
+def _recur(t: Translator, op: Recur, y: Value, x: Value, matrix: Value) -> Result:
+    kind = {LstmCell: "lstm", GruCell: "gru", TanhCell: "rnn"}[type(op.cell)]
+    if kind not in t.kinds:
+        return unrolled(op, x, matrix)
+    inputs = [t.fetch(t.view_of(x), (0, 2, 3)), Tensor.of(t.constants[matrix])]
+    return t.make(kind, inputs, y.shape, (0, 2, 3) if op.sequences else (0, 3))
+
+
+@rule(Sum, Extreme)
+def _reduce(t: Translator, op: Sum | Extreme, y: Value, x: Value) -> Result:
+    if isinstance(x.node.op, Im2Col) and op == Sum((1,)):
+        return _window_sums(t, x.node.op, y, x.node.inputs[0])
+    if x.dtype == bool:  # Runtimes reduce numbers.
+        return op(x.astype(FLOAT)).astype(bool)
+    kind = "sum" if isinstance(op, Sum) else op.ufunc.__name__[:3]
+    axes = [axis for axis in op.axes if x.shape[axis] != 1]
+    tensor, frame = t.along(x, axes)
+    return t.make(kind, [tensor], y.shape, frame, axes=tuple(sorted(map(frame.index, axes))))
+
+
+@rule(MatMul)
+def _matmul(t: Translator, op: MatMul, y: Value, a: Value, b: Value) -> Result:
+    if b in t.constants and b.ndim == 2:
+        return _dense(t, y, a, t.constants[b].T)
+    # Operands of equal rank suit every runtime, and axes of size 1 only cost reshapes.
+    last = (y.ndim - 2, y.ndim - 1)
+    frame = tuple(axis for axis, size in enumerate(y.shape) if size != 1 or axis in last)
+    return t.make(
+        "matmul", [t.in_frame(t.operand(x), y.ndim, frame) for x in (a, b)], y.shape, frame
+    )
+
+
+def _dense(t: Translator, y: Value, x: Value, matrix: Array) -> TensorView:
+    frame: Frame
+    if x.spec.per_sample and x.spec.size == x.shape[-1]:
+        # A flattened image stays as it lies, and the matrix's columns are reordered to match.
+        held, frame = t.view_of(x), (0, y.ndim - 1)
+        places = held.arranged(np.arange(x.spec.size)).reshape(-1)
+        tensor, matrix = t.reshape(held.tensor, (BATCH, x.spec.size)), matrix[:, places]
+    else:
+        tensor, frame = t.innermost(x, [x.ndim - 1])
+    return t.make("dense", [tensor, *_weights(matrix)], y.shape, frame)
+
+
+def _weights(weights: Array) -> list[Tensor]:
+    return [Tensor.of(weights), Tensor.of(np.zeros(len(weights), FLOAT))]
+
+
+@rule(Convolve, ConvolveBack)
+def _convolve(t: Translator, op: Convolve | ConvolveBack, y: Value, x: Value, w: Value) -> Result:
+    if w not in t.constants:
+        return None
+    kind, filters = "convolve", t.constants[w]
+    if isinstance(op, ConvolveBack):
+        by_group = filters.reshape(op.groups, -1, *filters.shape[1:]).swapaxes(1, 2)
+        kind, filters = "convolve_transposed", by_group.reshape(-1, *by_group.shape[2:])
+    inputs = [t.fetch(t.view_of(x), t.images), *_weights(filters.transpose(0, 2, 3, 1))]
+    return t.make(kind, inputs, y.shape, t.images, window=op.window, groups=op.groups)
+
+
+@rule(MaxPool)
+def _max_pool(t: Translator, op: MaxPool, y: Value, x: Value) -> Result:
+    return t.make(
+        "max_pool", [t.fetch(t.view_of(x), t.images)], y.shape, t.images, window=op.window
+    )
+
+
+@rule(Im2Col)
+def _planes(t: Translator, op: Im2Col, y: Value, x: Value) -> Result:
+    """A single plane is its own sum. More are known only by the sum that follows."""
+    return _window_sums(t, op, y, x) if op.window.cells == 1 else None
+
+
+def _window_sums(t: Translator, op: Im2Col, y: Value, x: Value) -> TensorView | None:
+    """Runtimes pool means. The factor that makes sums of them cancels the model's own."""
+    window, shape = op.window, sizes(y.shape, (0, 2, 3, 4))
+    if op.border and window.pads:
+        return None
+    means = t.make(
+        "average_pool", [t.fetch(t.view_of(x), t.images)], shape, t.images, window=window
+    )
+    real = np.pad(np.ones((1, 1, *x.shape[2:]), FLOAT), ((0, 0), (0, 0), *window.padding))
+    return t.elementwise("multiply", means, window.patches(real).sum((-1, -2))).reshaped(y.shape)

@@ -1,0 +1,459 @@
+"""The operators that model files have in common, as layers.
+
+Axes are the file's, and may count from the end. Images go in and come out with channels first.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nntrain.graph import Array
+from nntrain.interop.importing.builder import Builder, UnsupportedError
+from nntrain.interop.importing.layout import (
+    aligned,
+    constant,
+    stored_axes,
+    with_last,
+)
+from nntrain.interop.importing.layout import plain as plain
+from nntrain.interop.importing.layout import reshape as reshape
+from nntrain.interop.importing.tensors import Const, Tensor
+
+Operand = Tensor | Const | float
+Sizes = Sequence[int]
+
+_LARGEST_TABLE, _LONGEST_MIRRORED = 2**24, 2**20
+"""Layers that resize or mirror work out a table for each axis as soon as they are lowered."""
+_LONGEST_TILED = 2**16
+"""Its layer lists every index."""
+
+
+def _in_place(
+    b: Builder, kind: str, x: Tensor, weights: dict[str, Const | None] | None = None, /, **keys: Any
+) -> Tensor:
+    """A layer that leaves every axis where it is."""
+    return replace(b.layer(kind, [x], weights, **keys), axes=x.axes)
+
+
+def _unless(default: int, sizes: Sizes) -> list[int] | None:
+    """What is as by default stays out of the INI file."""
+    return None if set(sizes) <= {default} else [int(size) for size in sizes]
+
+
+# Images
+
+
+def _image(b: Builder, x: Tensor) -> Tensor:
+    if x.ndim != 4 or x.axes[0] != (0,):
+        raise UnsupportedError(f"a window over {x.shape}, which is no batch of images")
+    return plain(b, x)
+
+
+def _window(stride: Sizes, padding: Sizes | str, dilation: Sizes = (1, 1)) -> dict[str, Any]:
+    pads = padding if isinstance(padding, str) else _unless(0, padding)
+    return {"stride": _unless(1, stride), "padding": pads, "dilation": _unless(1, dilation)}
+
+
+def _filtered(
+    b: Builder, kind: str, x: Tensor, w: Const, bias: Const | None, groups: int, **keys: Any
+) -> Tensor:
+    filters, _, *kernel_size = w.shape
+    return b.layer(
+        kind,
+        [_image(b, x)],
+        {"filter": w, "bias": bias},
+        filters=filters,
+        kernel_size=kernel_size,
+        **keys,
+        groups=None if groups == 1 else groups,
+        disable_bias=None if bias else True,
+    )
+
+
+def conv(
+    b: Builder,
+    x: Tensor,
+    w: Const,
+    bias: Const | None = None,
+    *,
+    stride: Sizes = (1, 1),
+    dilation: Sizes = (1, 1),
+    padding: Sizes | str = (0,),
+    groups: int = 1,
+) -> Tensor:
+    """`w` is (out, in / groups, height, width); numbers pad top, bottom, left and right."""
+    return _filtered(b, "conv2d", x, w, bias, groups, **_window(stride, padding, dilation))
+
+
+def conv_transpose(
+    b: Builder,
+    x: Tensor,
+    w: Const,
+    bias: Const | None = None,
+    *,
+    stride: Sizes = (1, 1),
+    dilation: Sizes = (1, 1),
+    padding: Sizes | str = (0,),
+    output_padding: Sizes = (0, 0),
+    groups: int = 1,
+) -> Tensor:
+    """`w` is (in, out / groups, height, width), as in PyTorch."""
+
+    def swapped(filters: Array) -> Array:
+        _, inner, *kernel = filters.shape
+        grouped = filters.reshape(groups, -1, inner, *kernel)
+        return grouped.swapaxes(1, 2).reshape(groups * inner, -1, *kernel)
+
+    keys = _window(stride, padding, dilation) | {"output_padding": _unless(0, output_padding)}
+    w = w.viewed(swapped(w.array), swapped)
+    return _filtered(b, "conv2dtranspose", x, w, bias, groups, **keys)
+
+
+def pool(
+    b: Builder,
+    x: Tensor,
+    kind: str,
+    size: Sizes,
+    *,
+    stride: Sizes = (1, 1),
+    padding: Sizes | str = (0,),
+    ceil: bool = False,
+    count_padding: bool = False,
+) -> Tensor:
+    """`kind` is `max` or `average`."""
+    keys = _window(stride, padding)
+    counts = count_padding and kind == "average" and keys["padding"] is not None
+    keys |= {"ceil_mode": bool(ceil) or None, "count_padding": counts or None}
+    return b.layer("pooling2d", [_image(b, x)], pooling=kind, pool_size=list(size), **keys)
+
+
+def resize(
+    b: Builder, x: Tensor, size: Sizes, kind: str, *, coordinates: str = "half_pixel"
+) -> Tensor:
+    """`kind` is `nearest` or `bilinear`."""
+    if any(old * new > _LARGEST_TABLE for old, new in zip(x.shape[2:], size)):
+        raise ValueError(f"{x.shape} and {tuple(size)} are too large to resize")
+    keys = {"upsample": kind, "size": list(size), "coordinates": coordinates}
+    return _in_place(b, "upsample2d", _image(b, x), **keys)
+
+
+def depth_to_space(b: Builder, x: Tensor, block: int, *, channels_outermost: bool) -> Tensor:
+    """With `channels_outermost`, PyTorch's pixel shuffle (CRD); else TensorFlow's order (DCR)."""
+    batch, channels, height, width = x.shape
+    depth = channels // block**2
+    if channels_outermost:
+        parts, order = (depth, block, block), (0, 1, 4, 2, 5, 3)
+    else:
+        parts, order = (block, block, depth), (0, 3, 4, 1, 5, 2)
+    y = reshape(b, x, (batch, *parts, height, width)).transpose(*order)
+    return reshape(b, y, (batch, depth, height * block, width * block))
+
+
+# Products
+
+
+def dense(b: Builder, x: Tensor, w: Const, bias: Const | None = None) -> Tensor:
+    """Along the last axis; `w` is (in, out)."""
+    _, unit = w.shape
+    keys = {"unit": unit, "disable_bias": None if bias else True}
+    return _in_place(b, "fully_connected", with_last(b, x, -1), {"weight": w, "bias": bias}, **keys)
+
+
+def matmul(b: Builder, x: Tensor | Const, y: Tensor | Const) -> Tensor:
+    if isinstance(x, Tensor) and isinstance(y, Const) and y.ndim == 2:
+        return dense(b, x, y)
+    if isinstance(y, Tensor) and isinstance(x, Const) and x.ndim == 2:
+        turn = (*range(y.ndim - 2), -1, -2)
+        return dense(b, y.transpose(*turn), x.transpose(1, 0)).transpose(*turn)
+    if not (isinstance(x, Tensor) and isinstance(y, Tensor) and x.ndim == y.ndim > 2):
+        raise UnsupportedError(f"a product of {x.shape} and {y.shape}")
+    x, y = plain(b, x), plain(b, y)
+    if x.axes != y.axes or x.batch_axis >= x.ndim - 2:
+        raise UnsupportedError("an operation across the samples of a batch")
+    return replace(b.layer("matmul", [x, y]), axes=x.axes)
+
+
+def embedding(b: Builder, indices: Tensor, table: Const) -> Tensor:
+    """The rows of a table: the indices' shape gains a last axis."""
+    rows, width = table.shape
+    flat = reshape(b, indices, (b.batch, -1))
+    y = b.layer("embedding", [plain(b, flat)], {"embedding": table}, in_dim=rows, out_dim=width)
+    return reshape(b, y, (*indices.shape, width))
+
+
+# Normalization
+
+
+def _filled(given: Const | None, value: float, size: int) -> Const:
+    return given or Const(np.full(size, value, np.float32))
+
+
+def batch_norm(
+    b: Builder,
+    x: Tensor,
+    mean: Const,
+    variance: Const,
+    gamma: Const | None = None,
+    beta: Const | None = None,
+    *,
+    axis: int = 1,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+) -> Tensor:
+    """`momentum` is the weight of the old value in a moving average."""
+    (x,) = aligned(b, [x], [axis])
+    size = mean.array.size
+    weights: dict[str, Const | None] = {
+        "moving_mean": mean,
+        "moving_variance": variance,
+        "gamma": _filled(gamma, 1, size),
+        "beta": _filled(beta, 0, size),
+    }
+    return _in_place(
+        b,
+        "batch_normalization",
+        x,
+        weights,
+        axis=stored_axes(x, [axis])[0],
+        epsilon=_number(max(epsilon, 1e-30)),
+        momentum=_number(momentum) if 0 < momentum < 1 else 0.9,  # Inference files hold anything.
+    )
+
+
+def layer_norm(
+    b: Builder,
+    x: Tensor,
+    gamma: Const | None = None,
+    beta: Const | None = None,
+    *,
+    axes: Sizes = (-1,),
+    epsilon: float = 1e-5,
+) -> Tensor:
+    (x,) = aligned(b, [x], axes)
+    if (stored := stored_axes(x, axes)) != sorted(stored):
+        x = plain(b, x)
+    shape = [x.shape[axis] for axis in axes]
+    return _in_place(
+        b,
+        "layer_normalization",
+        x,
+        {"gamma": gamma or Const(np.ones(shape, np.float32)), "beta": beta},
+        axis=stored_axes(x, axes),
+        epsilon=_number(max(epsilon, 1e-30)),
+        disable_bias=None if beta else True,
+    )
+
+
+# Element by element
+
+
+def _number(value: float) -> np.float32:
+    """A number that prints as briefly as float32 allows. Masks hold infinity; layers take none."""
+    limit = float(np.finfo(np.float32).max)
+    return np.float32(min(max(float(value), -limit), limit))
+
+
+def activation(b: Builder, x: Tensor, name: str) -> Tensor:
+    if name in ("softmax", "log_softmax"):
+        return softmax(b, x, -1, log=name == "log_softmax")
+    return x if name == "none" else _in_place(b, "activation", x, activation=name)
+
+
+def leaky_relu(b: Builder, x: Tensor, slope: float) -> Tensor:
+    if not slope:
+        return activation(b, x, "relu")
+    return _in_place(b, "activation", x, activation="leaky_relu", alpha=_number(slope))
+
+
+def elu(b: Builder, x: Tensor, alpha: float = 1) -> Tensor:
+    keys = {"activation": "elu", "alpha": None if alpha == 1 else _number(alpha)}
+    return _in_place(b, "activation", x, **keys)
+
+
+def clip(b: Builder, x: Tensor, low: float | None, high: float | None) -> Tensor:
+    low, high = (None if n is None or abs(n) > 1e38 else float(n) for n in (low, high))
+    if (low, high) in ((0, None), (0, 6), (None, None)):
+        return activation(b, x, "none" if low is None else "relu6" if high else "relu")
+    return _in_place(b, "clip", x, min=low and _number(low), max=high and _number(high))
+
+
+def prelu(b: Builder, x: Tensor, slopes: Const) -> Tensor:
+    axes = [axis for axis in range(-slopes.ndim, 0) if slopes.shape[axis] > 1]
+    if (stored := stored_axes(x, axes)) != sorted(stored):
+        x = plain(b, x)
+    return _in_place(b, "prelu", x, {"alpha": slopes}, axis=stored_axes(x, axes) or None)
+
+
+def softmax(b: Builder, x: Tensor, axis: int, log: bool = False) -> Tensor:
+    if x.shape[axis] * b.batch == math.prod(x.shape):
+        x = with_last(b, x, axis)  # Where `loss = cross` looks for the classes.
+    (x,) = aligned(b, [x], [axis])
+    (stored,) = stored_axes(x, [axis])
+    name = "log_softmax" if log else "softmax"
+    along = None if stored == len(x.stored) - 1 else stored
+    return _in_place(b, "activation", x, activation=name, axis=along)
+
+
+def unary(b: Builder, x: Tensor, kind: str) -> Tensor:
+    """A layer without keys, such as `abs`, `exp` or `negative`."""
+    return _in_place(b, kind, x)
+
+
+def power(b: Builder, x: Tensor, exponent: float) -> Tensor:
+    return x if exponent == 1 else _in_place(b, "pow", x, exponent=_number(exponent))
+
+
+def rescale(b: Builder, x: Tensor, scale: float = 1, offset: float = 0) -> Tensor:
+    if (scale, offset) == (1, 0):
+        return x
+    keys = {"scale": None if scale == 1 else _number(scale), "offset": _number(offset) or None}
+    return _in_place(b, "rescale", x, **keys)
+
+
+def arithmetic(b: Builder, kind: str, x: Operand, y: Operand) -> Tensor:
+    """`add`, `subtract`, `multiply`, `divide`, `maximum` or `minimum`, with broadcasting."""
+    x, y = (each if isinstance(each, Tensor | Const) else Const(np.array(each)) for each in (x, y))
+    if isinstance(x, Const) and kind not in ("subtract", "divide"):
+        x, y = y, x
+    if isinstance(x, Tensor) and _is_number(y, x, kind == "add" and _lacks_bias(b, x)):
+        return _with_number(b, kind, x, y)
+    if isinstance(y, Tensor) and _is_number(x, y, False):
+        assert isinstance(x, Const)
+        if kind == "subtract":
+            return rescale(b, y, -1, x.array.item())
+        return rescale(b, power(b, y, -1), x.array.item())
+    rank = max(x.ndim, y.ndim)
+    start = "ones" if kind in ("multiply", "divide") else "zeros"
+    operands = _together(b, [x, y], rank, (), start)
+    return replace(b.layer(kind, operands), axes=operands[0].axes)
+
+
+def compare(b: Builder, relation: str, x: Tensor | Const, y: Tensor | Const) -> Tensor:
+    """1 where a relation such as `less_equal` holds, and otherwise 0."""
+    operands = _together(b, [x, y], max(x.ndim, y.ndim), ())
+    return replace(b.layer("compare", operands, relation=relation), axes=operands[0].axes)
+
+
+def where(b: Builder, *given: Tensor | Const) -> Tensor:
+    """Given a condition and two choices, as `numpy.where`."""
+    operands = _together(b, given, max(x.ndim for x in given), ())
+    return replace(b.layer("where", operands), axes=operands[0].axes)
+
+
+def _lacks_bias(b: Builder, x: Tensor) -> bool:
+    return "disable_bias" in b.drafts[x.source.layer].properties
+
+
+def _is_number(x: Tensor | Const, other: Tensor, may_be_bias: bool) -> bool:
+    """One number is part of a formula, unless it is the bias of a layer with one output."""
+    if isinstance(x, Tensor) or x.array.size > 1 or x.ndim > other.ndim:
+        return False
+    return x.key is None or not x.ndim or not may_be_bias
+
+
+def _with_number(b: Builder, kind: str, x: Tensor, y: Tensor | Const) -> Tensor:
+    assert isinstance(y, Const)
+    number = float(y.array.item())
+    match kind:
+        case "maximum":
+            return clip(b, x, number, None)
+        case "minimum":
+            return clip(b, x, None, number)
+        case "add" | "subtract":
+            return rescale(b, x, 1, number if kind == "add" else -number)
+    return rescale(b, x, number if kind == "multiply" else 1 / number)
+
+
+def _together(
+    b: Builder, operands: Sequence[Tensor | Const], rank: int, also: Sizes, start: str = "zeros"
+) -> list[Tensor]:
+    """Tensors and constants as tensors of one rank and one layout."""
+    consts = [x for x in operands if isinstance(x, Const)]
+    tensors = [x.unsqueeze(*range(rank - x.ndim)) for x in operands if isinstance(x, Tensor)]
+    long = [axis for x in consts for axis in range(-x.ndim, 0) if x.shape[axis] > 1]
+    like, *_ = tensors = aligned(b, tensors, [*also, *long])
+    keys = {"weight_initializer": start} if b.follows_head(like) else {}
+    return [
+        tensors.pop(0) if isinstance(x, Tensor) else constant(b, x, like, **keys) for x in operands
+    ]
+
+
+# Joining and cutting
+
+
+def reduce(b: Builder, x: Tensor, kind: str, axes: Sizes, keepdims: bool) -> Tensor:
+    """`kind` is `sum`, `mean`, `max` or `min`."""
+    stored = sorted(stored_axes(x, axes))
+    if stored == [2, 3] and len(x.stored) == 4 and kind in ("mean", "max"):
+        x = _in_place(
+            b, "pooling2d", x, pooling="global_max" if kind == "max" else "global_average"
+        )
+    elif stored:
+        x = _in_place(b, f"reduce_{kind}", x, axis=stored)
+    return x if keepdims or not len(axes) else x.squeeze(*axes)
+
+
+def concat(b: Builder, parts: Sequence[Tensor | Const], axis: int) -> Tensor:
+    tensors = _together(b, parts, parts[0].ndim, [axis])
+    (stored,) = stored_axes(tensors[0], [axis])
+    if len(tensors) == 1:
+        return tensors[0]
+    return replace(b.layer("concat", tensors, axis=stored), axes=tensors[0].axes)
+
+
+def slice(
+    b: Builder, x: Tensor, axis: int, start: int | None, stop: int | None, step: int = 1
+) -> Tensor:
+    """Python's `[start:stop:step]` along one axis."""
+    everything = range(x.shape[axis])
+    if (taken := everything[start:stop:step]) == everything:
+        return x
+    if not taken:
+        raise UnsupportedError("an empty slice")
+    (stored,) = stored_axes(x, [axis])
+    keys = {"start_index": taken.start + 1, "end_index": taken.stop + 1}
+    return _in_place(b, "slice", x, axis=stored, **keys, step=None if step == 1 else step)
+
+
+def take(b: Builder, x: Tensor, indices: Array, axis: int) -> Tensor:
+    """As `numpy.take`, with constant indices."""
+    (axis,) = x.counted([axis])
+    flat = [range(x.shape[axis])[index] for index in np.ravel(indices).tolist()]
+    if flat == list(range(flat[0], flat[-1] + 1)):
+        y = slice(b, x, axis, flat[0], flat[-1] + 1)
+    else:
+        (x,) = aligned(b, [x], [axis])
+        y = _in_place(b, "gather", x, axis=stored_axes(x, [axis])[0], indices=flat)
+    if not np.ndim(indices):
+        return y.squeeze(axis)
+    shape = (*x.shape[:axis], *np.shape(indices), *x.shape[axis + 1 :])
+    return y if shape == y.shape else reshape(b, y, shape)
+
+
+def tile(b: Builder, x: Tensor, axis: int, count: int) -> Tensor:
+    if count == 1:
+        return x
+    if not 0 < count * x.shape[axis] <= _LONGEST_TILED:
+        raise UnsupportedError(f"{count} copies")
+    return take(b, x, np.tile(np.arange(x.shape[axis]), count), axis)
+
+
+def pad(
+    b: Builder, x: Tensor, widths: Sequence[Sizes], mode: str = "constant", value: float = 0
+) -> Tensor:
+    """`widths` has the cells before and after each axis; `mode` is one of `numpy.pad`'s."""
+    if len(widths) != x.ndim:
+        raise ValueError(f"it pads {len(widths)} axes of {x.ndim}")
+    axes = [axis for axis, width in enumerate(widths) if any(width)]
+    if not axes:
+        return x
+    if mode != "constant" and any(x.shape[n] + sum(widths[n]) > _LONGEST_MIRRORED for n in axes):
+        raise ValueError(f"{x.shape} is too large with its padding")
+    (x,) = aligned(b, [x], axes)
+    padded = dict(zip(stored_axes(x, axes), (widths[axis] for axis in axes)))
+    cells = [n for axis in range(min(padded), len(x.stored)) for n in padded.get(axis, (0, 0))]
+    keys = {"mode": None if mode == "constant" else mode, "value": _number(value) or None}
+    return _in_place(b, "pad", x, padding=cells, **keys)

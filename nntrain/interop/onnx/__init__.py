@@ -1,0 +1,9 @@
+"""ONNX files: read into layers, and written back with the trained weights."""
+
+from nntrain.interop.onnx.file import load
+from nntrain.interop.onnx.walking import build
+from nntrain.interop.onnx.writing import write_back
+
+WRITES_SCALING = True
+
+__all__ = ["WRITES_SCALING", "build", "load", "write_back"]

@@ -1,0 +1,88 @@
+"""Functions that exporters spell out in several nodes, found again so that each is one layer."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from nntrain.interop.onnx.file import File, Node, Slot
+
+Pattern = str | float | tuple[Any, ...]
+"""A name for any value, a number, or an operator with patterns for its inputs."""
+Found = Mapping[str, Slot]
+
+_CENTERED = ("Sub", "x", ("ReduceMean", "x"))
+_DEVIATION = ("Sqrt", ("Add", ("ReduceMean", ("Pow", _CENTERED, 2.0)), "epsilon"))
+_GATE = ("Add", ("Erf", ("Div", "x", math.sqrt(2))), 1.0)
+
+_PATTERNS: list[tuple[str, Pattern]] = [
+    ("Swish", ("Mul", "x", ("Sigmoid", "x"))),
+    ("HardSwish", ("Mul", "x", ("HardSigmoid", "x"))),
+    ("Mish", ("Mul", "x", ("Tanh", ("Softplus", "x")))),
+    ("Gelu", ("Mul", ("Mul", "x", _GATE), 0.5)),
+    ("Gelu", ("Mul", ("Mul", "x", 0.5), _GATE)),
+    ("Gelu", ("Mul", "x", ("Mul", _GATE, 0.5))),
+    ("LayerNormalization", ("Add", ("Mul", ("Div", _CENTERED, _DEVIATION), "gamma"), "beta")),
+]
+
+
+def condensed(file: File) -> list[Node]:
+    """The nodes, with the last of each pattern as the whole function. The others then lie idle."""
+    matcher = _Matcher(file)
+    return [matcher.condensed(node) for node in file.nodes]
+
+
+class _Matcher:
+    def __init__(self, file: File) -> None:
+        self.constants = file.constants
+        self.makers = {node.output: node for node in file.nodes}
+
+    def condensed(self, node: Node) -> Node:
+        for operator, pattern in _PATTERNS:
+            for found in self._matches(pattern, Slot(node.output, -1, -1), {}):
+                if "gamma" not in found:
+                    return replace(node, operator=operator, inputs=(found["x"],), attributes={})
+                if (epsilon := self._number(found["epsilon"])) is not None and self._fits(found):
+                    inputs = found["x"], found["gamma"], found["beta"]
+                    keys = {"epsilon": epsilon}
+                    return replace(node, operator=operator, inputs=inputs, attributes=keys)
+        return node
+
+    def _fits(self, found: Found) -> bool:
+        arrays = [self.constants.get(found[name].name) for name in ("gamma", "beta")]
+        return all(x is not None and x.ndim == 1 and x.size > 1 for x in arrays)
+
+    def _number(self, slot: Slot) -> float | None:
+        array = self.constants.get(slot.name)
+        return float(array.item()) if array is not None and array.size == 1 else None
+
+    def _matches(self, pattern: Pattern, slot: Slot, found: Found) -> Iterator[Found]:
+        if isinstance(pattern, str):
+            if found.get(pattern, slot) == slot:
+                yield {pattern: slot, **found}
+        elif isinstance(pattern, float):
+            if math.isclose(self._number(slot) or 0, pattern, rel_tol=1e-6):
+                yield found
+        elif inputs := self._inputs(self.makers.get(slot.name), pattern[0], len(pattern) - 1):
+            for first, *rest in (inputs, inputs[::-1])[: 1 + (pattern[0] in ("Add", "Mul"))]:
+                for partial in self._matches(pattern[1], first, found):
+                    yield from self._matches(pattern[2], rest[0], partial) if rest else [partial]
+
+    def _inputs(self, node: Node | None, operator: str, count: int) -> tuple[Slot, ...]:
+        """The inputs of a node, if it is the operator in the form that the patterns mean."""
+        if node is None or node.operator != operator:
+            return ()
+        keys, inputs = node.attributes, node.inputs
+        if operator == "ReduceMean":
+            last = self._number(inputs[1]) == -1 if inputs[1:] else keys.get("axes") == [-1]
+            return inputs[:1] if last and keys.get("keepdims", 1) else ()
+        if operator == "HardSigmoid" and not is_usual_hard_sigmoid(keys):
+            return ()
+        return inputs if len(inputs) == count else ()
+
+
+def is_usual_hard_sigmoid(keys: Mapping[str, Any]) -> bool:
+    """Whether it has PyTorch's slope, which is ours but not ONNX's default."""
+    return (
+        math.isclose(keys.get("alpha", 0.2), 1 / 6, rel_tol=1e-6) and keys.get("beta", 0.5) == 0.5
+    )

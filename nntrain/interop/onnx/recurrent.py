@@ -1,0 +1,81 @@
+"""LSTM, GRU and RNN, whose constants each hold several of a layer's weights."""
+
+import numpy as np
+
+from nntrain.graph import Array
+from nntrain.interop.importing import Builder, Const, Part, Tensor, UnsupportedError, ops
+from nntrain.interop.onnx.call import Call
+
+_GATES = {"LSTM": [0, 2, 3, 1], "GRU": [0, 1, 2], "RNN": [0]}
+"""Where the file has each of our gates."""
+_ACTIVATIONS = {
+    "LSTM": [b"Sigmoid", b"Tanh", b"Tanh"],
+    "GRU": [b"Sigmoid", b"Tanh"],
+    "RNN": [b"Tanh"],
+}
+
+
+def recurrent(b: Builder, call: Call) -> list[Tensor]:
+    """The states after all steps, and the last ones."""
+    operator, direction = call.node.operator, call.get("direction", "forward")
+    count, _, unit = call.const(2).shape
+    _check_form(call, count)
+    x = call.x.transpose(1, 0, 2)
+    y = b.layer(
+        operator.lower(),
+        [ops.plain(b, x.unsqueeze(1))],
+        _weights(call),
+        unit=unit,
+        return_sequences=True,
+        reverse=direction == "reverse" or None,
+        bidirectional=direction == "bidirectional" or None,
+        reset_after=bool(call.get("linear_before_reset")) if operator == "GRU" else None,
+        disable_bias=None if call.given(3) else True,
+    )
+    y = ops.reshape(b, y, (*x.shape[:2], count, unit)).transpose(1, 2, 0, 3)
+    ends = {"forward": [-1], "reverse": [0], "bidirectional": [-1, 0]}[direction]
+    last = [
+        ops.take(b, ops.slice(b, y, 1, index, index + 1), np.array(step), 0)
+        for index, step in enumerate(ends)
+    ]
+    return [y, ops.concat(b, last, 0)]
+
+
+def _check_form(call: Call, directions: int) -> None:
+    usual = _ACTIVATIONS[call.node.operator] * directions
+    if call.get("activations", usual) != usual:
+        raise UnsupportedError("activations other than the usual ones")
+    for attribute in ("clip", "input_forget", "layout"):
+        if call.get(attribute):
+            raise UnsupportedError(f"the attribute {attribute}")
+    if call.given(4):
+        raise UnsupportedError("a length for each sequence")
+    for given in call.values[5:]:
+        if given and (isinstance(given, Tensor) or given.array.any()):
+            raise UnsupportedError("a first state other than zeros, or peepholes")
+
+
+def _weights(call: Call) -> dict[str, Const]:
+    gates, weights = _GATES[call.node.operator], {}
+    stored = {1: ["weight_ih"], 2: ["weight_hh"], 3: ["bias_ih", "bias_hh"]}
+    for index, names in stored.items():
+        if not (whole := call.optional(index)):
+            continue
+        places = np.arange(whole.array.size).reshape(
+            whole.shape[0], len(names), len(gates), -1, *whole.shape[2:]
+        )
+        for prefix, of_direction in zip(("", "reverse_"), places):
+            for name, by_gate in zip(names, of_direction):
+                weights[prefix + name] = _part(
+                    whole, prefix + name, np.concatenate(by_gate[gates]).T
+                )
+    return weights
+
+
+def _part(whole: Const, weight: str, places: Array) -> Const:
+    def back(x: Array) -> Array:
+        restored = whole.array.astype(np.float32)
+        restored.put(places, x)
+        return restored
+
+    return Const(whole.array.take(places), whole.key and Part(whole.key, weight), (back,))
