@@ -63,6 +63,16 @@ def test_columns_and_labels_in_any_units_survive(path, rng):
     assert integer_products(path) == [True]
 
 
+def test_onnx_weights_cannot_overflow_on_a_cpu_without_vnni():
+    model = nntrain.Model(ROOT / "models/digits.ini")
+    model.compile()
+    nntrain.export_int8(model, "m.onnx")
+    constants = map(onnx.numpy_helper.to_array, onnx.load("m.onnx").graph.initializer)
+    largest = max(abs(x.astype(int)).max() for x in constants if x.dtype == np.int8 and x.ndim > 1)
+    # Such a CPU adds two products of a uint8 activation and a weight in 16 bits.
+    assert 2 * 255 * largest <= np.iinfo(np.int16).max
+
+
 @pytest.mark.parametrize(
     ("output", "message"), [("m.bin", "for .tflite and .onnx"), ("m.tflite", "training data")]
 )

@@ -71,6 +71,9 @@ def quantize(content: bytes, samples: Sequence[Array]) -> bytes:
                 SimpleNamespace(get_next=lambda: next(feeds, None)),
                 op_types_to_quantize=_QUANTIZED,
                 per_channel=True,
+                # On x86 CPUs without VNNI, the runtime adds pairs of products in 16 bits, and
+                # saturates. With weights from -64 to 64, the largest pair (2 * 255 * 64) fits.
+                reduce_range=True,
                 nodes_to_exclude=_grouped_transposed(fused),
             )
         except (ValueError, RuntimeError) as error:
