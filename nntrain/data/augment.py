@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nntrain.data.order import mix
 from nntrain.data.ports import Array
+from nntrain.data.sampling import splitmix64
 
 
 @dataclass(frozen=True)
@@ -20,26 +20,28 @@ class Augmentation:
     def apply(self, pictures: Array, rows: Array, seed: int, epoch: int) -> Array:
         """New pictures (n, channels, height, width). Where a shift leaves a gap, edges repeat."""
         key = np.random.SeedSequence((seed, epoch, 1)).generate_state(6, np.uint64)
-        draws = (mix(mix(rows.astype(np.uint64))[:, None] + key) >> 11) / 2.0**53
+        draws = (splitmix64(splitmix64(rows.astype(np.uint64))[:, None] + key) >> 11) / 2.0**53
         flipped, zoom, down, across, top, left = draws.T[:, :, None]
         side = np.sqrt(self.crop + (1 - self.crop) * zoom)
-        ys = _places(pictures.shape[2], side, top, self.shift[0], down)
-        xs = _places(pictures.shape[3], side, left, self.shift[1], across)
+        ys = _coordinates(pictures.shape[2], side, top, self.shift[0], down)
+        xs = _coordinates(pictures.shape[3], side, left, self.shift[1], across)
         if self.flip:
             xs = np.where(flipped < 0.5, xs[:, ::-1], xs)
         if self.crop < 1:
-            return np.stack([_blend(_blend(p, y, 1), x, 2) for p, y, x in zip(pictures, ys, xs)])
+            return np.stack(
+                [_interpolate(_interpolate(p, y, 1), x, 2) for p, y, x in zip(pictures, ys, xs)]
+            )
         whole = zip(pictures, np.rint(ys).astype(np.intp), np.rint(xs).astype(np.intp))
         return np.stack([picture.take(y, 1).take(x, 2) for picture, y, x in whole])
 
 
-def _places(size: int, side: Array, start: Array, most: int, draw: Array) -> Array:
+def _coordinates(size: int, side: Array, start: Array, limit: int, draw: Array) -> Array:
     """For each picture, where along one axis its new pixels lie in the old."""
     centres = (np.arange(size) + 0.5) * side - 0.5 + (1 - side) * size * start
-    return np.clip(centres + np.floor(draw * (2 * most + 1)) - most, 0, size - 1)
+    return np.clip(centres + np.floor(draw * (2 * limit + 1)) - limit, 0, size - 1)
 
 
-def _blend(picture: Array, places: Array, axis: int) -> Array:
+def _interpolate(picture: Array, places: Array, axis: int) -> Array:
     below = places.astype(np.intp)
     weight = (places - below).astype(np.float32).reshape(-1, *[1] * (2 - axis))
     above = picture.take(below + 1, axis, mode="clip")

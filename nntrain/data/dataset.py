@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from nntrain.config import Section, bind
 from nntrain.data.augment import Augmentation
-from nntrain.data.feed import Feed, SampleFeed, Variation
+from nntrain.data.feed import Feed, Randomness, SampleFeed
 from nntrain.data.labels import check_units
 from nntrain.data.ports import Array, Signature, chunks
 from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import Samples, Selection, Shapes
-from nntrain.data.scaling import measure, natural_extent
+from nntrain.data.scaling import default_granularity, fit_scaling
 from nntrain.data.source import Augmented, Source, open_content, sources
 from nntrain.data.stream import Stream, StreamFeed
 from nntrain.errors import ConfigError, DataError, Problems, located, suggest, warn
@@ -47,13 +47,13 @@ class Dataset:
                         message = f"cannot read {path}: {error.strerror}; {hint}"
                         problems.add(DataError(message, self.section.origin_of(key)))
 
-    def natural_shapes(self, outline: Signature) -> Shapes:
+    def natural_shapes(self, unsized: Signature) -> Shapes:
         """The shapes of the inputs and the widths of the labels, for ports that lack them yet."""
-        samples = self._opened = self._open(outline, None)
+        samples = self._opened = self._open(unsized, None)
         with located(self.origin):
             if isinstance(samples, Stream):
                 raise DataError("a generator does not tell its shapes; write them in place of auto")
-            return samples.natural_shapes(self._split(samples)[0], outline)
+            return samples.natural_shapes(self._split(samples)[0], unsized)
 
     def _open(self, signature: Signature, learned: Preprocessing | None) -> Samples | Stream:
         opened, self._opened = self._opened, None
@@ -76,7 +76,7 @@ class Dataset:
         with located(self.section.origin_of("validation_split")):
             return samples.split(source.validation_split, source.split_by, source.split_seed)
 
-    def _feeds(
+    def feeds(
         self,
         name: str,
         signature: Signature,
@@ -88,9 +88,9 @@ class Dataset:
         if isinstance(samples, Stream):
             return {name: self._stream_feed(samples, signature, learned, backbone)}
         rows, held = self._split(samples) if name == "train" else (range(samples.count), range(0))
-        known = learned or samples.learn(rows, signature).inheriting(backbone)
+        known = learned or samples.fit(rows, signature).inheriting(backbone)
         if samples.decoder_type and not isinstance(known.decoder, samples.decoder_type):
-            known = samples.adopt(known, samples.learn(rows, signature))
+            known = samples.adopt(known, samples.fit(rows, signature))
         _check_classes(known, signature)
         arrays = [*samples.inputs(signature, known), *samples.labels(signature, known)]
         if learned is None:
@@ -99,17 +99,17 @@ class Dataset:
                 known, signature, samples, lambda i: (arrays[i][r] for r in chunks(rows, sizes[i]))
             )
 
-        def feed(rows: Selection, variation: Variation) -> Feed:
+        def feed(rows: Selection, randomness: Randomness) -> Feed:
             depth = self.source.buffer_size
             return SampleFeed(
-                samples, rows, arrays, signature, known, self.origin, variation, depth
+                samples, rows, arrays, signature, known, self.origin, randomness, depth
             )
 
         if name != "train":
-            return {name: feed(rows, Variation())}
-        variation = Variation(seed % 2**64, self.source.shuffle, self._augmentation(signature))
-        valid = {"valid": feed(held, Variation())} if len(held) else {}
-        return {name: feed(rows, variation), **valid}
+            return {name: feed(rows, Randomness())}
+        randomness = Randomness(seed % 2**64, self.source.shuffle, self._augmentation(signature))
+        valid = {"valid": feed(held, Randomness())} if len(held) else {}
+        return {name: feed(rows, randomness), **valid}
 
     def _augmentation(self, signature: Signature) -> Augmentation | None:
         source = self.source
@@ -138,7 +138,7 @@ class Dataset:
                 self.section.origin_of("validation_split"),
             )
         if learned is None:
-            named = stream.learn().inheriting(backbone)
+            named = stream.fit().inheriting(backbone)
             _check_classes(named, signature)
             learned = self._with_scalings(
                 named, signature, None, lambda i: (b[i] for b in stream.blocks(signature, named))
@@ -157,8 +157,10 @@ class Dataset:
         for i, port in enumerate(signature.inputs):
             coding = known.input_coding(i)
             if asked and not (port.categorical or port.bounded or coding.scaling):
-                usual = samples.extent(port.shape) if samples else natural_extent(port.shape)
-                scaling, _ = measure(blocks(i), port.shape, usual if asked is True else asked)
+                usual = (
+                    samples.granularity(port.shape) if samples else default_granularity(port.shape)
+                )
+                scaling, _ = fit_scaling(blocks(i), port.shape, usual if asked is True else asked)
                 coding = replace(coding, scaling=scaling)
             inputs.append(coding)
         for i, port in enumerate(signature.labels):
@@ -166,7 +168,7 @@ class Dataset:
             if self.source.scale_labels and not (
                 port.categorical or coding.classes or coding.scaling
             ):
-                scaling, _ = measure(blocks(len(inputs) + i), port.shape, "column")
+                scaling, _ = fit_scaling(blocks(len(inputs) + i), port.shape, "column")
                 coding = replace(coding, scaling=scaling)
             labels.append(coding)
         return replace(known, input_codings=tuple(inputs), label_codings=tuple(labels))
@@ -206,7 +208,7 @@ def prepare(
             _warn_of_training_keys(dataset, train)
         with located(dataset.origin):
             (preprocessing or backbone).check(signature)
-            feeds |= dataset._feeds(name, signature, seed, preprocessing, backbone.for_new_labels())
+            feeds |= dataset.feeds(name, signature, seed, preprocessing, backbone.for_new_labels())
         # The first set decides. A later one of another kind completes this only for itself.
         preprocessing = next(iter(feeds.values())).learned
     return feeds, preprocessing or Preprocessing()

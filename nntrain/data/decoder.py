@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self, get_args, get_origin, get_type_hints
 
-from nntrain.data.ports import Array, Port, Shape, Signature, spell
+from nntrain.data.ports import Array, Port, Shape, Signature, format_shape
 from nntrain.errors import DataError
 
-_MODULES = {"csv": "tables.layout", "images": "pictures", "audio": "sound"}
+_MODULES = {"csv": "tables.layout", "images": "images", "audio": "audio"}
 """Where each kind is defined. Only a model that has one pays for its import."""
 
 
@@ -62,5 +62,5 @@ def is_channels_first(port: Port, steps: int, features: int, what: str) -> bool:
         return shape not in rows_first
     raise DataError(
         f"the input {port} cannot take {what}; set its input_shape = auto or "
-        f"{spell(rows_first[0])}, or {features}:1:{steps} for conv1d"
+        f"{format_shape(rows_first[0])}, or {features}:1:{steps} for conv1d"
     )

@@ -19,4 +19,4 @@ class Digits(Augmented):
     def open(self, signature: Signature, learned: Preprocessing | None) -> Samples:
         digits = require("sklearn.datasets", "digits", "type = digits").load_digits()
         pixels = digits.images.astype(np.uint8)
-        return ArraySamples(pixels, digits.target, self.classes, pictures=True, numbered=True)
+        return ArraySamples(pixels, digits.target, self.classes, images=True, numbered=True)

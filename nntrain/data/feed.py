@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
-from nntrain.data.ahead import read_ahead, while_quick
 from nntrain.data.augment import Augmentation
-from nntrain.data.order import positions
 from nntrain.data.ports import Array, Rows, Signature
+from nntrain.data.prefetch import prefetch, read_while_fast
 from nntrain.data.preprocessing import Preprocessing
-from nntrain.data.samples import Samples, Selection, digest
-from nntrain.data.scaling import Scaling, put
+from nntrain.data.samples import Samples, Selection, checksum
+from nntrain.data.sampling import positions
+from nntrain.data.scaling import Scaling, write_scaled
 from nntrain.errors import DataError, Origin, located
 
 
@@ -89,7 +89,7 @@ def no_full_batch(count: int, size: int) -> DataError:
 
 
 @dataclass(frozen=True)
-class Variation:
+class Randomness:
     """How the epochs of a training set differ."""
 
     seed: int = 0
@@ -108,13 +108,13 @@ class SampleFeed(Feed):
         signature: Signature,
         learned: Preprocessing,
         origin: Origin,
-        variation: Variation,
+        randomness: Randomness,
         depth: int,
     ) -> None:
         super().__init__(signature, learned, origin)
         self._samples, self._rows, self._arrays = samples, rows, arrays
-        self._variation, self._depth = variation, depth
-        self.count, self.varies = len(rows), bool(variation.augmentation)
+        self._randomness, self._depth = randomness, depth
+        self.count, self.varies = len(rows), bool(randomness.augmentation)
 
     def batches(
         self,
@@ -134,14 +134,14 @@ class SampleFeed(Feed):
 
         def deliver(batch: Batch, arrays: Sequence[Array]) -> None:
             for array, scaling, buffer in zip(arrays, scalings, buffers):
-                put(array, scaling, buffer[: batch.count])
+                write_scaled(array, scaling, buffer[: batch.count])
 
-        with located(self.origin), self._samples.direct(buffers) as fill:
+        with located(self.origin), self._samples.direct_reader(buffers) as fill:
             if fill and not (self.varies or any(scalings)):
-                yield from while_quick(batches, lambda batch: fill(batch.rows))
+                yield from read_while_fast(batches, lambda batch: fill(batch.rows))
             else:
-                yield from while_quick(batches, lambda batch: deliver(batch, read(batch)))
-            for batch, arrays in read_ahead(batches, read, self._depth):
+                yield from read_while_fast(batches, lambda batch: deliver(batch, read(batch)))
+            for batch, arrays in prefetch(batches, read, self._depth):
                 deliver(batch, arrays)
                 yield batch
 
@@ -150,14 +150,14 @@ class SampleFeed(Feed):
         if not batch.count:
             return []
         arrays = [array[batch.rows] for array in self._arrays[:count]]
-        if augmentation := self._variation.augmentation:
+        if augmentation := self._randomness.augmentation:
             pictures = arrays[0].reshape(-1, *self.signature.inputs[0].shape)
-            arrays[0] = augmentation.apply(pictures, batch.rows, self._variation.seed, epoch)
+            arrays[0] = augmentation.apply(pictures, batch.rows, self._randomness.seed, epoch)
         return arrays
 
     def order(self, size: int, epoch: int, skip: int, drop_last: bool) -> Iterator[Array]:
         """The rows of each whole batch of an epoch. Nothing is read."""
-        rows, key = self._rows, (self._variation.seed, epoch) if self._variation.shuffle else None
+        rows, key = self._rows, (self._randomness.seed, epoch) if self._randomness.shuffle else None
         if drop_last and len(rows) < size:
             raise no_full_batch(len(rows), size)
         for places in positions(len(rows), size, skip, key):
@@ -171,8 +171,10 @@ class SampleFeed(Feed):
     def _checksum(self) -> str:
         count = len(self.signature.inputs)
         with located(self.origin):
-            parts = [self._samples.input_digest(each, self._rows) for each in self._arrays[:count]]
-            parts += [digest(each, self._rows) for each in self._arrays[count:]]
+            parts = [
+                self._samples.input_checksum(each, self._rows) for each in self._arrays[:count]
+            ]
+            parts += [checksum(each, self._rows) for each in self._arrays[count:]]
         return f"{zlib.crc32(repr(parts).encode()):08x}"
 
     def verify(self) -> None:

@@ -19,7 +19,7 @@ import numpy as np
 from nntrain.data.ports import Array, Shape
 from nntrain.errors import DataError
 
-HELD_BYTES = 4 << 20
+MAX_BYTES_IN_MEMORY = 4 << 20
 """A file up to this size is simply held in memory."""
 _SEEKING = threading.Lock()
 
@@ -47,7 +47,7 @@ def read_at(file: FileIO, targets: Sequence[Sequence[Any]], offsets: Sequence[in
     return total
 
 
-def cut_short(path: Path) -> DataError:
+def truncated(path: Path) -> DataError:
     return DataError(f"{path} became shorter while it was read; leave it alone during a run")
 
 
@@ -71,5 +71,5 @@ class FileArray:
         with reading(self.path), nullcontext(self.file) if self.file else FileIO(self.path) as file:
             targets = [[out.reshape(-1)]] if unbroken else [[row] for row in out]
             if read_at(file, targets, offsets) != out.size:
-                raise cut_short(self.path)
+                raise truncated(self.path)
         return out.view(self.dtype).reshape(len(rows), *self.shape[1:])

@@ -17,14 +17,16 @@ from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import Samples, Selection
 from nntrain.errors import DataError, Problems, warn
 
-_LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
-_MOST_BROKEN = 20
+_SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
+_MAX_ERRORS = 20
 
 
 def visible(folder: Path) -> list[Path]:
     """What a folder holds, without what systems and editors hide there, in an order for people."""
     with reading(folder):
-        paths = [p for p in folder.iterdir() if p.name[0] != "." and p.name.lower() not in _LITTER]
+        paths = [
+            p for p in folder.iterdir() if p.name[0] != "." and p.name.lower() not in _SYSTEM_FILES
+        ]
     return sorted(paths, key=lambda path: natural_order(path.name))
 
 
@@ -52,7 +54,7 @@ def find_files(root: Path, suffixes: Collection[str], noun: str) -> list[Path]:
     if not found:
         raise DataError(f"{root} holds no {kinds}; check the path and the type")
     if others:
-        warn(f"{_some(others)} left out, since only {kinds} are read")
+        warn(f"{_subject(others)} left out, since only {kinds} are read")
     return found
 
 
@@ -62,7 +64,7 @@ def class_of(path: Path, root: Path) -> str | None:
     return unicodedata.normalize("NFC", parts[0]) if len(parts) > 1 else None
 
 
-def _some(paths: Sequence[Path]) -> str:
+def _subject(paths: Sequence[Path]) -> str:
     return f"{paths[0]} is" if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more are"
 
 
@@ -82,7 +84,7 @@ def only_input(signature: Signature, noun: str) -> Port:
     return signature.inputs[0]
 
 
-class Decoded:
+class DecodeCache:
     """Files that are decoded when they are first read, and kept while `room` bytes last."""
 
     def __init__(
@@ -141,10 +143,10 @@ class FolderSamples(Samples):
             for row in rows:
                 with problems.gather():
                     arrays[0][np.array([row])]
-                if len(problems.errors) == _MOST_BROKEN:
+                if len(problems.errors) == _MAX_ERRORS:
                     break
 
-    def input_digest(self, array: Rows, rows: Selection) -> int:
+    def input_checksum(self, array: Rows, rows: Selection) -> int:
         """Of names and sizes, since decoding all files would take an epoch's time."""
         crc = 0
         for path in (self.paths[row] for row in rows):
@@ -167,10 +169,11 @@ def _in_classes(root: Path, paths: list[Path]) -> list[Path]:
             "class, and give the folder above those"
         )
     if loose := [path for path in paths if not class_of(path, root)]:
-        warn(f"{_some(loose)} left out, since only files in a class's folder have a label")
+        warn(f"{_subject(loose)} left out, since only files in a class's folder have a label")
     filled = {path.relative_to(root).parts[0] for path in inside}
     if empty := [path for path in visible(root) if path.is_dir() and path.name not in filled]:
         warn(
-            f"{_some(empty)} without samples, and so no class; list it in classes = ... to keep it"
+            f"{_subject(empty)} empty, and does not count as a class; to keep it as one, list it "
+            "in classes = ..."
         )
     return inside

@@ -17,7 +17,7 @@ from nntrain.data.source import Augmented, sources
 from nntrain.errors import DataError
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-_PIECE = 1 << 20
+_CHUNK = 1 << 20
 
 
 @sources.register("idx")
@@ -33,12 +33,12 @@ class Idx(Augmented):
     def open(self, signature: Signature, learned: Preprocessing | None) -> Samples:
         x = _read_idx(self.path)
         if not signature.labels:
-            return ArraySamples(x, None, pictures=True)
+            return ArraySamples(x, None, images=True)
         name = re.sub(r"images(.)idx3", r"labels\1idx1", self.path.name)
         labels = self.labels or self.path.with_name(name)
         if labels == self.path or not labels.exists():
             raise DataError(f"found no labels beside {self.path}; add 'labels = FILE'")
-        return ArraySamples(x, _read_idx(labels), self.classes, pictures=True, numbered=True)
+        return ArraySamples(x, _read_idx(labels), self.classes, images=True, numbered=True)
 
 
 def _read_idx(path: Path) -> Array:
@@ -54,7 +54,7 @@ def _read_idx(path: Path) -> Array:
             shape = struct.unpack(f">{rank}I", file.read(4 * rank))
             # Grown in pieces: a wrong header must not reserve memory, nor a right one double it.
             content = bytearray()
-            while piece := file.read(_PIECE):
+            while piece := file.read(_CHUNK):
                 content += piece
         if len(content) != (size := math.prod(shape) * np.dtype(_TYPES[code]).itemsize):
             raise ValueError(f"its header promises {size} bytes, and {len(content)} follow")

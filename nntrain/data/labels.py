@@ -5,10 +5,20 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nntrain.data.ports import Array, Port, Rows, Shape, check_finite, chunks, fits, listing, spell
+from nntrain.data.ports import (
+    Array,
+    Port,
+    Rows,
+    Shape,
+    check_finite,
+    chunks,
+    fits,
+    format_list,
+    format_shape,
+)
 from nntrain.errors import DataError
 
-Place = Callable[[int], str]
+Locate = Callable[[int], str]
 
 
 def _sample_place(row: int) -> str:
@@ -31,7 +41,7 @@ def dense_labels(
     values: Rows,
     port: Port,
     classes: Sequence[str] | None,
-    place: Place = _sample_place,
+    place: Locate = _sample_place,
     *,
     numbered: bool = False,
 ) -> Rows:
@@ -59,10 +69,11 @@ def dense_labels(
         hint += "; class numbers need loss = cross, or classes = ... to name them"
     elif port.size > units and math.prod(shape) in (1, units):
         hint = "for one answer a sample, add a flatten layer before the last layer"
-    raise DataError(f"the output {port} cannot take labels of shape {spell(shape or (1,))}; {hint}")
+    given = format_shape(shape or (1,))
+    raise DataError(f"the output {port} cannot take labels of shape {given}; {hint}")
 
 
-def _check_probabilities(values: Rows, port: Port, place: Place) -> None:
+def _check_probabilities(values: Rows, port: Port, place: Locate) -> None:
     for rows in chunks(range(values.shape[0]), port.size):
         block = values[rows].reshape(len(rows), -1)
         if (wrong := (block < 0) | (block > 1)).any():
@@ -86,7 +97,7 @@ def as_names(values: Array, classes: Sequence[str]) -> Array:
     return np.array([names.get(value, f"{value:g}") for value in values.ravel().tolist()], str)
 
 
-def class_numbers(names: Array, classes: Sequence[str] | None, place: Place) -> Array:
+def class_numbers(names: Array, classes: Sequence[str] | None, place: Locate) -> Array:
     if classes is None:
         raise DataError("the labels are names, but the model has no class names; give numbers")
     distinct, inverse = np.unique(names, return_inverse=True)
@@ -101,7 +112,7 @@ def class_numbers(names: Array, classes: Sequence[str] | None, place: Place) -> 
 def unknown_class(name: str, classes: Sequence[str], place: str) -> DataError:
     return DataError(
         f"{place} has the label {name!r}, which is none of the model's classes "
-        f"({listing(classes)}); correct it, or list it in classes = ... and give it a unit"
+        f"({format_list(classes)}); correct it, or list it in classes = ... and give it a unit"
     )
 
 
@@ -115,8 +126,8 @@ def check_units(classes: Sequence[str], port: Port) -> None:
         )
     if units != len(classes) and (units, len(classes)) != (1, 2):
         raise DataError(
-            f"the data has {len(classes)} classes ({listing(classes)}), but the output {port} has "
-            f"{units} unit{'s' * (units > 1)}; set its unit = {len(classes)}, or list all the "
+            f"the data has {len(classes)} classes ({format_list(classes)}), but the output {port} "
+            f"has {units} unit{'s' * (units > 1)}; set its unit = {len(classes)}, or list all the "
             "classes in classes = ..."
         )
 

@@ -133,7 +133,12 @@ def _read_array(file: IO[bytes], length: int, path: Path, start: int | None) -> 
         raise ValueError("it holds Python objects, not numbers or text")
     if size > length - file.tell():
         raise ValueError(f"it is too short for an array of shape {shape}")
-    if start is not None and size > files.HELD_BYTES and dtype.kind in "biuf" and not fortran:
+    if (
+        start is not None
+        and size > files.MAX_BYTES_IN_MEMORY
+        and dtype.kind in "biuf"
+        and not fortran
+    ):
         return files.FileArray(path, shape, dtype, start + file.tell(), size // shape[0])
     file.seek(0)
     return npy.read_array(file)

@@ -35,7 +35,7 @@ class Port:
         return math.prod(self.shape)
 
     def __str__(self) -> str:
-        return f"{self.name!r} ({spell(self.shape)})"
+        return f"{self.name!r} ({format_shape(self.shape)})"
 
 
 @dataclass(frozen=True)
@@ -55,12 +55,12 @@ class Rows(Protocol):
     def __getitem__(self, rows: Array, /) -> Array: ...
 
 
-def spell(shape: Shape) -> str:
+def format_shape(shape: Shape) -> str:
     return ":".join(map(str, shape))
 
 
-def listing(names: Sequence[str], most: int = 12) -> str:
-    return ", ".join(names[:most]) + ", ..." * (len(names) > most)
+def format_list(names: Sequence[str], limit: int = 12) -> str:
+    return ", ".join(names[:limit]) + ", ..." * (len(names) > limit)
 
 
 def as_sample_shape(shape: Shape) -> Shape:
@@ -75,10 +75,10 @@ def fits(shape: Shape, wanted: Shape) -> bool:
     return given == needed or (flat and math.prod(shape) == math.prod(wanted))
 
 
-def misfit(shape: Shape, port: Port, otherwise: str) -> DataError:
+def shape_error(shape: Shape, port: Port, otherwise: str) -> DataError:
     """`shape` is that of the whole array."""
-    turned = len(shape) > 2 and (shape[-1], *shape[-3:-1]) == port.shape
-    hint = "put the channels first, as np.moveaxis(x, -1, -3) does" if turned else otherwise
+    transposed = len(shape) > 2 and (shape[-1], *shape[-3:-1]) == port.shape
+    hint = "put the channels first, as np.moveaxis(x, -1, -3) does" if transposed else otherwise
     return DataError(f"the input {port} cannot take an array of shape {shape}; {hint}")
 
 
@@ -93,7 +93,7 @@ def as_array(rows: Array | range) -> Array:
     return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, range) else rows
 
 
-def is_several(given: object) -> bool:
+def is_array_tuple(given: object) -> bool:
     """Whether this is a tuple of arrays. A tuple of numbers is one array."""
     return isinstance(given, tuple) and not all(map(np.isscalar, given))
 
@@ -107,7 +107,7 @@ def by_port(given: object, ports: Sequence[Port], noun: str) -> list[Any]:
         if sorted(named) != sorted(name.lower() for name in names):
             raise DataError(f"{wanted}, but the data names {', '.join(named)}; use its names")
         return [named[name.lower()] for name in names]
-    if len(ports) == 1 and not is_several(given):
+    if len(ports) == 1 and not is_array_tuple(given):
         return [given]
     if isinstance(given, tuple | list) and len(given) == len(ports):
         return list(given)
@@ -137,8 +137,8 @@ def check_finite(values: Rows, what: str, among: Array | range | None = None) ->
     among = range(values.shape[0]) if among is None else among
     for rows in chunks(among, math.prod(values.shape[1:])):
         block = values[rows].reshape(len(rows), -1)
-        if not (sound := np.abs(block) <= np.finfo(np.float32).max).all():
-            row, column = np.argwhere(~sound)[0]
+        if not (valid := np.abs(block) <= np.finfo(np.float32).max).all():
+            row, column = np.argwhere(~valid)[0]
             raise DataError(
                 f"{what} holds {block[row, column]} in sample {rows[row]} (counted from 0); "
                 "replace the value, or leave the sample out"
@@ -150,5 +150,5 @@ def as_samples(given: object, port: Port) -> Array:
     what = f"the input {port.name!r}"
     array = to_array(given, what)
     if not ((array.ndim and fits(array.shape[1:], port.shape)) or fits(array.shape, port.shape)):
-        raise misfit(array.shape, port, f"give each sample the shape {port.shape}, or flat")
+        raise shape_error(array.shape, port, f"give each sample the shape {port.shape}, or flat")
     return array.reshape(-1, *port.shape)

@@ -37,23 +37,25 @@ class PredictionWriter:
         if self._header is None:
             ours = [name for name, _ in columns]
             theirs = [f"input_{name}" if name.lower() in ours else name for name in header]
-            self._writer.writerow(map(_inert, [*theirs, *ours]))
+            self._writer.writerow(map(_escape_formula, [*theirs, *ours]))
             self._header = header
         elif header != self._header:
             raise DataError("the inputs differ in their columns; predict on one at a time")
         for row, answers in zip(cells, zip(*(each for _, each in columns)), strict=True):
-            self._writer.writerow([*map(_inert, row), *answers])
+            self._writer.writerow([*map(_escape_formula, row), *answers])
 
     def _columns(self, index: int, port: Port, output: Array) -> Columns:
         values, classes = output.reshape(len(output), -1), self._learned.classes(index)
         names, count = self._label_names(index), values.shape[1]
         if (classes or (port.categorical and not names[1:])) and count == output.shape[-1]:
             noun = "probability" if port.categorical or port.bounded else "score"
-            return _classified(values, classes or [str(n) for n in range(max(count, 2))], noun)
+            return _class_columns(values, classes or [str(n) for n in range(max(count, 2))], noun)
         if count == 1:
-            return [("prediction", _numerals(values[:, 0]))]
+            return [("prediction", _format_floats(values[:, 0]))]
         suffixes = names if len(names) == count else map(str, range(count))
-        return [(f"prediction_{name}", _numerals(each)) for name, each in zip(suffixes, values.T)]
+        return [
+            (f"prediction_{name}", _format_floats(each)) for name, each in zip(suffixes, values.T)
+        ]
 
     def _label_names(self, index: int) -> list[str]:
         layout = self._learned.decoder
@@ -61,20 +63,22 @@ class PredictionWriter:
         return [column.name for column in known[0]] if known else []
 
 
-def _classified(odds: Array, classes: Sequence[str], noun: str) -> Columns:
-    if odds.shape[1] == 1:
-        odds = np.hstack([1 - odds, odds])
-    names = list(map(_inert, classes))
-    best: Columns = [("prediction", [names[at] for at in odds.argmax(axis=1)])]
-    return best + [(f"{noun}_{name}", _numerals(each)) for name, each in zip(classes, odds.T)]
+def _class_columns(probabilities: Array, classes: Sequence[str], noun: str) -> Columns:
+    if probabilities.shape[1] == 1:
+        probabilities = np.hstack([1 - probabilities, probabilities])
+    names = list(map(_escape_formula, classes))
+    best: Columns = [("prediction", [names[at] for at in probabilities.argmax(axis=1)])]
+    return best + [
+        (f"{noun}_{name}", _format_floats(each)) for name, each in zip(classes, probabilities.T)
+    ]
 
 
-def _numerals(values: Array) -> list[str]:
+def _format_floats(values: Array) -> list[str]:
     """The fewest digits that give the same float32."""
     return values.astype(np.float32).astype(str).tolist()
 
 
-def _inert(cell: str) -> str:
+def _escape_formula(cell: str) -> str:
     """A cell that no spreadsheet takes for a formula: an apostrophe marks it as text."""
     risky = cell.lstrip().startswith(
         ("=", "+", "-", "@", "＝", "＋", "－", "＠")

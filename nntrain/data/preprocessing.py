@@ -21,7 +21,7 @@ from nntrain.data.ports import (
     fits,
     to_array,
 )
-from nntrain.data.scaling import Scaling, put
+from nntrain.data.scaling import Scaling, write_scaled
 from nntrain.errors import DataError, FormatError
 
 VERSION = 1
@@ -189,7 +189,7 @@ def label_rows(given: object, port: Port, count: int) -> Array:
 
 def _scaled(array: Array, coding: Coding) -> Array:
     out = np.empty(array.shape, np.result_type(array.dtype, np.float32))
-    put(array, coding.scaling, out)
+    write_scaled(array, coding.scaling, out)
     return out
 
 

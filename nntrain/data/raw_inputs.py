@@ -6,21 +6,21 @@ from itertools import islice
 from pathlib import Path
 
 from nntrain.config import Section
-from nntrain.data import pictures, sound
+from nntrain.data import audio, images
 from nntrain.data.dataset import Dataset, prepare
 from nntrain.data.feed import Feed
 from nntrain.data.files import reading
 from nntrain.data.folders import walk
 from nntrain.data.ports import Signature
 from nntrain.data.preprocessing import Preprocessing
-from nntrain.data.tables import finding
+from nntrain.data.tables import paths
 from nntrain.data.tables.layout import Layout
 from nntrain.errors import DataError, Origin, note, warn
 
 _KINDS = {
-    **dict.fromkeys(finding.SUFFIXES, "csv"),
-    **dict.fromkeys(pictures.SUFFIXES, "images"),
-    **dict.fromkeys(sound.SUFFIXES, "audio"),
+    **dict.fromkeys(paths.SUFFIXES, "csv"),
+    **dict.fromkeys(images.SUFFIXES, "images"),
+    **dict.fromkeys(audio.SUFFIXES, "audio"),
     ".npy": "npy",
     ".npz": "npz",
     ".dat": "file",

@@ -12,7 +12,7 @@ import numpy as np
 from nntrain.config import InputPath
 from nntrain.data import files
 from nntrain.data.labels import strata_of
-from nntrain.data.ports import Array, Rows, Signature, check_finite, spell
+from nntrain.data.ports import Array, Rows, Signature, check_finite, format_shape
 from nntrain.data.preprocessing import Coding, Preprocessing
 from nntrain.data.samples import Fill, Samples, Selection
 from nntrain.data.source import Augmented, sources
@@ -43,7 +43,9 @@ class RecordSamples(Samples):
         with files.reading(path), FileIO(path) as file:
             length = file.seek(0, 2)
         self.count, spare = divmod(length, self._size)
-        layout = f"{self._size} bytes ({' + '.join(spell(port.shape) for port in ports)} float32)"
+        layout = (
+            f"{self._size} bytes ({' + '.join(format_shape(port.shape) for port in ports)} float32)"
+        )
         if not self.count:
             raise DataError(
                 f"{path} has {length} bytes, less than one record of {layout}; "
@@ -59,7 +61,7 @@ class RecordSamples(Samples):
             for port, start in zip(ports, starts)
         ]
         self._held: list[Array] = []
-        if length <= files.HELD_BYTES:
+        if length <= files.MAX_BYTES_IN_MEMORY:
             self._held = [array[np.arange(self.count)] for array in self._arrays]
             self._arrays = [*self._held]
             self.verify(self._arrays, range(self.count))
@@ -69,7 +71,7 @@ class RecordSamples(Samples):
             side = "input" if index < self._input_count else "label of"
             check_finite(array, f"{self._path}: the {side} {port.name!r}", rows)
 
-    def learn(self, rows: Selection, signature: Signature) -> Preprocessing:
+    def fit(self, rows: Selection, signature: Signature) -> Preprocessing:
         return Preprocessing((), (Coding(classes=self._classes or None),))
 
     def inputs(self, signature: Signature, learned: Preprocessing) -> list[Rows]:
@@ -83,7 +85,7 @@ class RecordSamples(Samples):
         return strata_of(labels[0]) if labels else None
 
     @contextmanager
-    def direct(self, buffers: Sequence[Array]) -> Iterator[Fill | None]:
+    def direct_reader(self, buffers: Sequence[Array]) -> Iterator[Fill | None]:
         if any(buffer.dtype != _FLOAT for buffer in buffers):
             yield None
         elif self._held:
@@ -109,6 +111,6 @@ class RecordSamples(Samples):
 
         def fill(rows: Array) -> None:
             if files.read_at(file, targets, (rows * stride).tolist()) != size * len(rows):
-                raise files.cut_short(self._path)
+                raise files.truncated(self._path)
 
         return fill

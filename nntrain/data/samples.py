@@ -12,7 +12,6 @@ import numpy as np
 from nntrain.data.decoder import Decoder
 from nntrain.data.files import FileArray
 from nntrain.data.labels import strata_of
-from nntrain.data.order import held_count, split_stratified
 from nntrain.data.ports import (
     Array,
     Port,
@@ -24,13 +23,14 @@ from nntrain.data.ports import (
     check_finite,
     chunks,
     fits,
-    is_several,
-    misfit,
-    spell,
+    format_shape,
+    is_array_tuple,
+    shape_error,
     to_array,
 )
 from nntrain.data.preprocessing import Coding, Preprocessing, label_items
-from nntrain.data.scaling import Extent, natural_extent
+from nntrain.data.sampling import split_stratified, validation_count
+from nntrain.data.scaling import Granularity, default_granularity
 from nntrain.errors import DataError
 
 Fill = Callable[[Array], None]
@@ -45,11 +45,11 @@ class Samples:
     decoder_type: ClassVar[type[Decoder] | None] = None
     """What a preprocessing must hold for these samples to be read."""
 
-    def natural_shapes(self, rows: Selection, outline: Signature) -> Shapes:
+    def natural_shapes(self, rows: Selection, unsized: Signature) -> Shapes:
         """The shapes of the inputs and the widths of the labels, when training on `rows`."""
         raise NotImplementedError
 
-    def learn(self, rows: Selection, signature: Signature) -> Preprocessing:
+    def fit(self, rows: Selection, signature: Signature) -> Preprocessing:
         """All that reading needs to know of the training rows, except for standardization."""
         return Preprocessing()
 
@@ -76,7 +76,7 @@ class Samples:
     def split(self, share: float, by: str | None, seed: int) -> tuple[Selection, Selection]:
         """The training rows, and the held-out ones."""
         if by == "latest":
-            first = self.count - held_count(self.count, share)
+            first = self.count - validation_count(self.count, share)
             return range(first), range(first, self.count)
         strata = self.strata()
         held = split_stratified(
@@ -84,20 +84,20 @@ class Samples:
         )
         return np.flatnonzero(~held), np.flatnonzero(held)
 
-    def extent(self, shape: Shape) -> Extent:
+    def granularity(self, shape: Shape) -> Granularity:
         """What `standardize = true` means here."""
-        return natural_extent(shape)
+        return default_granularity(shape)
 
-    def direct(self, buffers: Sequence[Array]) -> AbstractContextManager[Fill | None]:
+    def direct_reader(self, buffers: Sequence[Array]) -> AbstractContextManager[Fill | None]:
         """A faster way to put raw rows into the inputs' and labels' buffers, if there is one."""
         return nullcontext()
 
     def verify(self, arrays: Sequence[Rows], rows: Selection) -> None:
         """Check what opening left unread of the inputs' and labels' `arrays`."""
 
-    def input_digest(self, array: Rows, rows: Selection) -> int:
+    def input_checksum(self, array: Rows, rows: Selection) -> int:
         """A number that changes when these rows of an input do."""
-        return digest(array, rows)
+        return checksum(array, rows)
 
     def describe(self, row: int) -> str:
         return str(row)
@@ -116,14 +116,14 @@ class ArraySamples(Samples):
         y: Any,
         classes: tuple[str, ...] = (),
         *,
-        pictures: bool = False,
+        images: bool = False,
         numbered: bool = False,
     ) -> None:
         """`numbered` says that the labels are class numbers, whatever the loss."""
         self._x = _arrays(x, "the input")
         self._y = None if y is None else _arrays(y, "the label", text=True)
-        self._classes, self._pictures, self._numbered = classes, pictures, numbered
-        counts = [array.shape[0] for array in (*_each(self._x), *_each(self._y))]
+        self._classes, self._images, self._numbered = classes, images, numbered
+        counts = [array.shape[0] for array in (*_as_list(self._x), *_as_list(self._y))]
         if len(set(counts)) != 1:
             raise DataError(
                 f"the inputs and labels have {', '.join(map(str, counts))} samples; give as many "
@@ -131,10 +131,10 @@ class ArraySamples(Samples):
             )
         self.count = counts[0]
 
-    def natural_shapes(self, rows: Selection, outline: Signature) -> Shapes:
-        inputs, labels = by_port(self._x, outline.inputs, "input"), label_items(self._y, outline)
+    def natural_shapes(self, rows: Selection, unsized: Signature) -> Shapes:
+        inputs, labels = by_port(self._x, unsized.inputs, "input"), label_items(self._y, unsized)
         shapes = tuple(as_sample_shape(array.shape[1:]) for array in inputs)
-        return shapes, tuple(self._width(y, rows, port) for y, port in zip(labels, outline.labels))
+        return shapes, tuple(self._width(y, rows, port) for y, port in zip(labels, unsized.labels))
 
     def _width(self, labels: Rows, rows: Selection, port: Port) -> int:
         if math.prod(labels.shape[1:]) > 1:
@@ -149,13 +149,13 @@ class ArraySamples(Samples):
         )
 
     def _classes_of(self, labels: Rows, rows: Selection) -> tuple[str, ...] | None:
-        if self._classes and labels.shape[1:] == _each(self._y)[0].shape[1:]:
+        if self._classes and labels.shape[1:] == _as_list(self._y)[0].shape[1:]:
             return self._classes
         if isinstance(labels, np.ndarray) and labels.dtype.kind == "U":
             return tuple(np.unique(labels[rows]).tolist())
         return None
 
-    def learn(self, rows: Selection, signature: Signature) -> Preprocessing:
+    def fit(self, rows: Selection, signature: Signature) -> Preprocessing:
         labels = label_items(self._y, signature)
         return Preprocessing((), tuple(Coding(classes=self._classes_of(y, rows)) for y in labels))
 
@@ -163,9 +163,9 @@ class ArraySamples(Samples):
         arrays = by_port(self._x, signature.inputs, "input")
         for array, port in zip(arrays, signature.inputs):
             if not fits(array.shape[1:], port.shape):
-                natural = spell(as_sample_shape(array.shape[1:]))
+                natural = format_shape(as_sample_shape(array.shape[1:]))
                 hint = f"set its input_shape = {natural}, or reshape the data"
-                raise misfit(array.shape, port, hint)
+                raise shape_error(array.shape, port, hint)
             check_finite(array, f"the input {port.name!r}")
         return arrays
 
@@ -178,17 +178,17 @@ class ArraySamples(Samples):
         ]
 
     def strata(self) -> Array | None:
-        return None if self._y is None else strata_of(_each(self._y)[0])
+        return None if self._y is None else strata_of(_as_list(self._y)[0])
 
-    def extent(self, shape: Shape) -> Extent:
-        return "channel" if self._pictures and shape[0] < 5 else natural_extent(shape)
+    def granularity(self, shape: Shape) -> Granularity:
+        return "channel" if self._images and shape[0] < 5 else default_granularity(shape)
 
 
-def digest(array: Rows, rows: Selection) -> int:
+def checksum(array: Rows, rows: Selection) -> int:
     """A checksum of all the rows if that is quick, and else of rows from all over."""
     size, crc = math.prod(array.shape[1:]), 0
-    most = len(rows) if isinstance(array, np.ndarray) else min(1 << 16, (1 << 24) // size + 1)
-    for piece in chunks(rows[:: -(-len(rows) // most)], size):
+    limit = len(rows) if isinstance(array, np.ndarray) else min(1 << 16, (1 << 24) // size + 1)
+    for piece in chunks(rows[:: -(-len(rows) // limit)], size):
         crc = zlib.crc32(array[piece].tobytes(), crc)
     return crc
 
@@ -202,12 +202,12 @@ def _arrays(given: Any, what: str, *, text: bool = False) -> Any:
 
     if isinstance(given, Mapping):
         return {name: convert(item) for name, item in given.items()}
-    if is_several(given):
+    if is_array_tuple(given):
         return tuple(map(convert, given))
     return convert(given)
 
 
-def _each(side: Any) -> list[Rows]:
+def _as_list(side: Any) -> list[Rows]:
     if isinstance(side, dict):
         return list(side.values())
     return [] if side is None else list(side) if isinstance(side, tuple) else [side]

@@ -8,7 +8,7 @@ import numpy as np
 
 from nntrain.data.ports import Array, Shape
 
-Extent = Literal["value", "column", "channel", "all"]
+Granularity = Literal["value", "column", "channel", "all"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Scaling:
         return (values * self.deviation + self.mean).astype(values.dtype)
 
 
-def put(values: Array, scaling: Scaling | None, out: Array) -> None:
+def write_scaled(values: Array, scaling: Scaling | None, out: Array) -> None:
     """Write raw samples into `out`, which has room for just these."""
     if scaling:
         scaling.apply(values.reshape(out.shape), out)
@@ -37,17 +37,21 @@ def put(values: Array, scaling: Scaling | None, out: Array) -> None:
         out[...] = values.reshape(out.shape)
 
 
-def natural_extent(shape: Shape) -> Extent:
+def default_granularity(shape: Shape) -> Granularity:
     """What most likely has a unit of its own: a feature, a channel, or a sequence's column."""
     if sum(size > 1 for size in shape) <= 1:
         return "value"
     return "channel" if shape[0] > 1 and len(shape) > 2 else "column"
 
 
-def measure(blocks: Iterable[Array], shape: Shape, extent: Extent) -> tuple[Scaling, Array]:
+def fit_scaling(
+    blocks: Iterable[Array], shape: Shape, granularity: Granularity
+) -> tuple[Scaling, Array]:
     """The scaling that standardizes samples, and a mask of where they never vary."""
     every = range(1, len(shape) + 1)
-    kept = {"value": every, "column": every[-1:], "channel": every[:1], "all": every[:0]}[extent]
+    kept = {"value": every, "column": every[-1:], "channel": every[:1], "all": every[:0]}[
+        granularity
+    ]
     axes = tuple(axis for axis in range(len(shape) + 1) if axis not in kept)
     count, mean, squares = 0, np.zeros(()), np.zeros(())
     for raw in blocks:

@@ -79,7 +79,7 @@ def open_content(content: Any, classes: tuple[str, ...]) -> Samples | Stream:
     )
 
 
-_MODULES = ("records", "digits", "numpy_files", "idx", "pictures", "sound", "tables.source")
+_MODULES = ("records", "digits", "numpy_files", "idx", "images", "audio", "tables.source")
 sources: Registry[Source] = Registry(
     "data source", Source, modules=[f"nntrain.data.{name}" for name in _MODULES]
 )

@@ -8,7 +8,7 @@ import numpy as np
 from nntrain.data.feed import Batch, Feed, no_full_batch, share_of
 from nntrain.data.ports import Array, Signature
 from nntrain.data.preprocessing import Coding, Preprocessing, raw_inputs
-from nntrain.data.scaling import put
+from nntrain.data.scaling import write_scaled
 from nntrain.errors import DataError, Origin, located
 
 
@@ -18,7 +18,7 @@ class Stream:
     def __init__(self, start: Callable[[], Any], classes: tuple[str, ...]) -> None:
         self._start, self._classes = start, classes
 
-    def learn(self) -> Preprocessing:
+    def fit(self) -> Preprocessing:
         return Preprocessing((), (Coding(classes=self._classes or None),))
 
     def blocks(self, signature: Signature, learned: Preprocessing) -> Iterator[list[Array]]:
@@ -79,7 +79,7 @@ class StreamFeed(Feed):
         for block in self.stream.blocks(self.signature, self.learned):
             while taken := min(size - filled, len(block[0])):
                 for array, scaling, buffer in zip(block, scalings, buffers):
-                    put(array[:taken], scaling, buffer[filled : filled + taken])
+                    write_scaled(array[:taken], scaling, buffer[filled : filled + taken])
                 block, filled = [array[taken:] for array in block], (filled + taken) % size
                 if not filled:
                     yield size

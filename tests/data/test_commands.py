@@ -268,7 +268,7 @@ def test_categories_are_not_learned_from_the_rows_to_predict(learn, run):
 
 def test_a_workbook_is_named_as_one(run):
     Path("t.xlsx").write_bytes(b"PK\3\4\xff")
-    assert "t.xlsx is no CSV file; save its sheet" in run("new t.xlsx", status=2).err
+    assert "t.xlsx is not a CSV file; save its sheet" in run("new t.xlsx", status=2).err
 
 
 def test_new_takes_several_amounts_and_says_what_it_leaves_out(run):

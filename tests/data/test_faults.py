@@ -13,10 +13,10 @@ from nntrain.data.ports import as_samples
 PRICES = " / ".join(["area,price", *(f"{n},{1000 + 37 * n}" for n in range(60))])
 
 
-@pytest.mark.parametrize("held", [files.HELD_BYTES, 0])
+@pytest.mark.parametrize("held", [files.MAX_BYTES_IN_MEMORY, 0])
 @pytest.mark.parametrize(("column", "port"), [(1, "the input 'x'"), (2, "the label of 'out'")])
 def test_nan_in_records_is_reported_with_its_row(bench, monkeypatch, held, column, port):
-    monkeypatch.setattr(files, "HELD_BYTES", held)
+    monkeypatch.setattr(files, "MAX_BYTES_IN_MEMORY", held)
     records = np.ones((9, 3), "<f4")
     records[6, column] = np.nan
     records.tofile("t.dat")
@@ -35,12 +35,12 @@ def test_verifying_names_every_broken_picture(bench):
 
 
 @pytest.mark.parametrize("units", ["auto", 1, 3])
-def test_whole_amounts_are_not_taken_for_classes(table, units):
+def test_whole_regression_targets_are_not_taken_for_classes(table, units):
     with pytest.raises(DataError, match="holds amounts, not classes; set loss = mse"):
         table(PRICES, (1, 1, 1), units, label="price")
 
 
-def test_amounts_behind_a_bounded_activation_warn(table):
+def test_regression_targets_behind_a_bounded_activation_warn(table):
     with pytest.warns(UserWarning, match="price reach 3183, and are not scaled"):
         table(PRICES, (1, 1, 1), [Port("out", (1, 1, 1), bounded=True)], label="price")
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from sklearn.preprocessing import StandardScaler
 
 from nntrain.config import Registry, Section
-from nntrain.data import Dataset, Port, Source, ahead, dataset, files, order, prepare
+from nntrain.data import Dataset, Port, Source, dataset, files, prefetch, prepare, sampling
 from nntrain.errors import ConfigError, DataError, Notice
 
 X = np.arange(23 * 16, dtype=np.float32).reshape(23, 1, 4, 4)
@@ -27,11 +27,11 @@ def keys(request, monkeypatch):
     if kind == "arrays":
         return {"content": (X, Y)}
     if kind != "held":
-        monkeypatch.setattr(files, "HELD_BYTES", 0)
+        monkeypatch.setattr(files, "MAX_BYTES_IN_MEMORY", 0)
     if kind == "seeking":
         monkeypatch.delattr(os, "preadv", raising=False)
     if kind == "thread":
-        monkeypatch.setattr(ahead, "SLOW_SECONDS", -1)
+        monkeypatch.setattr(prefetch, "SLOW_SECONDS", -1)
     if kind == "npy":
         np.save("x.npy", X.astype(">f8"))
         np.save("y.npy", Y)
@@ -67,7 +67,7 @@ def test_skipping_and_ranks_leave_augmented_samples_as_they_were(bench, keys):
 
 def test_slow_reads_happen_while_the_consumer_works(monkeypatch):
     next_was_read = threading.Event()
-    items = ahead.read_ahead(iter([0, 1]), lambda item: item and next_was_read.set(), 1)
+    items = prefetch.prefetch(iter([0, 1]), lambda item: item and next_was_read.set(), 1)
     assert next(items)[0] == 0
     assert next_was_read.wait(10)
     items.close()
@@ -76,13 +76,13 @@ def test_slow_reads_happen_while_the_consumer_works(monkeypatch):
 
 @given(st.integers(1, 3000), st.integers(1, 70), st.integers(0, 9))
 def test_the_computed_order_is_a_permutation(monkeypatch, count, batch_size, epoch):
-    monkeypatch.setattr(order, "_LISTED", 0)
-    rows = np.concatenate(list(order.positions(count, batch_size, 0, (1, epoch))))
+    monkeypatch.setattr(sampling, "_MAX_PERMUTATION", 0)
+    rows = np.concatenate(list(sampling.positions(count, batch_size, 0, (1, epoch))))
     assert sorted(rows) == list(range(count))
 
 
 def test_the_computed_order_is_well_mixed():
-    rows = np.concatenate(list(order.positions(100_000, 32, 0, (1, 0))))
+    rows = np.concatenate(list(sampling.positions(100_000, 32, 0, (1, 0))))
     assert abs(np.corrcoef(rows, np.arange(len(rows)))[0, 1]) < 0.02
     assert abs(np.corrcoef(rows[1:], rows[:-1])[0, 1]) < 0.02
 
@@ -90,7 +90,7 @@ def test_the_computed_order_is_well_mixed():
 @given(st.lists(st.integers(2, 40), min_size=1, max_size=6), st.floats(0.05, 0.5))
 def test_a_split_takes_its_share_of_each_class_but_never_all(sizes, share):
     strata = np.repeat(np.arange(len(sizes)), sizes)
-    held = order.split_stratified(strata, share, 0)
+    held = sampling.split_stratified(strata, share, 0)
     counts = np.bincount(strata[held], minlength=len(sizes))
     assert held.sum() == max(1, round(share * len(strata)))
     assert (counts < sizes).all()
@@ -222,7 +222,7 @@ def test_records_that_do_not_fit(bench, monkeypatch):
     Path("d.dat").write_bytes(bytes(20))
     with pytest.raises(DataError, match="20 bytes, less than one record of 76"):
         bench((1, 4, 4), 3, type="file", path="d.dat")
-    monkeypatch.setattr(files, "HELD_BYTES", 0)
+    monkeypatch.setattr(files, "MAX_BYTES_IN_MEMORY", 0)
     with pytest.warns(Notice, match="4 spare bytes"):
         made = bench((1, 1, 1), 1, type="file", path="d.dat")
     Path("d.dat").write_bytes(bytes(8))

@@ -10,8 +10,8 @@ from PIL import Image
 from scipy.io import wavfile
 
 from nntrain.data import Preprocessing
+from nntrain.data.audio import AudioDecoder, read_wav
 from nntrain.data.raw_inputs import open_inputs
-from nntrain.data.sound import SoundDecoder, read_wav
 from nntrain.errors import DataError, Notice
 
 
@@ -115,7 +115,7 @@ def test_log_mel_matches_a_short_time_transform_in_pytorch(rng):
     edges = 700 * (10 ** (np.linspace(0, 2595 * np.log10(1 + 8000 / 700), 42) / 2595) - 1)
     low, middle, high, hertz = edges[:-2], edges[1:-1], edges[2:], np.arange(257)[:, None] * 31.25
     bands = np.minimum((hertz - low) / (middle - low), (high - hertz) / (high - middle)).clip(0)
-    ours = SoundDecoder(sample_rate=16000, duration=0.5, mels=40).log_mel(sound)
+    ours = AudioDecoder(sample_rate=16000, duration=0.5, mels=40).log_mel(sound)
     np.testing.assert_allclose(ours, np.log(power.numpy().T @ bands + 1e-6), atol=1e-5)
 
 

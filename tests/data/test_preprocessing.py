@@ -59,11 +59,11 @@ def places(node):
 def test_any_damage_gives_our_error_or_finite_inputs(junk):
     stored = json.loads(VERSION_1)
     for node, key in list(places(stored)):
-        sound, node[key] = node[key], junk
+        valid, node[key] = node[key], junk
         with suppress(Error):
             saved = Preprocessing.from_json(json.dumps(stored))
             assert np.isfinite(saved.inputs({"a": [1], "c": [""]}, TABLE)[0]).all()
-        node[key] = sound
+        node[key] = valid
 
 
 @given(st.integers(0, len(VERSION_1) - 1))

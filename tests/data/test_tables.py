@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from nntrain.config import Section
 from nntrain.data import Dataset, Port, Signature, prepare
 from nntrain.data.raw_inputs import open_inputs
-from nntrain.data.tables import features, sheet, spool
+from nntrain.data.tables import features, reader, storage
 from nntrain.data.tables.cells import to_date, to_number
 from nntrain.errors import DataError, Notice
 
@@ -63,7 +63,7 @@ def test_titles_are_noted_once_for_many_files(bench, notes):
         Path(f"{number}.csv").write_text(SAVED["title"], encoding="utf-8")
     assert len(bench(type="csv", path="*.csv").read().rows) == 9
     assert notes.messages == [
-        "0.csv:3: the table starts here; the text above it is left out (and so in 2 more files)"
+        "0.csv:3: the table starts here; the text above it is left out (likewise in 2 more files)"
     ]
 
 
@@ -86,7 +86,7 @@ def test_another_encoding_is_named_by_its_key(table):
         ("a,label", "no rows"),
         ("a,b / 1,2", "label = COLUMN.*has a, b"),
         ("a,a,label / 1,2,x", "2 columns named 'a'"),
-        ("a,label / 1,x /  / oops,y / 3,x", "t.csv:4: 'oops' in the column 'a' is no number"),
+        ("a,label / 1,x /  / oops,y / 3,x", "t.csv:4: 'oops' in the column 'a' is not a number"),
         ("a,label / 1,x / #DIV/0!,y", "t.csv:3: '#DIV/0!'"),
         ("a,label / 1,x / 1_0,y", "t.csv:3: '1_0'"),
         ("a,label / 1,x / inf,y", "t.csv:3: .*too large"),
@@ -142,7 +142,7 @@ def test_a_constant_column_is_only_centred(table, notes):
     np.testing.assert_allclose(x.ravel(), [0, 0.1], atol=1e-6)
 
 
-def test_gaps_are_filled_from_the_training_rows_and_counted(table, notes):
+def test_missing_cells_are_filled_from_the_training_rows_and_counted(table, notes):
     text = "a,c,label / 1,p,x / NA,q,y / 3,,x / 5,q,y / 100,p,x / ,p,y"
     made = table(text, validation_split=0.34, split_by="latest")
     assert made.read().x.tolist() == [[1, 1, 0], [3, 0, 1], [3, 0, 1], [5, 0, 1]]
@@ -150,7 +150,7 @@ def test_gaps_are_filled_from_the_training_rows_and_counted(table, notes):
     assert "filled 3 missing cells" in notes.text and "2 in 'a', 1 in 'c'" in notes.text
 
 
-def test_the_words_for_a_gap_can_be_chosen(table):
+def test_the_markers_of_missing_cells_can_be_chosen(table):
     made = table("a,c,label / 1,NA,x / -999,EU,y / 3,NA,x", missing="-999")
     assert made.read().x.tolist() == [[1, 0, 1], [2, 1, 0], [3, 0, 1]]
 
@@ -220,7 +220,7 @@ def test_one_unit_takes_two_classes(table):
     assert table("a,label / 1,yes / 2,no", "auto", 1).read().y.ravel().tolist() == [1, 0]
 
 
-def test_amounts_are_scaled_for_training_and_come_back(table):
+def test_regression_targets_are_scaled_for_training_and_come_back(table):
     text = "a,p,q / 1,100,1 / 2,300,5"
     made = table(text, label="p, q", cross=False)
     assert made.read().y.tolist() == [[-1, -1], [1, 1]]
@@ -231,7 +231,7 @@ def test_amounts_are_scaled_for_training_and_come_back(table):
         assert table(text, (1, 1, 2), bounded, label="p").read().y.max() == 300
 
 
-def test_columns_are_routed_to_several_inputs_and_labels(table):
+def test_columns_are_assigned_to_several_inputs_and_labels(table):
     inputs = [
         Port("w", (1, 1, 1), bounded=True),
         Port("who", (1, 1, 1), True),
@@ -290,9 +290,9 @@ def test_a_table_larger_than_memory_reads_the_same(table, rng, monkeypatch):
     rows = [f"{rng.normal():.4f},{'pqr'[i % 3]},{'' if i < 300 else i},{i % 2}" for i in range(700)]
     text, keys = "\n".join(["a,c,late,label", *rows]), {"standardize": True, "shuffle": True}
     held = table(text, **keys).read(batch_size=64)
-    monkeypatch.setattr(spool, "HELD_BYTES", 0)
-    monkeypatch.setattr(features, "HELD_VALUES", 0)
-    monkeypatch.setattr(sheet, "_CHUNK_CELLS", (0, 0))
+    monkeypatch.setattr(storage, "MAX_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(features, "MAX_CACHED_VALUES", 0)
+    monkeypatch.setattr(reader, "_CHUNK_CELLS", (0, 0))
     made = table(text, **keys)
     np.testing.assert_array_equal(made.read(batch_size=64).x, held.x)
     assert made.feeds["train"].describe(699) == "t.csv:701"

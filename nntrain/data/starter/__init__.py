@@ -35,7 +35,7 @@ def propose(data: Path, folder: Path, labels: Sequence[str] = (), **table_keys: 
     if kind == "csv":
         tables.propose(draft, labels, table_keys)
     else:
-        (media.propose_pictures if kind == "images" else media.propose_sound)(draft)
+        (media.propose_images if kind == "images" else media.propose_audio)(draft)
     return draft.text()
 
 

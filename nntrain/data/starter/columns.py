@@ -6,46 +6,45 @@ from collections.abc import Sequence
 from typing import Literal
 
 from nntrain.data.tables import cells
-from nntrain.data.tables.sheet import Sheet
+from nntrain.data.tables.reader import TableReader
 
 Use = Literal["number", "category", "coded", "text", "ID", "time", "empty", "many values"]
 """`coded` is a category that looks like a number; the last four are of no use."""
 
 _SAMPLE_ROWS = 5000
-_MOST_CATEGORIES = 200
+_MAX_CATEGORIES = 200
 _LABEL_NAMES = ("label", "target", "class", "outcome", "y")
 _ID_NAME = r"(?i:(.*[ _.-])?(id|uuid|n[or]\.?|number)|.*#|index|row|unnamed: 0)|.*[a-z]I[dD]"
 
 
-def sample_columns(sheets: Sequence[Sheet]) -> dict[str, list[str]]:
+def sample_columns(readers: Sequence[TableReader]) -> dict[str, list[str]]:
     """Cells from all over the files, by the first one's names, in the order of the rows."""
-    columns: dict[str, list[str]] = {name: [] for name in sheets[0].names}
-    names, room = {cells.name_key(name): name for name in columns}, _SAMPLE_ROWS // len(sheets)
-    for sheet in sheets:
+    columns: dict[str, list[str]] = {name: [] for name in readers[0].names}
+    names, room = {cells.name_key(name): name for name in columns}, _SAMPLE_ROWS // len(readers)
+    for reader in readers:
         rows, step, seen = list[list[str]](), 1, 0
-        for chunk in sheet.chunks():
-            rows += chunk.rows[-seen % step :: step]
-            seen += len(chunk.rows)
+        for chunk in reader.chunks():
+            rows += [row for _, row in chunk[-seen % step :: step]]
+            seen += len(chunk)
             while len(rows) > 2 * room:
                 rows, step = rows[::2], step * 2
-        for name, column in zip(sheet.names, zip(*rows)):
-            columns.get(
-                name if name in columns else names.get(cells.name_key(name), ""), []
-            ).extend(column)
+        for name, column in zip(reader.names, zip(*rows)):
+            if known := name if name in columns else names.get(cells.name_key(name)):
+                columns[known] += column
     return columns
 
 
-def likely_label(sheet: Sheet) -> str:
-    keys = {cells.name_key(name): name for name in sheet.names}
-    return next((keys[name] for name in _LABEL_NAMES if name in keys), sheet.names[-1])
+def likely_label(reader: TableReader) -> str:
+    keys = {cells.name_key(name): name for name in reader.names}
+    return next((keys[name] for name in _LABEL_NAMES if name in keys), reader.names[-1])
 
 
 def use_of(name: str, column: Sequence[str]) -> Use:
-    present = cells.filled(column, cells.gaps_of((), "number"))
+    present = cells.present_cells(column)
     counts, kind = Counter(map(cells.name_key, present)), cells.kind_of(column, ())
     if kind is None or kind == "date":
         return "time" if kind else "empty"
-    varied = len(counts) > min(max(20, len(present) / 2), _MOST_CATEGORIES)
+    varied = len(counts) > min(max(20, len(present) / 2), _MAX_CATEGORIES)
     whole = kind != "number" or not any(re.search(r"[.,]", key) for key in counts)
     if len(counts) == len(present) > 3 and whole and re.fullmatch(_ID_NAME, name):
         return "ID"
@@ -67,7 +66,7 @@ def use_of(name: str, column: Sequence[str]) -> Use:
 
 def holds_classes(column: Sequence[str]) -> bool:
     """Whether a label is a class: a name, or one of a few whole numbers that each come often."""
-    keys = Counter(map(cells.name_key, cells.filled(column, cells.gaps_of((), "number"))))
+    keys = Counter(map(cells.name_key, cells.present_cells(column)))
     if cells.kind_of(column, ()) == "category":
         return True
     if not all(re.fullmatch(r"-?\d+", key) for key in keys if cells.is_number(key)):

@@ -50,7 +50,7 @@ class Draft:
         self, count: int, *, loss: Value, rate: float, steps: int, epochs: tuple[int, int],
         decay: float = 0.01, keep_best: bool = False, **model: Value,
     ) -> None:  # fmt: skip
-        """Plan about `steps` updates on `count` samples, within a range of `epochs`."""
+        """TableOptions about `steps` updates on `count` samples, within a range of `epochs`."""
         batch_size = 16 if count < 1000 else 32 if count < 20_000 else 128
         batches = math.ceil(count / batch_size)
         planned = min(max(math.ceil(steps / batches), epochs[0]), epochs[1])

@@ -4,21 +4,21 @@ import math
 
 import numpy as np
 
-from nntrain.data import sound
+from nntrain.data import audio
 from nntrain.data.folders import FolderSamples
-from nntrain.data.ports import Port, Signature, listing
+from nntrain.data.ports import Port, Signature, format_list
 from nntrain.data.starter.draft import Commented, Draft
 from nntrain.errors import DataError
 
-_LONGEST_SIDE = 64
+_MAX_SIDE = 64
 _FILTERS = (16, 32, 64, 128)
-_OUTLINE = Signature((Port("input", ()),), (Port("output", (), categorical=True),))
+_UNSIZED = Signature((Port("input", ()),), (Port("output", (), categorical=True),))
 
 
-def propose_pictures(draft: Draft) -> None:
+def propose_images(draft: Draft) -> None:
     samples = _open(draft, "pictures")
-    channels, *size = draft.dataset().natural_shapes(_OUTLINE)[0][0]
-    height, width = (max(4, round(side * min(1, _LONGEST_SIDE / max(size)))) for side in size)
+    channels, *size = draft.dataset().natural_shapes(_UNSIZED)[0][0]
+    height, width = (max(4, round(side * min(1, _MAX_SIDE / max(size)))) for side in size)
     draft.data = {
         "shift": Commented(min(height, width) // 14, "moves pictures at random, by pixels"),
         "flip": Commented(False, "true helps where a mirror image has the same class"),
@@ -33,9 +33,9 @@ def propose_pictures(draft: Draft) -> None:
     draft.train(samples.count, loss="cross", rate=0.002, steps=1500, epochs=(6, 60))
 
 
-def propose_sound(draft: Draft) -> None:
+def propose_audio(draft: Draft) -> None:
     samples = _open(draft, "sounds")
-    waves = map(sound.read_wav, samples.paths[:: samples.count // 200 + 1])
+    waves = map(audio.read_wav, samples.paths[:: samples.count // 200 + 1])
     seconds = np.quantile([len(wave) / rate for wave, rate in waves], 0.95)
     tenths = min(max(math.ceil(seconds * 10), 2), 100)
     draft.data = {
@@ -44,7 +44,7 @@ def propose_sound(draft: Draft) -> None:
         "shift": Commented((min(tenths, 10), 1), "moves sounds at random in time and pitch"),
     }
     draft.layer("sound", type="input", input_shape=Commented("auto", "1:frames:bands"))
-    frames, _ = _stages(draft, tenths * 10, 40, most=3)
+    frames, _ = _stages(draft, tenths * 10, 40, limit=3)
     draft.layer(
         "loudest",
         type="pooling2d",
@@ -57,7 +57,7 @@ def propose_sound(draft: Draft) -> None:
 
 
 def _open(draft: Draft, noun: str) -> FolderSamples:
-    samples = draft.dataset().source.open(_OUTLINE, None)
+    samples = draft.dataset().source.open(_UNSIZED, None)
     assert isinstance(samples, FolderSamples)
     classes = samples.classes_of(range(samples.count)) or ()
     if len(classes) < 2:
@@ -67,16 +67,16 @@ def _open(draft: Draft, noun: str) -> FolderSamples:
         )
     if samples.count < 2 * len(classes):
         draft.validation_share = None
-    draft.title = f"Sorts {noun} into {len(classes)} classes: {listing(classes, 6)}"
+    draft.title = f"Sorts {noun} into {len(classes)} classes: {format_list(classes, 6)}"
     return samples
 
 
-def _stages(draft: Draft, height: int, width: int, most: int = 4) -> tuple[int, int]:
+def _stages(draft: Draft, height: int, width: int, limit: int = 4) -> tuple[int, int]:
     """Add convolutions that halve the size each, and give the size that is left."""
     draft.layer("_conv", type="conv2d", kernel_size=3, padding="same", disable_bias=True)
     draft.layer("_norm", type="batch_normalization", momentum=0.9, activation="relu")
     draft.layer("_pool", type="pooling2d", pooling="max", pool_size=2, stride=2)
-    stages = min(max(1, int(math.log2(min(height, width) / 3))), most)
+    stages = min(max(1, int(math.log2(min(height, width) / 3))), limit)
     for number, filters in enumerate(_FILTERS[stages == 1 :][:stages], 1):
         draft.layer(f"conv{number}:_conv", filters=filters)
         draft.layer(f"norm{number}:_norm")

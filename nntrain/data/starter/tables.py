@@ -6,20 +6,19 @@ from dataclasses import replace
 import numpy as np
 
 from nntrain.data.dataset import prepare
-from nntrain.data.ports import Port, Signature, listing
+from nntrain.data.ports import Port, Signature, format_list
 from nntrain.data.starter.columns import Use, holds_classes, likely_label, sample_columns, use_of
 from nntrain.data.starter.draft import Commented, Draft
-from nntrain.data.tables.finding import TableFiles
+from nntrain.data.tables.cells import find_column
 from nntrain.data.tables.layout import Layout
-from nntrain.data.tables.routing import resolve
-from nntrain.data.tables.sheet import Sheet
+from nntrain.data.tables.paths import TableFiles
+from nntrain.data.tables.reader import TableReader
 from nntrain.data.tables.source import Csv
-from nntrain.data.tables.table import find_column
 from nntrain.data.tables.text import RESERVED
 from nntrain.errors import DataError, note
 
-_USEFUL = ("number", "category", "coded", "text")
-_FEWEST_TO_SPLIT = 10
+_USABLE = ("number", "category", "coded", "text")
+_MIN_ROWS_TO_SPLIT = 10
 _TIME_NAMES = ("t", "time", "timestamp", "seconds", "seconds_elapsed", "millis")
 
 
@@ -30,25 +29,23 @@ def propose(draft: Draft, stated: Sequence[str], keys: Mapping[str, str]) -> Non
     assert isinstance(source, Csv)
     files = TableFiles(draft.sets["train"], source.encoding)
     wanted = [*stated, *filter(None, [source.group])]
-    sheets = [
-        Sheet(path, wanted or ["label"], source.encoding)
-        for path in files.paths[:: len(files.paths) // 20 + 1]
-    ]
-    if not sheets[0].has_header:
+    some_paths = files.paths[:: len(files.paths) // 20 + 1]
+    readers = [files.open(wanted or ["label"], path) for path in some_paths]
+    if not readers[0].has_header:
         draft.shared["header"] = Commented(False, "the first row is a sample; columns count from 1")
-    columns = sample_columns(sheets)
-    _check_extent(columns, files, windowed=bool(source.window))
-    labels = _choose_labels(sheets[0], files, stated)
+    columns = sample_columns(readers)
+    _check_size(columns, files, windowed=bool(source.window))
+    labels = _choose_labels(readers[0], files, stated)
     label = next(iter(labels), None)
     classes = label is None or (len(labels) == 1 and holds_classes(columns[label]))
-    window = source.window or (None if label else _usual_window(sheets))
+    window = source.window or (None if label else _usual_window(readers))
     # A forecast goes by the label's own past too.
-    spoken_for = set(() if source.horizon else labels)
-    spoken_for |= {resolve(source.group, sheets[0])} if source.group else set()
-    spoken_for |= {sheets[0].names[at] for at in sheets[0].unnamed}
-    uses = {name: use_of(name, cells) for name, cells in columns.items() if name not in spoken_for}
+    reserved = set(() if source.horizon else labels)
+    reserved |= {readers[0].resolve(source.group)} if source.group else set()
+    reserved |= set(readers[0].unnamed)
+    uses = {name: use_of(name, cells) for name, cells in columns.items() if name not in reserved}
     texts = _choose_columns(draft, labels, uses, window)
-    if label and not window and len(columns[label]) < _FEWEST_TO_SPLIT:
+    if label and not window and len(columns[label]) < _MIN_ROWS_TO_SPLIT:
         draft.validation_share = None
     elif label and classes and 2 * len(set(columns[label])) > max(len(columns[label]), 40):
         raise DataError(
@@ -56,19 +53,19 @@ def propose(draft: Draft, stated: Sequence[str], keys: Mapping[str, str]) -> Non
             "learn; name the label with --label"
         )
     noun = "class" if classes else "amount" + "s" * (len(labels) > 1)
-    what = f"the {noun} {listing(list(map(repr, labels)))}" if labels else "the folder"
-    draft.title = f"Predicts {what} from {listing([n for n in uses if uses[n] in _USEFUL], 3)}"
+    what = f"the {noun} {format_list(list(map(repr, labels)))}" if labels else "the folder"
+    draft.title = f"Predicts {what} from {format_list([n for n in uses if uses[n] in _USABLE], 3)}"
     if not classes:
         draft.metrics = Commented("mae, r2", "mae is in the label's units; the loss is scaled")
     if window:
-        _log_model(draft, window, classes, forecast=bool(source.horizon))
+        _window_model(draft, window, classes, forecast=bool(source.horizon))
     elif texts:
-        _text_model(draft, texts[0], [n for n in uses if uses[n] in _USEFUL[:3]], classes)
+        _text_model(draft, texts[0], [n for n in uses if uses[n] in _USABLE[:3]], classes)
     else:
         _row_model(draft, classes)
 
 
-def _check_extent(columns: Mapping[str, list[str]], files: TableFiles, *, windowed: bool) -> None:
+def _check_size(columns: Mapping[str, list[str]], files: TableFiles, *, windowed: bool) -> None:
     if not any(columns.values()):
         raise DataError(f"{files.path} has a header but no rows; add a row for each sample")
     if len(columns) == 1 and " " in min(columns) and not windowed:
@@ -77,20 +74,20 @@ def _check_extent(columns: Mapping[str, list[str]], files: TableFiles, *, window
         )
 
 
-def _choose_labels(sheet: Sheet, files: TableFiles, stated: Sequence[str]) -> list[str]:
+def _choose_labels(reader: TableReader, files: TableFiles, stated: Sequence[str]) -> list[str]:
     """The label's columns; none where folders name the classes."""
     if stated:
-        return list(dict.fromkeys(resolve(name, sheet) for name in stated))
-    if len(set(map(files.folder_of, files.paths))) > 1 and not find_column("label", sheet.names):
+        return list(dict.fromkeys(reader.resolve(name) for name in stated))
+    if len(set(map(files.folder_of, files.paths))) > 1 and not find_column("label", reader.names):
         return []
-    label = likely_label(sheet)
+    label = likely_label(reader)
     note(f"taking the column {label!r} as the label; --label names another")
     return [label]
 
 
-def _usual_window(sheets: list[Sheet]) -> int:
+def _usual_window(readers: list[TableReader]) -> int:
     """A length that nearly all recordings reach."""
-    lengths = [sum(len(chunk.rows) for chunk in sheet.chunks()) for sheet in sheets]
+    lengths = [sum(map(len, reader.chunks())) for reader in readers]
     return int(np.clip(np.quantile(lengths, 0.1, method="lower"), 1, 128))
 
 
@@ -100,23 +97,23 @@ def _choose_columns(
     """Write the keys that name columns. `uses` is settled, and the text's column returned."""
     if window:
         uses |= {name: "time" for name in uses if name.lower() in _TIME_NAMES}
-    elif not any(use in _USEFUL for use in uses.values()):
+    elif not any(use in _USABLE for use in uses.values()):
         uses |= {name: "text" for name, use in uses.items() if use == "many values"}
     texts = [name for name, use in uses.items() if use == "text"]
     texts, spare = ([], texts) if window else (texts[:1], texts[1:])
     uses |= dict.fromkeys(spare, "many values")
-    ignored = [name for name, use in uses.items() if use not in _USEFUL]
+    ignored = [name for name, use in uses.items() if use not in _USABLE]
     if len(ignored) == len(uses):
         raise DataError(
             f"{draft.sets['train']} has no column to predict the label from; "
             "to forecast it from its own past, give --window ROWS and --horizon ROWS"
         )
     if ignored:
-        reasons = listing([f"{name!r} ({uses[name]})" for name in ignored])
+        reasons = format_list([f"{name!r} ({uses[name]})" for name in ignored])
         note(f"leaving out {reasons}; see ignore in [train_set]")
     draft.data = {
         "label": labels,
-        "ignore": Commented(ignored, listing([uses[name] for name in ignored])),
+        "ignore": Commented(ignored, format_list([uses[name] for name in ignored])),
         "categories": [name for name, use in uses.items() if use == "coded"],
         "text": texts,
         "standardize": True,
@@ -125,23 +122,23 @@ def _choose_columns(
     return texts
 
 
-def _learn(draft: Draft, outline: Signature) -> tuple[int, Layout]:
+def _fit(draft: Draft, unsized: Signature) -> tuple[int, Layout]:
     """Read all the data, so that a bad cell shows now: the samples' number, and their layout."""
     dataset = draft.dataset()
-    shapes, widths = dataset.natural_shapes(outline)
-    inputs = tuple(replace(port, shape=shape) for port, shape in zip(outline.inputs, shapes))
-    labels = (replace(outline.labels[0], shape=(1, 1, widths[0])),)
+    shapes, widths = dataset.natural_shapes(unsized)
+    inputs = tuple(replace(port, shape=shape) for port, shape in zip(unsized.inputs, shapes))
+    labels = (replace(unsized.labels[0], shape=(1, 1, widths[0])),)
     feeds, learned = prepare({"train": dataset}, Signature(inputs, labels), 0)
     assert isinstance(learned.decoder, Layout)
     return feeds["train"].count or 0, learned.decoder
 
 
-def _outline(classes: bool, *inputs: Port) -> Signature:
+def _unsized_signature(classes: bool, *inputs: Port) -> Signature:
     return Signature(inputs or (Port("row", ()),), (Port("output", (), classes),))
 
 
 def _row_model(draft: Draft, classes: bool) -> None:
-    count, _ = _learn(draft, _outline(classes))
+    count, _ = _fit(draft, _unsized_signature(classes))
     draft.layer(
         "row", type="input", input_shape=Commented("auto", "a category takes one value each")
     )
@@ -161,7 +158,7 @@ def _row_model(draft: Draft, classes: bool) -> None:
     )
 
 
-def _log_model(draft: Draft, window: int, classes: bool, *, forecast: bool) -> None:
+def _window_model(draft: Draft, window: int, classes: bool, *, forecast: bool) -> None:
     draft.data |= {
         "window": Commented(window, "rows in a sample"),
         # With a longer stride, the last window of a prediction could miss the latest rows.
@@ -170,7 +167,7 @@ def _log_model(draft: Draft, window: int, classes: bool, *, forecast: bool) -> N
         if classes and not forecast
         else None,
     }
-    count, layout = _learn(draft, _outline(classes))
+    count, layout = _fit(draft, _unsized_signature(classes))
     features = sum(column.width for column in layout.inputs[0])
     shape = Commented(f"{features}:1:{window}", "columns:1:window")
     draft.layer("log", type="input", input_shape=shape)
@@ -189,7 +186,7 @@ def _text_model(draft: Draft, text: str, others: list[str], classes: bool) -> No
     ports = [Port("words", (), categorical=True), *[Port("row", ())] * bool(others)]
     if others:
         draft.data["inputs"] = [f"words: {text}", f"row: {others[0]}", *others[1:]]
-    count, layout = _learn(draft, _outline(classes, *ports))
+    count, layout = _fit(draft, _unsized_signature(classes, *ports))
     (column,) = layout.inputs[0]
     shape = Commented(f"1:1:{column.length}", "words; longer texts are cut")
     draft.layer("words", type="input", input_shape=shape)

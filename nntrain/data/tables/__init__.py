@@ -1,5 +1,5 @@
 """Tables and sensor logs.
 
-`sheet` finds the rows in a file, `cells` gives their text a meaning, and `table` stores the result.
-`learning` makes a `layout` from the training rows, which turns any table into a model's `features`.
+A file passes through `csv_file` (rows of cells), `reader` (the header) and `table` (parsed cells).
+Training then fits a `layout`, which turns any table with those columns into a model's `features`.
 """

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,13 +16,13 @@ Kind = Literal["number", "date", "category", "text"]
 Decimal = Literal["point", "comma"]
 
 MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "?")
-_NO_NUMBER = ("none", "-", "--", "–", "—", ".")
-"""These stand for a gap among numbers, but may well be a category."""
-_LARGEST = float(np.finfo(np.float32).max)
+_MISSING_NUMBER = ("none", "-", "--", "–", "—", ".")
+"""Among numbers these mean "no value" too. Among names they may be a category."""
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 _SIGNED = r"(?P<open>\()?(?P<sign>[-+]?)[$€£¥]? ?(?P<late>-?)(?P<digits>[\d.,](?:[\d.,' ]*[\d.,])?)"
 _NUMBER = _SIGNED + r"(?P<power>[eE][-+]?\d+)? ?(?P<unit>[$€£¥%]?)(?P<minus>-?)(?(open)\))"
-_DIGITS = {
+_DIGITS: dict[Decimal, str] = {
     "point": r"(\d*|[1-9]\d{0,2}((,\d\d)*,\d{3}|([,' ]\d{3})+))(\.\d*)?",
     "comma": r"(\d*|[1-9]\d{0,2}([.' ]\d{3})+)(,\d*)?",
 }
@@ -32,22 +32,28 @@ _DATE = (
     rf"|{_MONTH} \d\d?,? \d+)([ T,].*)?|\d\d?:\d\d(:\d\d([.,]\d+)?)?"
 )
 _DAY_ZERO = datetime(1899, 12, 30, tzinfo=UTC)
-"""That of spreadsheets, so that a date which was saved as their serial number reads the same."""
+"""Spreadsheets count days from here, so a date and its serial number give the same value."""
 
 
-def tidy(cell: str) -> str:
-    """A name without what the eye cannot see."""
+def clean_name(cell: str) -> str:
+    """Normalize a name's accents and spaces, and remove invisible characters."""
     return " ".join(unicodedata.normalize("NFC", re.sub("[\0\u200b\ufeff]", "", cell)).split())
 
 
 def name_key(name: str, case_sensitive: bool = False) -> str:
-    """What two spellings of one name have in common."""
-    key = re.sub(r"^(-?\d+)[.,]0$", r"\1", tidy(name))
+    """A key that is equal for spellings of one name, such as `Red` and `red`, or `2` and `2.0`."""
+    key = re.sub(r"^(-?\d+)[.,]0$", r"\1", clean_name(name))
     return key if case_sensitive else key.casefold()
 
 
+def find_column(name: str, names: Sequence[str]) -> list[int]:
+    """The positions of `name` in a header: its exact matches, or else its other spellings."""
+    exact = [at for at, each in enumerate(names) if each == name]
+    return exact or [at for at, each in enumerate(names) if name_key(each) == name_key(name)]
+
+
 def sort_names(names: Iterable[str]) -> list[str]:
-    """Numbers by their value, and then the others as people sort them."""
+    """Sort numbers first, by value, and then the other names in natural order."""
 
     def order(name: str) -> tuple[float, tuple[list[Any], str]]:
         value = to_number(name, "point")
@@ -56,20 +62,20 @@ def sort_names(names: Iterable[str]) -> list[str]:
     return sorted(names, key=order)
 
 
-def spell_number(value: float) -> str:
+def format_number(value: float) -> str:
     return str(int(value)) if value == int(value) else repr(float(value))
 
 
-def gaps_of(missing: Collection[str], kind: Kind) -> frozenset[str]:
+def missing_markers(missing: Collection[str], kind: Kind) -> frozenset[str]:
     """The keys of the cells that mean "no value" in a column."""
-    usual = () if kind == "text" else MISSING if kind == "category" else MISSING + _NO_NUMBER
+    usual = () if kind == "text" else MISSING if kind == "category" else MISSING + _MISSING_NUMBER
     return frozenset(["", *(map(name_key, missing) if missing else usual)])
 
 
 def to_number(cell: str, decimal: Decimal) -> float | None:
-    """A number as programs, spreadsheets or accountants write it."""
+    """Parse a number as programs, spreadsheets or accountants write it, or return None."""
     text = unicodedata.normalize("NFKC", cell).strip().replace("−", "-").replace("’", "'")
-    # NFKC would also make 102 of 10², and two numbers of ½.
+    # NFKC also turns 10² into 102 and splits ½, so cells with such characters are refused.
     if any(each.isnumeric() and not each.isdecimal() for each in cell):
         return None
     match = re.fullmatch(_NUMBER, text)
@@ -84,7 +90,7 @@ def to_number(cell: str, decimal: Decimal) -> float | None:
 
 
 def to_date(cell: str, decimal: Decimal) -> float | None:
-    """Days since the spreadsheets' day 0. Only dates that start with the year are beyond doubt."""
+    """Parse a date as days since `_DAY_ZERO`. The year must come first, as 01/02 is ambiguous."""
     text = cell.strip()
     if parts := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(.*)", text):
         text = f"{parts[1]}-{parts[2]:0>2}-{parts[3]:0>2}{parts[4]}"
@@ -108,13 +114,14 @@ def is_date(cell: str) -> bool:
     return bool(re.fullmatch(_DATE, cell.strip()))
 
 
-def filled(cells: Iterable[str], gaps: Collection[str]) -> list[str]:
-    return [cell for cell in cells if cell.strip().casefold() not in gaps]
+def present_cells(cells: Iterable[str], missing: Collection[str] = ()) -> list[str]:
+    markers = missing_markers(missing, "number")
+    return [cell for cell in cells if cell.strip().casefold() not in markers]
 
 
 def kind_of(cells: Sequence[str], missing: Collection[str]) -> Kind | None:
-    """What most of a column's cells hold, so that a typo among numbers is reported as one."""
-    present = filled(cells, gaps_of(missing, "number"))
+    """The kind of most of a column's cells, so that a typo among numbers is still an error."""
+    present = present_cells(cells, missing)
     sample = present[:: len(present) // 64 + 1]
     if not sample:
         return None
@@ -123,68 +130,49 @@ def kind_of(cells: Sequence[str], missing: Collection[str]) -> Kind | None:
     return "number" if 2 * sum(map(is_number, sample)) >= len(sample) else "category"
 
 
-class Votes(NamedTuple):
-    """How many cells need a decimal point, how many a comma, and which can have either."""
-
-    points: int
-    commas: int
-    doubtful: list[str]
-
-
-def decimal_votes(cells: Iterable[str], enough: int = 10) -> Votes:
-    points, commas, doubtful = 0, 0, []
-    for cell in cells:
-        if "." in cell or "," in cell:
-            point, comma = to_number(cell, "point"), to_number(cell, "comma")
-            points += comma is None and point is not None
-            commas += point is None and comma is not None
-            if None not in (point, comma) and point != comma:
-                doubtful.append(cell)
-            if points + commas == enough or len(doubtful) == 100 * enough:
-                break
-    return Votes(points, commas, doubtful)
+def decimal_marks(cell: str) -> list[Decimal]:
+    """The marks that a number allows: both for `1,234`, and none where the mark does not matter."""
+    values = {mark: to_number(cell, mark) for mark in _DIGITS}
+    if values["point"] == values["comma"]:
+        return []
+    return [mark for mark, value in values.items() if value is not None]
 
 
-def to_numbers(
-    cells: Sequence[str], kind: Kind, decimal: Decimal, gaps: frozenset[str]
+def parse_column(
+    cells: Sequence[str], kind: Kind, decimal: Decimal, markers: frozenset[str]
 ) -> tuple[Array, int | None]:
-    """A column's values, with NaN for its gaps, and the index of the first cell that is neither."""
-    values, rest = _plain_numbers(cells, decimal, gaps) if kind == "number" else (None, None)
-    if values is None or rest is None:
-        values, rest = np.empty(len(cells)), range(len(cells))
-    read = to_number if kind == "number" else to_date
-    for index in rest:
-        if cells[index].strip().casefold() in gaps:
+    """Parse numbers or dates, with NaN for missing ones. Also return the first bad cell's index."""
+    values = _parse_floats(cells, decimal) if kind == "number" else np.full(len(cells), np.nan)
+    unparsed = np.flatnonzero(~(np.abs(values) <= _FLOAT32_MAX)).tolist()
+    for marker in _numeric_markers(markers):
+        values[values == marker] = np.nan
+    parse = to_number if kind == "number" else to_date
+    for index in unparsed:
+        if cells[index].strip().casefold() in markers:
             values[index] = np.nan
-        elif (value := read(cells[index], decimal)) is not None and abs(value) <= _LARGEST:
+        elif (value := parse(cells[index], decimal)) is not None and abs(value) <= _FLOAT32_MAX:
             values[index] = value
         else:
             return values, index
     return values, None
 
 
-def _plain_numbers(
-    cells: Sequence[str], decimal: Decimal, gaps: frozenset[str]
-) -> tuple[Array | None, Sequence[int] | None]:
-    """The quick way, for what Python's `float` reads rightly, and the cells that it leaves open."""
+def _parse_floats(cells: Sequence[str], decimal: Decimal) -> Array:
+    """The fast path: parse what Python's `float` reads correctly, and leave the rest NaN."""
     joined = "\n".join(cells)
     if "_" in joined or (decimal == "comma" and "." in joined):
-        return None, None
+        return np.full(len(cells), np.nan)
     plain = [cell.replace(",", ".") for cell in cells] if decimal == "comma" else cells
     try:
-        values = np.fromiter(map(float, plain), np.float64, len(cells))
+        return np.fromiter(map(float, plain), np.float64, len(cells))
     except ValueError:
-        values = np.fromiter(map(_float_or_nan, plain), np.float64, len(cells))
-    open_cells = np.flatnonzero(~(np.abs(values) <= _LARGEST)).tolist()
-    for mark in _numbers_among(gaps):
-        values[values == mark] = np.nan
-    return values, open_cells
+        return np.fromiter(map(_float_or_nan, plain), np.float64, len(cells))
 
 
 @functools.lru_cache(maxsize=8)
-def _numbers_among(gaps: frozenset[str]) -> list[float]:
-    """A number, such as -999, may stand for a gap."""
-    return [mark for mark in map(_float_or_nan, gaps) if not np.isnan(mark)]
+def _numeric_markers(markers: frozenset[str]) -> list[float]:
+    """The numbers, such as -999, among the markers of a missing value."""
+    return [value for value in map(_float_or_nan, markers) if not np.isnan(value)]
 
 
 def _float_or_nan(text: str) -> float:

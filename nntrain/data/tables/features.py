@@ -9,14 +9,14 @@ import numpy as np
 from nntrain.data.ports import Array, Port, Rows, chunks
 from nntrain.data.tables.cells import Kind, name_key
 from nntrain.data.tables.table import Table
-from nntrain.data.tables.text import Tokens, padded
+from nntrain.data.tables.text import Tokenizer, padded
 from nntrain.errors import DataError, warn
 
 Form = Literal["value", "one_hot", "index", "tokens", "mask", "zeros"]
 
-HELD_VALUES = 1 << 21
+MAX_CACHED_VALUES = 1 << 21
 """Up to this many features are computed once and kept. More are computed for each batch."""
-_LONGEST = 1 << 20
+_MAX_TOKENS = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,7 @@ class Column:
         known = self.kind != "category" or 0 <= self.fill < max(len(self.values), 1)
         if not (known and self.form in forms.get(self.kind, ("value",))):
             raise ValueError(f"the column {self.name!r} contradicts itself")
-        if not 0 < self.length <= _LONGEST:
+        if not 0 < self.length <= _MAX_TOKENS:
             raise ValueError(f"the column {self.name!r} has no sound length")
 
     @property
@@ -49,7 +49,7 @@ class Features:
     """The rows of a table, as the numbers that one input takes."""
 
     def __init__(
-        self, columns: Sequence[Column], table: Table, tokens: Callable[[Column], Tokens]
+        self, columns: Sequence[Column], table: Table, tokens: Callable[[Column], Tokenizer]
     ) -> None:
         self._table = table
         starts = np.cumsum([0, *(column.width for column in columns)])
@@ -90,8 +90,8 @@ class Features:
                 )
         for column in self._plain if port.categorical else ():
             values = self._table.column(column.name)
-            sound = (values >= 0) & (values < (port.index_count or np.inf)) & (values % 1 == 0)
-            for row in np.flatnonzero(~sound)[:1]:
+            valid = (values >= 0) & (values < (port.index_count or np.inf)) & (values % 1 == 0)
+            for row in np.flatnonzero(~valid)[:1]:
                 raise DataError(
                     f"{self._table.place(row)}: {values[row]:g} in the column {column.name!r} is "
                     f"no index of the embedding after {port.name!r}; raise its in_dim, or list the "
@@ -99,7 +99,7 @@ class Features:
                 )
 
     def held(self) -> Rows:
-        if self.shape[0] * self.shape[1] > HELD_VALUES:
+        if self.shape[0] * self.shape[1] > MAX_CACHED_VALUES:
             return self
         return np.concatenate([self[rows] for rows in chunks(range(self.shape[0]), self.shape[1])])
 

@@ -1,4 +1,4 @@
-"""Which columns go to which of a model's inputs and labels. It is saved with the model."""
+"""The decoder of tables: how their columns become a model's inputs. It is saved with the model."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -10,14 +10,14 @@ from typing import Any, Self
 import numpy as np
 
 from nntrain.data.decoder import Decoder, is_channels_first
-from nntrain.data.ports import Array, Port, Rows, Signature, fits, is_several, listing
-from nntrain.data.tables.cells import Kind
+from nntrain.data.ports import Array, Port, Rows, Signature, fits, format_list, is_array_tuple
+from nntrain.data.tables.cells import Kind, find_column
 from nntrain.data.tables.features import Column, Features
-from nntrain.data.tables.finding import SUFFIXES, TableFiles
-from nntrain.data.tables.python_cells import as_text, by_column, named_cells, row_cells
-from nntrain.data.tables.table import Table, find_column
-from nntrain.data.tables.text import FileTokens, Tokens, WordTokens
-from nntrain.data.tables.windows import Windowed, Windows, cut
+from nntrain.data.tables.from_python import NamedColumns, as_text, by_column, named_cells, row_cells
+from nntrain.data.tables.paths import SUFFIXES, TableFiles
+from nntrain.data.tables.table import Table
+from nntrain.data.tables.text import FileTokenizer, Tokenizer, WordTokenizer
+from nntrain.data.tables.windows import Windowed, Windows, make_windows
 from nntrain.errors import DataError, note
 
 
@@ -44,58 +44,58 @@ class Layout(Decoder):
             raise ValueError("the table's layout lacks columns, or has a count out of range")
 
     def kinds(self) -> dict[str, Kind | None]:
-        """The columns of the inputs, and that of the groups."""
+        """The kind of each input column, and of the `group` column."""
         group: dict[str, Kind | None] = {self.group: "category"} if self.group else {}
         return group | {column.name: column.kind for columns in self.inputs for column in columns}
 
     def read(self, files: TableFiles, labels: Mapping[str, Kind | None]) -> Table:
-        """Read the columns that training chose, and `labels`, in the way that it did."""
+        """Read the input columns as training did, and also the columns in `labels`."""
         if files.header is None and not self.header:
             files = replace(files, header=False)
         kinds = {**labels, **self.kinds()}
-        sheet = next(files.sheets(list(kinds)))
-        # New data is often of one subject, and so has no column that says which.
+        reader = files.open(kinds)
+        # New data often comes from a single subject, so it may lack the group column.
         used = any(column.name == self.group for columns in self.inputs for column in columns)
-        if self.group and not (used or find_column(self.group, sheet.names)):
+        if self.group and not (used or find_column(self.group, reader.names)):
             del kinds[self.group]
             if self.window:
-                note(f"{sheet.path} has no column {self.group!r}, so each file is one group")
+                note(f"{reader.path} has no column {self.group!r}, so each file is one group")
         table = Table(kinds, self.missing, self.case_sensitive, keep_rows=not labels)
-        return files.fill(table, sheet)
+        return files.fill(table, reader)
 
     def with_labels_of(self, other: Decoder | None) -> Self:
         return replace(self, labels=other.labels if isinstance(other, Layout) else ())
 
-    def tokens(self, column: Column) -> Tokens:
-        return self.file_tokens or WordTokens(column.values)
+    def tokenizer_of(self, column: Column) -> Tokenizer:
+        return self.file_tokenizer or WordTokenizer(column.values)
 
     @cached_property
-    def file_tokens(self) -> Tokens | None:
-        return FileTokens(self.tokenizer) if self.tokenizer else None
+    def file_tokenizer(self) -> Tokenizer | None:
+        return FileTokenizer(self.tokenizer) if self.tokenizer else None
 
     def windows(self, table: Table, *, labelled: bool) -> Windows | None:
         if not self.window:
             return None
-        return cut(table, self.group, self.window, self.stride, self.horizon * labelled)
+        return make_windows(table, self.group, self.window, self.stride, self.horizon * labelled)
 
     def arrays(self, table: Table, windows: Windows | None, ports: Sequence[Port]) -> list[Rows]:
         """The unscaled values of each input."""
         if len(ports) != len(self.inputs):
             raise DataError(f"the columns are set for {len(self.inputs)} inputs, not {len(ports)}")
-        self._report_gaps(table)
+        self._report_missing(table)
         arrays: list[Rows] = []
         for columns, port in zip(self.inputs, ports):
-            turned = self.is_turned(columns, port)
-            features = Features(columns, table, self.tokens)
+            transposed = self.is_transposed(columns, port)
+            features = Features(columns, table, self.tokenizer_of)
             features.check(port)
             held = features.held()
-            arrays.append(Windowed(held, windows, port.shape, turned) if windows else held)
+            arrays.append(Windowed(held, windows, port.shape, transposed) if windows else held)
         return arrays
 
-    def is_turned(self, columns: Sequence[Column], port: Port) -> bool:
-        """Whether an input wants its windows with the features first. It must fit the columns."""
+    def is_transposed(self, columns: Sequence[Column], port: Port) -> bool:
+        """Check that the columns fit an input, and say whether it takes windows features first."""
         width = sum(column.width for column in columns)
-        listed = listing([c.name + f" ({c.width})" * (c.width > 1) for c in columns], 20)
+        listed = format_list([c.name + f" ({c.width})" * (c.width > 1) for c in columns], 20)
         what = f"{width} values ({listed})"
         if self.window:
             return is_channels_first(port, self.window, width, f"windows of {self.window} × {what}")
@@ -106,14 +106,14 @@ class Layout(Decoder):
             )
         return False
 
-    def _report_gaps(self, table: Table) -> None:
+    def _report_missing(self, table: Table) -> None:
         names = dict.fromkeys(column.name for columns in self.inputs for column in columns)
-        if gaps := {name: table.gaps[name] for name in names if table.gaps[name]}:
-            listed = listing([f"{count} in {name!r}" for name, count in gaps.items()])
+        if counts := {name: count for name in names if (count := table.missing_counts[name])}:
+            listed = format_list([f"{count} in {name!r}" for name, count in counts.items()])
+            total = sum(counts.values())
             note(
-                f"{table.title}: filled {sum(gaps.values())} missing "
-                f"cell{'s' * (sum(gaps.values()) > 1)} with the training rows' mean or commonest "
-                f"category: {listed}"
+                f"{table.title}: filled {total} missing cell{'s' * (total > 1)} with the training "
+                f"rows' mean or most frequent category: {listed}"
             )
 
     def decode(self, x: Any, signature: Signature) -> Sequence[Array] | None:
@@ -133,18 +133,18 @@ class Layout(Decoder):
         ]
 
     def _cells_of(self, x: Any, signature: Signature) -> dict[str, Array] | None:
-        """The cells in `x`, unless it is the inputs' numbers."""
+        """The raw cells in `x` by column, or None if `x` already holds the inputs' values."""
         kinds = {column.name: column.kind for columns in self.inputs for column in columns}
-        if not hasattr(x, "keys"):
+        if not isinstance(x, NamedColumns):
             numeric = isinstance(x, np.ndarray) and x.dtype.kind in "biuf" and not self.missing
             whole = len(self.inputs) == 1 and set(kinds.values()) == {"number"}
             if numeric and whole and not np.isnan(x).any():
                 return None
-            several = isinstance(x, tuple) and len(x) == len(self.inputs) and is_several(x)
+            several = isinstance(x, tuple) and len(x) == len(self.inputs) and is_array_tuple(x)
             return None if self.window or several else row_cells(x, list(kinds))
         cells = named_cells(x, list(self.kinds()))
         if lacking := [name for name in kinds if name not in cells]:
-            if {str(key).lower() for key in x} == {port.name for port in signature.inputs}:
+            if {str(key).lower() for key in x.keys()} == {port.name for port in signature.inputs}:  # noqa: SIM118
                 return None
             raise DataError(f"the samples lack the column {lacking[0]!r}; add it")
         return cells

@@ -6,31 +6,31 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nntrain.data.labels import strata_of
-from nntrain.data.order import split_groups
-from nntrain.data.ports import Array, Port, Rows, Signature, as_array, listing
+from nntrain.data.ports import Array, Port, Rows, Signature, as_array, format_list
 from nntrain.data.preprocessing import Coding, Preprocessing
 from nntrain.data.samples import Samples, Selection, Shapes
-from nntrain.data.scaling import Scaling, measure
+from nntrain.data.sampling import split_groups
+from nntrain.data.scaling import Scaling, fit_scaling
 from nntrain.data.source import Source
+from nntrain.data.tables.assignment import Assignment, assign
 from nntrain.data.tables.features import Column
 from nntrain.data.tables.layout import Layout
-from nntrain.data.tables.learning import Survey
-from nntrain.data.tables.routing import Route, assign
+from nntrain.data.tables.statistics import ColumnStatistics
 from nntrain.data.tables.table import Table
-from nntrain.data.tables.targets import label_values, learn_classes
+from nntrain.data.tables.targets import find_classes, label_values
 from nntrain.errors import DataError, warn
 
-_ENOUGH_FILES = 5
+_MIN_FILES_TO_SPLIT = 5
 """With this many logs or more, a split holds out whole files."""
 
 
 @dataclass(frozen=True)
-class Plan:
+class TableOptions:
     """What a section asks for, with the names as the header spells them."""
 
     source: Source
-    inputs: Sequence[Route] = ()
-    labels: Sequence[Route] = ()
+    inputs: Sequence[Assignment] = ()
+    labels: Sequence[Assignment] = ()
     unscaled: Sequence[str] = ()
     vocabulary_size: int = 0
 
@@ -38,8 +38,10 @@ class Plan:
 class TableSamples(Samples):
     decoder_type = Layout
 
-    def __init__(self, table: Table, layout: Layout, plan: Plan, *, labelled: bool) -> None:
-        self._table, self._layout, self._plan = table, layout, plan
+    def __init__(
+        self, table: Table, layout: Layout, options: TableOptions, *, labelled: bool
+    ) -> None:
+        self._table, self._layout, self._options = table, layout, options
         self._windows = layout.windows(table, labelled=labelled)
         self.count = len(self._windows.label_rows) if self._windows else table.count
 
@@ -47,10 +49,10 @@ class TableSamples(Samples):
         return self._windows.label_rows[samples] if self._windows else as_array(samples)
 
     def strata(self) -> Array | None:
-        if len(self._plan.labels) == 0:
+        if len(self._options.labels) == 0:
             return None
-        name = self._plan.labels[0].column
-        labels = self._table.whole_column(name)[self._label_rows(range(self.count))]
+        name = self._options.labels[0].column
+        labels = self._table.complete_column(name)[self._label_rows(range(self.count))]
         return labels.astype(int) if self._table.kinds[name] == "category" else strata_of(labels)
 
     def split(self, share: float, by: str | None, seed: int) -> tuple[Selection, Selection]:
@@ -60,10 +62,10 @@ class TableSamples(Samples):
         elif not windows:
             return super().split(share, by, seed)
         elif by == "random":
-            held = windows.stretches(self.strata(), share, seed)
+            held = windows.random_blocks(self.strata(), share, seed)
         else:
             held = windows.latest(share)
-        kept = windows.apart_from(np.flatnonzero(held)) if windows else ~held
+        kept = windows.disjoint_from(np.flatnonzero(held)) if windows else ~held
         if not (kept.any() and held.any()):
             raise DataError(
                 "there are too few rows for training and validation windows that do not overlap; "
@@ -76,54 +78,62 @@ class TableSamples(Samples):
         table, rows = self._table, self._label_rows(range(self.count))
         if self._layout.group in table.kinds:
             return table.categories(self._layout.group)[0][rows]
-        if self._windows and len(table.files) >= _ENOUGH_FILES:
+        if self._windows and len(table.files) >= _MIN_FILES_TO_SPLIT:
             return np.searchsorted(table.file_starts, rows, "right")
         return None
 
-    def natural_shapes(self, rows: Selection, outline: Signature) -> Shapes:
-        inputs = self._columns(self._survey(rows), outline.inputs)
+    def natural_shapes(self, rows: Selection, unsized: Signature) -> Shapes:
+        inputs = self._columns(self._statistics(rows), unsized.inputs)
         steps = self._layout.window or 1
         shapes = tuple((1, steps, sum(column.width for column in each)) for each in inputs)
-        targets = zip(assign(self._plan.labels, outline.labels, "label"), outline.labels)
+        targets = zip(assign(self._options.labels, unsized.labels, "label"), unsized.labels)
         return shapes, tuple(len(self._classes(names, rows, p) or names) for names, p in targets)
 
-    def _survey(self, rows: Selection) -> Survey:
+    def _statistics(self, rows: Selection) -> ColumnStatistics:
         chosen = self._windows.covered(as_array(rows)) if self._windows else as_array(rows)
-        return Survey(self._table, chosen, self._plan.vocabulary_size, self._layout.file_tokens)
+        return ColumnStatistics(
+            self._table, chosen, self._options.vocabulary_size, self._layout.file_tokenizer
+        )
 
-    def _columns(self, survey: Survey, ports: Sequence[Port]) -> tuple[tuple[Column, ...], ...]:
+    def _columns(
+        self, statistics: ColumnStatistics, ports: Sequence[Port]
+    ) -> tuple[tuple[Column, ...], ...]:
         texts = [name for name, kind in self._table.kinds.items() if kind == "text"]
-        return tuple(map(survey.columns, assign(self._plan.inputs, ports, "inputs", texts), ports))
+        return tuple(
+            map(statistics.columns, assign(self._options.inputs, ports, "inputs", texts), ports)
+        )
 
     def _classes(self, names: Sequence[str], rows: Selection, port: Port) -> tuple[str, ...] | None:
         if len(names) > 1:
             return None
-        if self._plan.source.classes and names[0] == self._plan.labels[0].column:
-            return self._plan.source.classes
-        return learn_classes(self._table, names[0], self._label_rows(rows), port)
+        if self._options.source.classes and names[0] == self._options.labels[0].column:
+            return self._options.source.classes
+        return find_classes(self._table, names[0], self._label_rows(rows), port)
 
-    def learn(self, rows: Selection, signature: Signature) -> Preprocessing:
-        survey = self._survey(rows)
-        inputs = self._layout.inputs or self._columns(survey, signature.inputs)
-        survey.review([column for columns in inputs for column in columns])
-        targets = assign(self._plan.labels, signature.labels, "label")
+    def fit(self, rows: Selection, signature: Signature) -> Preprocessing:
+        statistics = self._statistics(rows)
+        inputs = self._layout.inputs or self._columns(statistics, signature.inputs)
+        statistics.review([column for columns in inputs for column in columns])
+        targets = assign(self._options.labels, signature.labels, "label")
         codings = [self._label_coding(n, rows, port) for n, port in zip(targets, signature.labels)]
         labels = tuple(
             tuple(Column(name=name, kind=self._table.kinds[name] or "number") for name in names)
             for names in targets
         )
-        scalings = (self._scaling(survey, c, port) for c, port in zip(inputs, signature.inputs))
+        scalings = (self._scaling(statistics, c, port) for c, port in zip(inputs, signature.inputs))
         layout = replace(self._layout, inputs=inputs, labels=labels)
         return Preprocessing(tuple(map(Coding, scalings)), tuple(codings), layout)
 
-    def _scaling(self, survey: Survey, columns: Sequence[Column], port: Port) -> Scaling | None:
-        turned = self._layout.is_turned(columns, port)
-        if not self._plan.source.standardize or port.categorical or port.bounded:
+    def _scaling(
+        self, statistics: ColumnStatistics, columns: Sequence[Column], port: Port
+    ) -> Scaling | None:
+        transposed = self._layout.is_transposed(columns, port)
+        if not self._options.source.standardize or port.categorical or port.bounded:
             return None
-        found = survey.scaling(columns, self._plan.unscaled)
+        found = statistics.scaling(columns, self._options.unscaled)
 
         def arranged(values: Array) -> Array:
-            if turned:
+            if transposed:
                 return values.reshape(-1, 1, 1)
             if port.shape[-1] == len(values):
                 return values
@@ -136,16 +146,16 @@ class TableSamples(Samples):
             return Coding(classes=classes)
         chosen = self._label_rows(rows)
         values = label_values(self._table, names, chosen, port, None)[np.arange(len(chosen))]
-        wanted = self._plan.source.scale_labels
+        wanted = self._options.source.scale_labels
         if wanted is None:
             if port.bounded and (largest := np.abs(values).max()) > 1:
                 warn(
-                    f"the labels in {listing(names)} reach {largest:g}, and are not scaled, since "
-                    f"the activation of the output {port} limits it; remove the activation, or "
-                    "confirm this with scale_labels = false"
+                    f"the labels in {format_list(names)} reach {largest:g}, and are not scaled, "
+                    f"since the activation of the output {port} limits its range; remove the "
+                    "activation, or confirm this with scale_labels = false"
                 )
             wanted = not (port.bounded or np.isin(values, (0, 1)).all())
-        return Coding(measure([values], port.shape, "value")[0] if wanted else None)
+        return Coding(fit_scaling([values], port.shape, "value")[0] if wanted else None)
 
     def inputs(self, signature: Signature, learned: Preprocessing) -> list[Rows]:
         assert isinstance(learned.decoder, Layout)

@@ -1,4 +1,4 @@
-"""`type = csv`: its keys, and reading the columns that they name."""
+"""The source `type = csv`: its keys, and the choice of columns that they describe."""
 
 import codecs
 from collections.abc import Sequence
@@ -8,18 +8,18 @@ from typing import Annotated, Literal
 
 from nntrain.config import AtLeast, AtMost, InputPath, PropertyError
 from nntrain.data.files import reading
-from nntrain.data.ports import Signature, listing
+from nntrain.data.ports import Signature, format_list
 from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import Samples
 from nntrain.data.source import Source, sources
-from nntrain.data.tables.cells import Kind
-from nntrain.data.tables.finding import TableFiles
+from nntrain.data.tables.assignment import Assignment, parse_assignments
+from nntrain.data.tables.cells import Kind, find_column
 from nntrain.data.tables.layout import Layout
-from nntrain.data.tables.learning import note_spellings
-from nntrain.data.tables.routing import Route, resolve, routes_of
-from nntrain.data.tables.samples import Plan, TableSamples
-from nntrain.data.tables.sheet import Sheet
-from nntrain.data.tables.table import FOLDER, Table, find_column
+from nntrain.data.tables.paths import TableFiles
+from nntrain.data.tables.reader import TableReader
+from nntrain.data.tables.samples import TableOptions, TableSamples
+from nntrain.data.tables.statistics import note_spellings
+from nntrain.data.tables.table import FOLDER, Table
 from nntrain.errors import DataError, note
 
 _Rows = Annotated[int, AtLeast(1), AtMost(10**9)]
@@ -49,28 +49,28 @@ class Csv(Source):
     case_sensitive: bool = False
     """Keep categories and classes apart that differ only in letter case."""
     window: _Rows | None = None
-    """Make each sample of this many rows in succession, with the last row's label."""
+    """The number of consecutive rows in a sample, which takes the label of its last row."""
     stride: _Rows | None = None
     """The rows from the start of one window to that of the next; by default `window`."""
     horizon: Annotated[int, AtLeast(0), AtMost(10**9)] = 0
     """For forecasts: take the label from this many rows after the window's last."""
     group: str | None = None
-    """A column, such as the subject, whose groups no window crosses and no split divides."""
+    """A column such as the subject. Windows never cross groups, and a split keeps them whole."""
     vocabulary_size: Annotated[int, AtLeast(3)] = 20000
-    """The most tokens that a text's vocabulary may have; no more than its embedding takes."""
+    """The largest size of a text's vocabulary. The embedding's `in_dim` limits it too."""
     tokenizer: InputPath | None = None
     """A `tokenizer.json` to use in place of a vocabulary of words."""
     header: bool | None = None
     """Whether the first row has names. Without them, columns are named 1, 2, and so on."""
     decimal: Literal["point", "comma"] | None = None
-    """The decimal mark, for a file whose numbers do not tell."""
+    """The decimal mark, for a file whose numbers are all ambiguous, as `1,234` is."""
     encoding: str = "utf-8"
     """The files' encoding, such as `cp1252` or `utf-16`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for key in ("stride", "horizon"):
-            if getattr(self, key) and not self.window:
+        for key, value in (("stride", self.stride), ("horizon", self.horizon)):
+            if value and not self.window:
                 raise PropertyError(key, f"{key} needs a window; add 'window = ROWS'")
         if self.tokenizer and not self.text:
             raise PropertyError("tokenizer", "a tokenizer needs a text; add 'text = COLUMN'")
@@ -92,36 +92,36 @@ class Csv(Source):
             return self._open_as(learned.decoder, files, labelled)
         named = (*self.label, *self.inputs, *self.ignore, *self.categories, *self.text, self.group)
         wanted = [each.rpartition(":")[2] for each in named if each]
-        sheet = next(files.sheets(wanted or ["label"]))
-        labels = self._label_routes(sheet, files) if labelled else []
-        group = resolve(self.group, sheet) if self.group else ""
-        inputs = self._input_routes(sheet, labels, group)
-        kinds = self._kinds(sheet, inputs, labels, group)
+        reader = files.open(wanted or ["label"])
+        labels = self._label_columns(reader, files) if labelled else []
+        group = reader.resolve(self.group) if self.group else ""
+        inputs = self._input_columns(reader, labels, group)
+        kinds = self._kinds(reader, inputs, labels, group)
         table = Table(kinds, self.missing, self.case_sensitive, keep_rows=not labelled)
-        files.fill(table, sheet)
+        files.fill(table, reader)
         note_spellings(table)
-        draft = self._draft(group, sheet.has_header)
-        unscaled = [resolve(name, sheet) for name in self.unscaled]
-        plan = Plan(self, inputs, labels, unscaled, self.vocabulary_size)
-        return TableSamples(table, draft, plan, labelled=labelled)
+        draft = self._draft(group, reader.has_header)
+        unscaled = [reader.resolve(name) for name in self.unscaled]
+        options = TableOptions(self, inputs, labels, unscaled, self.vocabulary_size)
+        return TableSamples(table, draft, options, labelled=labelled)
 
     def _open_as(self, layout: Layout, files: TableFiles, labelled: bool) -> Samples:
-        """Read as the model was trained to, whatever this section says of columns."""
+        """Read the columns that the model was trained on, whatever this section says about them."""
         layout = replace(layout, stride=self.stride or layout.stride)
         if self.window not in (None, layout.window):
             raise DataError(f"the model has window = {layout.window}; leave the key out here")
         kinds: dict[str, Kind | None] = {c.name: c.kind for each in layout.labels for c in each}
-        labels = [Route("", name) for name in kinds]
+        labels = [Assignment("", name) for name in kinds]
         if not labelled:
             labels, kinds = [], {}
         elif labels:
             self._check_label(list(kinds))
         else:
-            sheet = next(files.sheets(layout.kinds()))
-            labels = self._label_routes(sheet, files)
-            kinds = self._kinds(sheet, [], labels, "")
+            reader = files.open(layout.kinds())
+            labels = self._label_columns(reader, files)
+            kinds = self._kinds(reader, [], labels, "")
         table = layout.read(files, kinds)
-        return TableSamples(table, layout, Plan(self, labels=labels), labelled=labelled)
+        return TableSamples(table, layout, TableOptions(self, labels=labels), labelled=labelled)
 
     def _check_label(self, names: Sequence[str]) -> None:
         for item in self.label:
@@ -132,7 +132,7 @@ class Csv(Source):
                 )
 
     def _draft(self, group: str, header: bool) -> Layout:
-        """The layout, except for the columns, which depend on the model and the training rows."""
+        """The layout without its columns, which are fitted once the training rows are known."""
         tokenizer = ""
         if self.tokenizer:
             with reading(self.tokenizer):
@@ -148,39 +148,45 @@ class Csv(Source):
             tokenizer=tokenizer,
         )
 
-    def _label_routes(self, sheet: Sheet, files: TableFiles) -> list[Route]:
-        if self.label or find_column("label", sheet.names):
-            return routes_of(self.label or ["label"], sheet)
+    def _label_columns(self, reader: TableReader, files: TableFiles) -> list[Assignment]:
+        if self.label or find_column("label", reader.names):
+            return parse_assignments(self.label or ["label"], reader)
         if any(map(files.folder_of, files.paths)):
-            return [Route("", FOLDER)]
-        listed = listing(sheet.names, 40)
-        raise DataError(f"say what to predict with 'label = COLUMN'; {sheet.path} has {listed}")
+            return [Assignment("", FOLDER)]
+        listed = format_list(reader.names, 40)
+        raise DataError(f"say what to predict with 'label = COLUMN'; {reader.path} has {listed}")
 
-    def _input_routes(self, sheet: Sheet, labels: Sequence[Route], group: str) -> list[Route]:
-        unused = {resolve(name, sheet) for name in self.ignore}
-        # A forecast may well go by the label's own past.
+    def _input_columns(
+        self, reader: TableReader, labels: Sequence[Assignment], group: str
+    ) -> list[Assignment]:
+        unused = {reader.resolve(name) for name in self.ignore}
+        # In a forecast, the label's past values are an input too.
         targets = set() if self.horizon else {column for _, column in labels}
         if self.inputs:
-            routes = routes_of(self.inputs, sheet)
-            for name in (column for _, column in routes if column in unused | targets):
+            assignments = parse_assignments(self.inputs, reader)
+            for name in (column for _, column in assignments if column in unused | targets):
                 raise DataError(f"{name!r} is in inputs, and in label or ignore; remove one")
-            return routes
+            return assignments
         unused |= targets | {group}
-        for name in (sheet.names[at] for at in sorted(sheet.unnamed)):
+        for name in reader.unnamed:
             if name not in unused:
-                note(f"{sheet.path}: column {name} has no name, and is left out")
+                note(f"{reader.path}: column {name} has no name, and is left out")
                 unused.add(name)
-        if not (names := [name for name in sheet.names if name not in unused]):
-            raise DataError(f"{sheet.path} has no column left for the input; check its separators")
-        return [Route("", name) for name in names]
+        if not (names := [name for name in reader.names if name not in unused]):
+            raise DataError(f"{reader.path} has no column left for the input; check its separators")
+        return [Assignment("", name) for name in names]
 
     def _kinds(
-        self, sheet: Sheet, inputs: Sequence[Route], labels: Sequence[Route], group: str
+        self,
+        reader: TableReader,
+        inputs: Sequence[Assignment],
+        labels: Sequence[Assignment],
+        group: str,
     ) -> dict[str, Kind | None]:
         """The columns to read, with their kinds where the keys state them."""
         kinds: dict[str, Kind | None] = {column: None for _, column in (*inputs, *labels)}
-        stated: dict[str, Kind] = {resolve(name, sheet): "category" for name in self.categories}
-        stated |= {resolve(name, sheet): "text" for name in self.text}
+        stated: dict[str, Kind] = {reader.resolve(name): "category" for name in self.categories}
+        stated |= {reader.resolve(name): "text" for name in self.text}
         kinds |= {name: kind for name, kind in stated.items() if name in kinds}
         if len(labels) == 1 and (self.classes or labels[0].column == FOLDER):
             kinds[labels[0].column] = "category"

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nntrain.data.labels import Place, dense_labels, unknown_class
-from nntrain.data.ports import Array, Port, Rows, listing
+from nntrain.data.labels import Locate, dense_labels, unknown_class
+from nntrain.data.ports import Array, Port, Rows, format_list
 from nntrain.data.tables.cells import name_key, sort_names, to_number
 from nntrain.data.tables.table import Table
 from nntrain.errors import DataError, note
@@ -14,7 +14,7 @@ _FEW_ROWS = 40
 """In so few rows, whole numbers that seldom repeat may still be classes."""
 
 
-def learn_classes(table: Table, name: str, rows: Array, port: Port) -> tuple[str, ...] | None:
+def find_classes(table: Table, name: str, rows: Array, port: Port) -> tuple[str, ...] | None:
     """The classes in a label column's training rows, or None if it holds amounts."""
     if table.kinds[name] != "category" and not port.categorical:
         return None
@@ -30,7 +30,7 @@ def learn_classes(table: Table, name: str, rows: Array, port: Port) -> tuple[str
                 f"{max(units, 2)}; set its unit = auto, or correct the labels: the rarest is "
                 f"{names[rare]!r}, as in {table.place(int(np.argmax(numbers == rare)))}"
             )
-        return _several(seen, name)
+        return _at_least_two(seen, name)
     fractions = (np.array(seen, float) % 1).any()
     if fractions and port.shape and (units == 1 or len(seen) > units):
         return None
@@ -44,11 +44,11 @@ def learn_classes(table: Table, name: str, rows: Array, port: Port) -> tuple[str
     if numbered or len(seen) != len(plain):
         return plain
     if port.shape:
-        note(f"the column {name!r} does not count from 0, so its classes are {listing(seen)}")
+        note(f"the column {name!r} does not count from 0, so its classes are {format_list(seen)}")
     return tuple(seen)
 
 
-def _several(classes: list[str], name: str) -> tuple[str, ...]:
+def _at_least_two(classes: list[str], name: str) -> tuple[str, ...]:
     if len(classes) < 2:
         raise DataError(
             f"all training rows have the label {classes[0]!r} in the column {name!r}; add rows of "
@@ -77,12 +77,12 @@ def label_values(
     for name in names:
         if table.kinds[name] == "category":
             raise DataError(f"the label column {name!r} holds names; it needs an output of its own")
-    columns = [table.whole_column(name)[chosen] for name in names]
+    columns = [table.complete_column(name)[chosen] for name in names]
     return dense_labels(np.stack(columns, axis=1), port, None, place)
 
 
 def _class_numbers(
-    numbers: Array, spellings: Sequence[str], classes: Sequence[str], exact: bool, place: Place
+    numbers: Array, spellings: Sequence[str], classes: Sequence[str], exact: bool, place: Locate
 ) -> Array:
     """A label names its class. Where no class is named by a number, it may also count them."""
     known = {name_key(name, exact): at for at, name in enumerate(classes)}

@@ -15,8 +15,8 @@ RESERVED = 2
 """Token 0 pads, and token 1 stands for every word that the vocabulary lacks."""
 
 # Chinese and Japanese have no spaces, so each of their characters is a token.
-_SPACELESS = "\u3040-\u30ff\u3400-\u9fff"
-_LETTER = rf"(?:[^\W{_SPACELESS}]|[\u0300-\u036f\u0900-\u0dff])"
+_CJK = "\u3040-\u30ff\u3400-\u9fff"
+_LETTER = rf"(?:[^\W{_CJK}]|[\u0300-\u036f\u0900-\u0dff])"
 _WORD = rf"{_LETTER}+(?:'{_LETTER}+)*|\S"
 
 
@@ -30,14 +30,14 @@ def vocabulary_of(texts: Iterable[str], size: int) -> tuple[str, ...]:
     return tuple(sorted(counts, key=lambda word: (-counts[word], word))[: size - RESERVED])
 
 
-class Tokens(Protocol):
+class Tokenizer(Protocol):
     size: int
     padding: int
 
     def numbers(self, texts: Sequence[str], length: int) -> list[list[int]]: ...
 
 
-class WordTokens:
+class WordTokenizer:
     padding = 0
 
     def __init__(self, vocabulary: Sequence[str]) -> None:
@@ -48,7 +48,7 @@ class WordTokens:
         return [[self._numbers.get(word, 1) for word in words(text)[:length]] for text in texts]
 
 
-class FileTokens:
+class FileTokenizer:
     """The tokens of a `tokenizer.json`, with its special ones."""
 
     def __init__(self, description: str) -> None:
@@ -73,7 +73,7 @@ class FileTokens:
         return [encoding.ids[:length] for encoding in encodings]
 
 
-def padded(tokens: Tokens, texts: Sequence[str], length: int, *, mask: bool = False) -> Array:
+def padded(tokens: Tokenizer, texts: Sequence[str], length: int, *, mask: bool = False) -> Array:
     """A row of `length` token numbers for each text; or as a mask, 1 for a token and 0 after."""
     out = np.full((len(texts), length), 0 if mask else tokens.padding, np.float64)
     for row, numbers in zip(out, tokens.numbers(texts, length)):

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from nntrain.data.order import split_groups
 from nntrain.data.ports import Array, Rows, Shape
+from nntrain.data.sampling import split_groups
 from nntrain.data.tables.table import Table
 from nntrain.errors import DataError, note
 
@@ -50,7 +50,7 @@ class Windows:
         held = np.minimum(np.maximum(np.rint(self._counts * share), 1), self._counts - 1)
         return self._rank >= (self._counts - held)[self._run]
 
-    def stretches(self, strata: Array | None, share: float, seed: int) -> Array:
+    def random_blocks(self, strata: Array | None, share: float, seed: int) -> Array:
         """A mask of random stretches of windows, each within one run and class."""
         length = min(-(-_BLOCK_WINDOWS * self._span // self._stride), len(self._run) // 10 + 1)
         new = self._rank % length == 0
@@ -58,7 +58,7 @@ class Windows:
             new |= changes
         return split_groups(np.cumsum(new), strata, share, seed)
 
-    def apart_from(self, held: Array) -> Array:
+    def disjoint_from(self, held: Array) -> Array:
         """A mask of the windows that share no row with a held-out one."""
         taken = np.cumsum(np.append(False, self._cover(held, self._span)))
         return taken[self._starts + self._span] == taken[self._starts]
@@ -67,17 +67,17 @@ class Windows:
 class Windowed:
     """Rows of features that read as windows: steps by features, or `turned` the other way."""
 
-    def __init__(self, features: Rows, windows: Windows, shape: Shape, turned: bool) -> None:
-        self._features, self._windows, self._turned = features, windows, turned
+    def __init__(self, features: Rows, windows: Windows, shape: Shape, transposed: bool) -> None:
+        self._features, self._windows, self._transposed = features, windows, transposed
         self.shape = (len(windows.label_rows), *shape)
 
     def __getitem__(self, windows: Array) -> Array:
         rows = self._windows.rows(windows)
         values = self._features[rows.ravel()].reshape(*rows.shape, -1)
-        return values.swapaxes(1, 2) if self._turned else values
+        return values.swapaxes(1, 2) if self._transposed else values
 
 
-def cut(table: Table, group: str, window: int, stride: int, horizon: int) -> Windows:
+def make_windows(table: Table, group: str, window: int, stride: int, horizon: int) -> Windows:
     """Windows that never cross from one file or group to another."""
     runs = np.searchsorted(table.file_starts, np.arange(table.count), "right")
     if group in table.kinds:

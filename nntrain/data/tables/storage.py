@@ -10,10 +10,10 @@ from nntrain.data.files import FileArray, read_at
 from nntrain.data.ports import Array, Rows
 from nntrain.errors import DataError
 
-HELD_BYTES = 16 << 20
+MAX_BYTES_IN_MEMORY = 16 << 20
 
 
-class Spool:
+class SpillBuffer:
     def __init__(self) -> None:
         self.size, self._held = 0, bytearray()
         self._file: FileIO | None = None
@@ -21,7 +21,7 @@ class Spool:
     def write(self, content: bytes) -> None:
         self._held += content
         self.size += len(content)
-        if self.size > HELD_BYTES:
+        if self.size > MAX_BYTES_IN_MEMORY:
             self._spill()
 
     def _spill(self) -> None:

@@ -4,47 +4,42 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from nntrain.data.ports import Port
+from nntrain.data.tables.cells import find_column
 from nntrain.data.tables.features import Form
-from nntrain.data.tables.sheet import Sheet
-from nntrain.data.tables.table import find_column, position_of
+from nntrain.data.tables.reader import TableReader
 from nntrain.errors import DataError, suggest
 
 
-class Route(NamedTuple):
+class Assignment(NamedTuple):
     port: str
-    """Empty where the user named none."""
+    """The layer that the user named, or an empty string."""
     column: str
 
 
-def resolve(name: str, sheet: Sheet) -> str:
-    """A column's name as the header spells it."""
-    return sheet.names[position_of(name, sheet)]
-
-
-def routes_of(items: Sequence[str], sheet: Sheet) -> list[Route]:
-    """Read `a, b` or `first: a, b, second: c`. A column's own name may hold a colon."""
-    routes, port = [], ""
+def parse_assignments(items: Sequence[str], reader: TableReader) -> list[Assignment]:
+    """Parse `a, b` or `first: a, b, second: c`. A column's own name may hold a colon."""
+    assignments, port = [], ""
     for item in items:
-        if ":" in item and not find_column(item, sheet.names):
+        if ":" in item and not find_column(item, reader.names):
             port, _, item = (part.strip() for part in item.partition(":"))
-        routes.append(Route(port.lower(), resolve(item, sheet)))
-    return routes
+        assignments.append(Assignment(port.lower(), reader.resolve(item)))
+    return assignments
 
 
-def text_companion(port: Port) -> Form | None:
-    """What an input beside the tokens of a BERT-like model takes, going by its name."""
+def auxiliary_form(port: Port) -> Form | None:
+    """Recognize the attention mask and token types of a BERT-like model by the input's name."""
     if port.name.endswith("mask"):
         return "mask"
     return "zeros" if port.name.startswith("token_type") else None
 
 
 def assign(
-    routes: Sequence[Route], ports: Sequence[Port], key: str, texts: Collection[str] = ()
+    assignments: Sequence[Assignment], ports: Sequence[Port], key: str, texts: Collection[str] = ()
 ) -> list[list[str]]:
-    """The columns of each port: those routed to it, one of its name, a text, or all that remain."""
+    """Give each port its stated columns, or else the column of its name, a text, or the rest."""
     taken: dict[str, list[str]] = {port.name: [] for port in ports}
     rest = []
-    for name, column in routes:
+    for name, column in assignments:
         if name and name not in taken:
             raise DataError(
                 f"{key} names the layer {name!r}, which takes no data; {suggest(name, taken)}"
@@ -54,7 +49,7 @@ def assign(
         else:
             rest.append(column)
     empty = [port for port in ports if not taken[port.name]]
-    for port in [port for port in empty if texts and len(ports) > 1 and text_companion(port)]:
+    for port in [port for port in empty if texts and len(ports) > 1 and auxiliary_form(port)]:
         taken[port.name].append(next(iter(texts)))
         empty.remove(port)
     indexed = [port for port in empty if port.categorical]
@@ -66,6 +61,6 @@ def assign(
         taken[empty[0].name] = rest
     elif empty or rest:
         example = ", ".join(f"{port.name}: COLUMN" for port in ports)
-        problem = f"{empty[0].name!r} gets no column" if empty else f"{rest[0]!r} goes nowhere"
+        problem = f"{empty[0].name!r} gets no column" if empty else f"{rest[0]!r} has no layer"
         raise DataError(f"{problem}; say what goes where with '{key} = {example}'")
     return list(taken.values())

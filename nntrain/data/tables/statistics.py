@@ -4,27 +4,27 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
-from nntrain.data.ports import Array, Port, listing
-from nntrain.data.scaling import Scaling, measure
+from nntrain.data.ports import Array, Port, format_list
+from nntrain.data.scaling import Scaling, fit_scaling
+from nntrain.data.tables.assignment import auxiliary_form
 from nntrain.data.tables.cells import sort_names
 from nntrain.data.tables.features import Column
-from nntrain.data.tables.routing import text_companion
 from nntrain.data.tables.table import Table
-from nntrain.data.tables.text import RESERVED, Tokens, WordTokens, vocabulary_of
+from nntrain.data.tables.text import RESERVED, Tokenizer, WordTokenizer, vocabulary_of
 from nntrain.errors import DataError, note, warn
 
 _MAX_CATEGORIES = 1000
-_LONGEST_AUTO_TEXT = 256
+_MAX_AUTO_TOKENS = 256
 
 
-class Survey:
+class ColumnStatistics:
     """The statistics of a table's training rows."""
 
     def __init__(
-        self, table: Table, rows: Array, vocabulary_size: int, tokens: Tokens | None
+        self, table: Table, rows: Array, vocabulary_size: int, tokens: Tokenizer | None
     ) -> None:
         self._table, self._rows = table, rows
-        self._vocabulary_size, self._tokens = vocabulary_size, tokens
+        self._vocabulary_size, self._tokenizer = vocabulary_size, tokens
         width = len(table.kinds)
         totals, self._present = np.zeros(width), np.zeros(width, int)
         self._counts = {
@@ -67,13 +67,15 @@ class Survey:
 
     def _text(self, name: str, port: Port) -> Column:
         size = min(self._vocabulary_size, max(port.index_count, 0) or self._vocabulary_size)
-        values = () if self._tokens else vocabulary_of(self._texts(name), max(size, RESERVED + 1))
+        values = (
+            () if self._tokenizer else vocabulary_of(self._texts(name), max(size, RESERVED + 1))
+        )
         length = port.size
         if not port.shape:
-            tokens, longest = self._tokens or WordTokens(()), _LONGEST_AUTO_TEXT
+            tokens, longest = self._tokenizer or WordTokenizer(()), _MAX_AUTO_TOKENS
             lengths = [len(tokens.numbers([text], longest)[0]) for text in self._texts(name)]
             length = max(1, int(np.quantile(lengths, 0.95, method="higher")))
-        form = text_companion(port) or "tokens"
+        form = auxiliary_form(port) or "tokens"
         return Column(name=name, kind="text", form=form, values=values, length=length)
 
     def _texts(self, name: str) -> Iterator[str]:
@@ -108,12 +110,12 @@ class Survey:
             at = [self._table.index[columns[i].name] for i in chosen]
             blocks = (block[:, at] for block in self._table.blocks(self._rows))
             filled = (np.where(np.isnan(block), self._means[at], block) for block in blocks)
-            found, constant = measure(filled, (len(at),), "value")
+            found, constant = fit_scaling(filled, (len(at),), "value")
             mean[starts[chosen]], deviation[starts[chosen]] = found.mean, found.deviation
             if names := [repr(columns[i].name) for i, same in zip(chosen, constant) if same]:
                 note(
                     f"the same in all training rows, and so only centred: the column"
-                    f"{'s' * (len(names) > 1)} {listing(names)}"
+                    f"{'s' * (len(names) > 1)} {format_list(names)}"
                 )
         return Scaling(mean, deviation)
 

@@ -13,7 +13,7 @@ SLOW_SECONDS = 0.002
 _SLOW_STREAK = 3
 
 
-def while_quick(items: Iterator[T], read: Callable[[T], None]) -> Iterator[T]:
+def read_while_fast(items: Iterator[T], read: Callable[[T], None]) -> Iterator[T]:
     """Read and yield items, and stop early when several reads in a row were slow."""
     streak = 0
     for item in items:
@@ -25,7 +25,7 @@ def while_quick(items: Iterator[T], read: Callable[[T], None]) -> Iterator[T]:
             return
 
 
-def read_ahead(items: Iterator[T], read: Callable[[T], R], depth: int) -> Iterator[tuple[T, R]]:
+def prefetch(items: Iterator[T], read: Callable[[T], R], depth: int) -> Iterator[tuple[T, R]]:
     """Yield each item with what was read for it, while a thread reads the next `depth`."""
     if (first := next(items, None)) is None:
         return

@@ -1,13 +1,13 @@
-"""The files that a table's path names."""
+"""Finding and reading all the files that a table's `path` names."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from nntrain.data.folders import class_of, find_files, natural_order
 from nntrain.data.tables.cells import Decimal
-from nntrain.data.tables.sheet import Sheet
+from nntrain.data.tables.reader import TableReader
 from nntrain.data.tables.table import FOLDER, Table
 from nntrain.errors import DataError, note
 
@@ -37,7 +37,7 @@ class TableFiles:
         try:
             found = [path for path in root.glob(pattern) if path.is_file()]
         except ValueError as error:
-            raise DataError(f"{self.path} is no sound pattern ({error})") from None
+            raise DataError(f"{self.path} is not a valid pattern ({error})") from None
         shown = [p for p in found if not any(part[0] == "." for part in p.relative_to(root).parts)]
         if not shown:
             raise DataError(f"no file matches {self.path}; check the pattern")
@@ -46,23 +46,21 @@ class TableFiles:
     def folder_of(self, path: Path) -> str | None:
         return class_of(path, self.root)
 
-    def sheets(self, wanted: Collection[str]) -> Iterator[Sheet]:
-        return (self._sheet(path, wanted) for path in self.paths)
+    def open(self, wanted: Collection[str], path: Path | None = None) -> TableReader:
+        """Open one of the files, by default the first."""
+        names = [name for name in wanted if name != FOLDER]
+        return TableReader(path or self.paths[0], names, self.encoding, self.header)
 
-    def _sheet(self, path: Path, wanted: Collection[str]) -> Sheet:
-        return Sheet(path, [name for name in wanted if name != FOLDER], self.encoding, self.header)
-
-    def fill(self, table: Table, first: Sheet | None = None) -> Table:
-        """Read all rows. `first` is the first file, if it is open already."""
-        remarks = []
+    def fill(self, table: Table, first: TableReader) -> Table:
+        """Add the rows of all files to `table`. `first` is the reader of the first file."""
+        remarks: list[str] = []
         for path in self.paths:
-            opened = first if first and first.path == path else None
-            sheet = opened or self._sheet(path, table.kinds)
-            table.add_sheet(sheet, self.folder_of(path), self.decimal)
-            remarks += sheet.remarks[-1:]
+            reader = first if first.path == path else self.open(table.kinds, path)
+            table.add_file(reader, self.folder_of(path), self.decimal)
+            remarks += filter(None, [reader.remark])
         if remarks:
             more = len(remarks) - 1
-            note(remarks[0] + f" (and so in {more} more file{'s' * (more > 1)})" * (more > 0))
+            note(remarks[0] + f" (likewise in {more} more file{'s' * (more > 1)})" * (more > 0))
         if not table.count:
             raise DataError(f"{self.path} has a header but no rows; add a row for each sample")
         return table

@@ -1,13 +1,22 @@
-"""The cells of a table that a Python caller holds, in any of the usual forms."""
+"""Tables given as Python objects: dicts of columns, data frames, and lists of rows or dicts."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from nntrain.data.ports import Array
-from nntrain.data.tables.table import find_column
+from nntrain.data.tables.cells import find_column
 from nntrain.errors import DataError
+
+
+@runtime_checkable
+class NamedColumns(Protocol):
+    """A dict of columns, or a data frame."""
+
+    def keys(self) -> Iterable[Any]: ...
+
+    def __getitem__(self, key: Any, /) -> Any: ...
 
 
 def by_column(x: Any) -> Any:
@@ -18,15 +27,15 @@ def by_column(x: Any) -> Any:
     return {key: [row.get(key) for row in x] for key in keys}
 
 
-def named_cells(x: Any, names: Sequence[str]) -> dict[str, Array]:
-    """Those of `names` that a dict or a data frame has."""
+def named_cells(x: NamedColumns, names: Sequence[str]) -> dict[str, Array]:
+    """The columns of `x` that are among `names`."""
     keys = list(x.keys())
     found = {name: find_column(name, list(map(str, keys))) for name in names}
     return {name: np.array(x[keys[at[0]]], object, ndmin=1) for name, at in found.items() if at}
 
 
 def row_cells(x: Any, names: Sequence[str]) -> dict[str, Array] | None:
-    """The columns of rows that have a cell for each of `names`, if that is what `x` is."""
+    """Split rows with one cell for each of `names` into columns. Anything else gives None."""
     if isinstance(x, np.ndarray) and x.ndim > 1 and x.shape[1:] != (len(names),):
         return None
     try:

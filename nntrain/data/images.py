@@ -11,11 +11,11 @@ import numpy as np
 
 from nntrain.config import Above, AtMost, ByteSize, InputPath, Positive, PropertyError
 from nntrain.data.decoder import Decoder
-from nntrain.data.folders import Decoded, FolderSamples, as_paths, find_files, only_input
+from nntrain.data.folders import DecodeCache, FolderSamples, as_paths, find_files, only_input
 from nntrain.data.ports import Array, Rows, Shape, Signature, as_sample_shape
 from nntrain.data.preprocessing import Coding, Preprocessing
 from nntrain.data.samples import Samples, Selection, Shapes
-from nntrain.data.scaling import Extent, Scaling
+from nntrain.data.scaling import Granularity, Scaling
 from nntrain.data.source import Augmented, sources
 from nntrain.errors import DataError, require
 
@@ -24,7 +24,7 @@ SUFFIXES = (
     ".ppm", ".pgm",
 )  # fmt: skip
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "AVIF", "TIFF", "PPM")
-_LONGEST_AUTO_SIDE = 224
+_MAX_AUTO_SIDE = 224
 _ORIENTATION = 0x0112
 
 
@@ -59,11 +59,11 @@ class Images(Augmented):
             raise PropertyError("standardize", message)
 
     def open(self, signature: Signature, learned: Preprocessing | None) -> Samples:
-        return PictureSamples(self, labelled=bool(signature.labels))
+        return ImageSamples(self, labelled=bool(signature.labels))
 
 
 @dataclass(frozen=True, kw_only=True)
-class PictureDecoder(Decoder):
+class ImageDecoder(Decoder):
     kind = "images"
 
     resize: Literal["crop", "stretch"] = "crop"
@@ -78,12 +78,10 @@ class PictureDecoder(Decoder):
         images = x if isinstance(x, list | tuple) else [x]
         if images and all(hasattr(image, "getbands") for image in images):
             with _decoding("from Python"):
-                return [
-                    np.stack([self._pixels(each, _picture_shape(signature)) for each in images])
-                ]
+                return [np.stack([self._pixels(each, _image_shape(signature)) for each in images])]
         if (paths := as_paths(x)) is None:
             return None
-        shape = _picture_shape(signature)
+        shape = _image_shape(signature)
         files = [file for path in paths for file in find_files(path, SUFFIXES, "pictures")]
         return [np.stack([self.read(file, shape) for file in files])]
 
@@ -145,7 +143,7 @@ def _plain(image: Any, channels: int) -> Any:
     return image.convert("L" if channels == 1 else "RGB")
 
 
-def _picture_shape(signature: Signature) -> Shape:
+def _image_shape(signature: Signature) -> Shape:
     port = only_input(signature, "pictures")
     shape = as_sample_shape(port.shape)
     if len(shape) != 3 or shape[0] not in (1, 3) or (shape[1] == 1 and shape[2] > 16):
@@ -156,8 +154,8 @@ def _picture_shape(signature: Signature) -> Shape:
     return shape
 
 
-class PictureSamples(FolderSamples):
-    decoder_type = PictureDecoder
+class ImageSamples(FolderSamples):
+    decoder_type = ImageDecoder
 
     def __init__(self, source: Images, *, labelled: bool) -> None:
         require("PIL.Image", "images", "reading pictures")
@@ -165,21 +163,21 @@ class PictureSamples(FolderSamples):
         super().__init__(source.path, paths, source.classes, labelled=labelled)
         self._source = source
 
-    def natural_shapes(self, rows: Selection, outline: Signature) -> Shapes:
+    def natural_shapes(self, rows: Selection, unsized: Signature) -> Shapes:
         sizes, coloured = [], False
         for row in rows[:: -(-len(rows) // 64)]:
             with _opened(self.paths[row]) as image:
-                turned = image.getexif().get(_ORIENTATION, 1) in (5, 6, 7, 8)
-                sizes.append(image.size if turned else image.size[::-1])
+                transposed = image.getexif().get(_ORIENTATION, 1) in (5, 6, 7, 8)
+                sizes.append(image.size if transposed else image.size[::-1])
                 coloured |= image.mode[0] not in "1LIF" or image.mode == "LAB"
         size = np.median(sizes, axis=0)
-        height, width = np.ceil(size * min(1, _LONGEST_AUTO_SIDE / size.max()) - 0.5).clip(1)
+        height, width = np.ceil(size * min(1, _MAX_AUTO_SIDE / size.max()) - 0.5).clip(1)
         coloured = self._source.color in ("rgb", "bgr") if self._source.color else coloured
         shape = (3 if coloured else 1, int(height), int(width))
         return (shape,), (len(self.classes_of(rows) or ()),)
 
-    def learn(self, rows: Selection, signature: Signature) -> Preprocessing:
-        source, channels = self._source, _picture_shape(signature)[0]
+    def fit(self, rows: Selection, signature: Signature) -> Preprocessing:
+        source, channels = self._source, _image_shape(signature)[0]
         if source.color and (source.color in ("rgb", "bgr")) != (channels == 3):
             raise DataError(
                 f"color = {source.color} does not fit the input {signature.inputs[0]}; "
@@ -194,7 +192,7 @@ class PictureSamples(FolderSamples):
         return Preprocessing(
             (Coding(None if source.standardize else Scaling(mean, deviation)),),
             (Coding(classes=self.classes_of(rows)),),
-            PictureDecoder(resize=source.resize, central=source.central, bgr=source.color == "bgr"),
+            ImageDecoder(resize=source.resize, central=source.central, bgr=source.color == "bgr"),
         )
 
     def adopt(self, given: Preprocessing, own: Preprocessing) -> Preprocessing:
@@ -203,10 +201,10 @@ class PictureSamples(FolderSamples):
         return adopted if scaled else replace(adopted, input_codings=own.input_codings)
 
     def inputs(self, signature: Signature, learned: Preprocessing) -> list[Rows]:
-        assert isinstance(learned.decoder, PictureDecoder)
-        shape = _picture_shape(signature)
+        assert isinstance(learned.decoder, ImageDecoder)
+        shape = _image_shape(signature)
         read = partial(learned.decoder.read, shape=shape)
-        return [Decoded(self.paths, read, shape, self._source.cache)]
+        return [DecodeCache(self.paths, read, shape, self._source.cache)]
 
-    def extent(self, shape: Shape) -> Extent:
+    def granularity(self, shape: Shape) -> Granularity:
         return "channel"

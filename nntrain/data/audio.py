@@ -15,7 +15,7 @@ import numpy as np
 from nntrain.config import AtLeast, AtMost, ByteSize, InputPath
 from nntrain.data.decoder import Decoder, is_channels_first
 from nntrain.data.files import reading
-from nntrain.data.folders import Decoded, FolderSamples, as_paths, find_files, only_input
+from nntrain.data.folders import DecodeCache, FolderSamples, as_paths, find_files, only_input
 from nntrain.data.ports import Array, Rows, Signature
 from nntrain.data.preprocessing import Coding, Preprocessing
 from nntrain.data.samples import Samples, Selection, Shapes
@@ -24,7 +24,7 @@ from nntrain.errors import DataError
 
 SUFFIXES = (".wav", ".wave")
 _FRAME_SECONDS, _HOP_SECONDS = 0.025, 0.010
-_FLOOR = 1e-6
+_LOG_OFFSET = 1e-6
 _MAX_RATE, _MAX_SECONDS, _MAX_MELS = 384_000, 600, 256
 
 
@@ -45,11 +45,11 @@ class Audio(Augmented):
     """The most memory for spectrograms; the rest are computed again each epoch."""
 
     def open(self, signature: Signature, learned: Preprocessing | None) -> Samples:
-        return SoundSamples(self, labelled=bool(signature.labels))
+        return AudioSamples(self, labelled=bool(signature.labels))
 
 
 @dataclass(frozen=True, kw_only=True)
-class SoundDecoder(Decoder):
+class AudioDecoder(Decoder):
     kind = "audio"
 
     sample_rate: int
@@ -74,11 +74,11 @@ class SoundDecoder(Decoder):
     def reader(self, signature: Signature) -> Callable[[Path], Array]:
         port = only_input(signature, "sounds")
         what = f"{self.frames} frames of {self.mels} bands"
-        turned = is_channels_first(port, self.frames, self.mels, what)
+        transposed = is_channels_first(port, self.frames, self.mels, what)
 
         def read(path: Path) -> Array:
             features = self.log_mel(self._resampled(*read_wav(path)))
-            return (features.T if turned else features).reshape(port.shape)
+            return (features.T if transposed else features).reshape(port.shape)
 
         return read
 
@@ -98,16 +98,16 @@ class SoundDecoder(Decoder):
         wave = wave[: min(len(padded), round(self.duration * self.sample_rate))]
         padded[: len(wave)] = wave
         frames = np.lib.stride_tricks.sliding_window_view(padded, size)[starts]
-        spectrum = np.fft.rfft(frames * np.hanning(size + 1)[:-1], self._transform_size)
+        spectrum = np.fft.rfft(frames * np.hanning(size + 1)[:-1], self._fft_size)
         power = spectrum.real**2 + spectrum.imag**2
-        return np.log(self._bands @ power.T + _FLOOR).T.astype(np.float32)
+        return np.log(self._mel_filters @ power.T + _LOG_OFFSET).T.astype(np.float32)
 
     @property
-    def _transform_size(self) -> int:
+    def _fft_size(self) -> int:
         return 1 << (round(_FRAME_SECONDS * self.sample_rate) - 1).bit_length()
 
     @cached_property
-    def _bands(self) -> Any:
+    def _mel_filters(self) -> Any:
         """Triangles, evenly spaced on the mel scale 2595 log10(1 + f / 700), up to half the rate.
 
         Being sparse, their product needs no BLAS, whose thread count belongs to the running step.
@@ -115,7 +115,7 @@ class SoundDecoder(Decoder):
         from scipy.sparse import csr_array
 
         edges = 700 * np.expm1(np.linspace(0, np.log1p(self.sample_rate / 1400), self.mels + 2))
-        hertz = np.fft.rfftfreq(self._transform_size, 1 / self.sample_rate)
+        hertz = np.fft.rfftfreq(self._fft_size, 1 / self.sample_rate)
         bands = [np.interp(hertz, edges[i : i + 3], [0, 1, 0]) for i in range(self.mels)]
         return csr_array(np.array(bands))
 
@@ -147,24 +147,24 @@ def read_wav(path: Path) -> tuple[Array, int]:
     return wave, rate
 
 
-class SoundSamples(FolderSamples):
-    decoder_type = SoundDecoder
+class AudioSamples(FolderSamples):
+    decoder_type = AudioDecoder
 
     def __init__(self, source: Audio, *, labelled: bool) -> None:
         paths = find_files(source.path, SUFFIXES, "sounds")
         super().__init__(source.path, paths, source.classes, labelled=labelled)
         self._cache = source.cache
-        self._decoder = SoundDecoder(
+        self._decoder = AudioDecoder(
             sample_rate=source.sample_rate, duration=source.duration, mels=source.mels
         )
 
-    def natural_shapes(self, rows: Selection, outline: Signature) -> Shapes:
+    def natural_shapes(self, rows: Selection, unsized: Signature) -> Shapes:
         return ((1, self._decoder.frames, self._decoder.mels),), (len(self.classes_of(rows) or ()),)
 
-    def learn(self, rows: Selection, signature: Signature) -> Preprocessing:
+    def fit(self, rows: Selection, signature: Signature) -> Preprocessing:
         return Preprocessing((), (Coding(classes=self.classes_of(rows)),), self._decoder)
 
     def inputs(self, signature: Signature, learned: Preprocessing) -> list[Rows]:
-        assert isinstance(learned.decoder, SoundDecoder)
+        assert isinstance(learned.decoder, AudioDecoder)
         read = learned.decoder.reader(signature)
-        return [Decoded(self.paths, read, signature.inputs[0].shape, self._cache)]
+        return [DecodeCache(self.paths, read, signature.inputs[0].shape, self._cache)]

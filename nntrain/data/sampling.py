@@ -7,12 +7,12 @@ import numpy as np
 from nntrain.data.ports import Array
 from nntrain.errors import DataError
 
-_LISTED = 1 << 16
+_MAX_PERMUTATION = 1 << 16
 """The most samples whose order is held as a list. That of more is computed piece by piece."""
-_PIECE = 1 << 12
+_CHUNK = 1 << 12
 
 
-def mix(values: Array) -> Array:
+def splitmix64(values: Array) -> Array:
     """A bijection of uint64 that scatters its bits: the finalizer of SplitMix64."""
     values = (values ^ (values >> 30)) * 0xBF58476D1CE4E5B9
     values = (values ^ (values >> 27)) * 0x94D049BB133111EB
@@ -23,8 +23,10 @@ def positions(
     count: int, batch_size: int, skip: int, key: tuple[int, int] | None
 ) -> Iterator[Array]:
     """The numbers below `count` in batches, shuffled by `key`, in memory that does not grow."""
-    piece = max(1, _PIECE // batch_size) * batch_size
-    listed = np.random.default_rng(key).permutation(count) if key and count <= _LISTED else None
+    piece = max(1, _CHUNK // batch_size) * batch_size
+    listed = (
+        np.random.default_rng(key).permutation(count) if key and count <= _MAX_PERMUTATION else None
+    )
     for start in range(skip * batch_size, count, piece):
         order = np.arange(start, min(start + piece, count))
         if key:
@@ -41,13 +43,13 @@ def _permute(numbers: Array, count: int, key: tuple[int, int]) -> Array:
     while len(pending):
         left, right = result[pending] >> half, result[pending] & mask
         for round_key in keys:
-            left, right = right, left ^ (mix(right + round_key) & mask)
+            left, right = right, left ^ (splitmix64(right + round_key) & mask)
         result[pending] = (left << half) | right
         pending = pending[result[pending] >= count]
     return result.astype(np.int64)
 
 
-def held_count(count: int, share: float, noun: str = "sample") -> int:
+def validation_count(count: int, share: float, noun: str = "sample") -> int:
     if count < 2:
         raise DataError(f"validation_split needs two {noun}s or more; remove it, or add data")
     return min(max(round(count * share), 1), count - 1)
@@ -56,15 +58,15 @@ def held_count(count: int, share: float, noun: str = "sample") -> int:
 def split_stratified(strata: Array, share: float, seed: int) -> Array:
     """A mask of held-out samples: the same share of each class, but never a whole class."""
     random, sizes = np.random.default_rng(seed), np.bincount(strata)
-    wanted, room = held_count(len(strata), share), np.maximum(sizes - 1, 0)
+    wanted, room = validation_count(len(strata), share), np.maximum(sizes - 1, 0)
     if not room.any():
         raise DataError(
             "validation_split needs a class with two samples or more; remove it, or add data"
         )
     ideal = sizes * (wanted / len(strata))
     quotas = np.minimum(ideal.astype(int), room)
-    neediest = np.lexsort((random.random(len(sizes)), quotas - ideal))
-    quotas[neediest[(quotas < room)[neediest]][: wanted - quotas.sum()]] += 1
+    by_remainder = np.lexsort((random.random(len(sizes)), quotas - ideal))
+    quotas[by_remainder[(quotas < room)[by_remainder]][: wanted - quotas.sum()]] += 1
     order = random.permutation(len(strata))
     order = order[np.argsort(strata[order], kind="stable")]
     held = np.zeros(len(strata), bool)
@@ -76,7 +78,7 @@ def split_stratified(strata: Array, share: float, seed: int) -> Array:
 def split_groups(groups: Array, strata: Array | None, share: float, seed: int) -> Array:
     """A mask of the samples of a share of the groups."""
     _, first, members = np.unique(groups, return_index=True, return_inverse=True)
-    held_count(len(first), share, "group")
+    validation_count(len(first), share, "group")
     # Where each group has one class, as a recording of one gesture has, classes can be balanced.
     if strata is not None and (strata[first][members] == strata).all():
         return split_stratified(strata[first], share, seed)[members]
