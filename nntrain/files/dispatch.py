@@ -1,6 +1,7 @@
 """Which format a file has, and the way to its reader or writer."""
 
 import importlib
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -14,7 +15,7 @@ from nntrain.formats import bin as bin_format
 from nntrain.formats import ini, native
 from nntrain.formats.atomic import replacing
 from nntrain.formats.contents import Contents, check_fit
-from nntrain.interop.foreign import FOREIGN, Imported, Original, recognize
+from nntrain.interop.foreign import FOREIGN, Imported, Original
 from nntrain.network import Description, Network, plugins
 from nntrain.network.description import RESERVED, check_layer_count, override, target_of
 
@@ -138,7 +139,22 @@ def _stored_format(source: Path | bytes) -> str:
             head = file.read(16)
     else:
         head = source[:16]
-    return "safetensors" if native.recognizes(head) else recognize(head, source) or "ini"
+    if native.recognizes(head):
+        return "safetensors"
+    for name, format in FOREIGN.items():
+        if re.match(format.magic, head, re.DOTALL):
+            return name
+    # An old .ms file has no magic number, but starts with the offset of a FlatBuffer's root.
+    if head[2:4] == b"\0\0" and b"\0" not in head[:1]:
+        from nntrain.interop import ms
+
+        if ms.recognizes(_content(source)):
+            return "ms"
+    return "ini"
+
+
+def _content(source: Path | bytes) -> bytes:
+    return source.read_bytes() if isinstance(source, Path) else source
 
 
 def is_foreign(source: Path | bytes) -> bool:
@@ -216,9 +232,7 @@ def read_weights(
         if kind == "ini" and isinstance(source, Path) and source.suffix.lower() == ".ini":
             raise FormatError("an INI file holds no weights; name a .safetensors or .bin file")
         if kind in ("bin", "ini"):  # A .bin file has no mark to tell it by.
-            return bin_format.read(
-                source.read_bytes() if isinstance(source, Path) else source, network
-            )
+            return bin_format.read(_content(source), network)
         if kind in FOREIGN:
             shapes = {name: x.shape[1:] for name, x in network.trace.inputs.items()}
             contents = read_foreign(source, input_shape=shapes)

@@ -1,7 +1,5 @@
-"""The model files of other runtimes: how each is recognized, and what is kept of one."""
+"""The formats of other runtimes, and what is kept of a file that was imported from one."""
 
-import importlib
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -10,37 +8,28 @@ from nntrain.formats.contents import Contents
 
 
 class Foreign(NamedTuple):
-    """A format. Its package, named after the extension, is imported only when it is needed."""
+    """A format. Its code is the package of the same name, which is imported only when needed."""
 
-    mark: bytes
-    """A pattern for the first bytes."""
+    magic: bytes
+    """A regular expression for a file's first bytes."""
     exports: bool = True
-    """Whether a model that has no original can be written, by the package's `export.encode`."""
+    """Whether any model can be written in it, and not only one that was imported from it."""
+    holds_scaling: bool = False
+    """Whether writing a model back into its original also adds the model's standardization."""
 
 
 FOREIGN = {
-    "tflite": Foreign(rb".{4}TFL3"),
+    "tflite": Foreign(rb".{4}TFL3", holds_scaling=True),
     "ms": Foreign(rb".{4}MSL2"),
     "bolt": Foreign(rb".{4}\x7f\x69\x11\x00", exports=False),
-    # ONNX has no mark, but starts with its IR version and then another field of the model.
-    "onnx": Foreign(rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]"),
+    # ONNX has no magic number, but starts with its IR version and another field of the model.
+    "onnx": Foreign(rb"\x08[\x01-\x20][\x12\x1a\x22\x28\x32\x3a\x42]", holds_scaling=True),
 }
-
-
-def recognize(head: bytes, source: Path | bytes) -> str | None:
-    for name, format in FOREIGN.items():
-        if re.match(format.mark, head, re.DOTALL):
-            return name
-    if head[2:4] == b"\0\0" and b"\0" not in head[:1]:  # The offset of a FlatBuffer's root.
-        content = source.read_bytes() if isinstance(source, Path) else source
-        if importlib.import_module("nntrain.interop.ms").recognizes(content):  # The old schema.
-            return "ms"
-    return None
 
 
 @dataclass(frozen=True)
 class Original:
-    """A foreign file. Its bytes are kept, as the file may be gone by the end of training."""
+    """An imported file. Its bytes are kept, since the file may be gone when training ends."""
 
     format: str
     content: bytes
@@ -55,6 +44,6 @@ class Original:
 
 @dataclass(frozen=True)
 class Imported(Contents):
-    """What a foreign file holds, with the file itself, to write the weights back into."""
+    """An imported model, together with the file that its weights can be written back into."""
 
     original: Original | None = None

@@ -1,4 +1,4 @@
-"""The text that we keep in another runtime's file: class names, and how its inputs are made."""
+"""What we store as metadata in another runtime's file: class names, and input preprocessing."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -12,16 +12,16 @@ from nntrain.data.scaling import Scaling
 from nntrain.graph import Array, Shape
 
 PREPARATION = "nntrain.preprocessing"
-"""The key for the steps that the file leaves to its caller, which `predict` takes again."""
+"""The key for the preprocessing that the file leaves to its caller. `predict` applies it too."""
 
 
 def classes_key(index: int, output: str) -> str:
-    """The key for an output's class names, which are a JSON list."""
+    """The key under which an output's class names are stored, as a JSON list."""
     return f"classes:{output}" if index else "classes"
 
 
 def classes(text: str | None, shape: Shape) -> tuple[str, ...] | None:
-    """The names for an output of this shape. Another maker may use the key in another way."""
+    """Parse an output's class names. Return None if another tool put something else there."""
     try:
         names = json.loads(text or "null")
     except (ValueError, RecursionError):
@@ -31,14 +31,13 @@ def classes(text: str | None, shape: Shape) -> tuple[str, ...] | None:
     return tuple(names) if len(names) in (*shape[1:-1], max(2, shape[-1])) else None
 
 
-def pixel_scaling(learned: Preprocessing | None) -> Scaling | None:
-    """What stays outside a file that is written back.
+def pixel_scaling(preprocessing: Preprocessing | None) -> Scaling | None:
+    """The scaling of pictures, which is not added to a file that is written back.
 
-    The `scale`, `mean` and `deviation` of pictures tell how the original's caller prepares them.
-    It will go on doing so.
+    The app that loads the original already scales its pictures, and will go on doing so.
     """
-    if learned and learned.decoder and learned.decoder.kind == "images":
-        return learned.input_coding(0).scaling
+    if preprocessing and preprocessing.decoder and preprocessing.decoder.kind == "images":
+        return preprocessing.input_coding(0).scaling
     return None
 
 
@@ -50,25 +49,29 @@ def formula(pixels: Scaling) -> str:
 
 
 def as_taken(raw: Sequence[Array], outside: Scaling | None) -> list[Array]:
-    """Raw samples, as a file's caller would give them."""
+    """Scale raw samples as the file's caller does before it passes them in."""
     if not outside:
         return list(raw)
     return [((x - outside.mean) / outside.deviation).astype(np.float32) for x in raw]
 
 
 def describe(
-    learned: Preprocessing, outputs: Sequence[str], places: Sequence[int], *, takes_raw: bool
+    preprocessing: Preprocessing,
+    outputs: Sequence[str],
+    positions: Sequence[int],
+    *,
+    takes_raw: bool,
 ) -> Mapping[str, str]:
-    """The entries for a file that has the model's outputs under these names, at these places."""
+    """The metadata of a file whose outputs have these names and these positions."""
     entries = {
-        classes_key(place, output): json.dumps(names)
-        for index, (place, output) in enumerate(zip(places, outputs))
-        if (names := learned.classes(index))
+        classes_key(position, output): json.dumps(names)
+        for index, (position, output) in enumerate(zip(positions, outputs))
+        if (names := preprocessing.classes(index))
     }
-    if learned.decoder:
-        scaling = pixel_scaling(learned)
-        if scaling and takes_raw:  # Said outright, as pictures are otherwise scaled to 0 to 1.
+    if preprocessing.decoder:
+        scaling = pixel_scaling(preprocessing)
+        if scaling and takes_raw:  # Without a stated scaling, pixels would be scaled to [0, 1].
             scaling = Scaling(np.zeros_like(scaling.mean), np.ones_like(scaling.deviation))
-        outside = replace(learned, input_codings=(Coding(scaling),), label_codings=())
+        outside = replace(preprocessing, input_codings=(Coding(scaling),), label_codings=())
         entries[PREPARATION] = outside.to_json()
     return entries

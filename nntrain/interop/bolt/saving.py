@@ -1,4 +1,4 @@
-"""A Bolt file with trained weights, and with the sizes of a new input or head."""
+"""Writing trained weights, and the sizes of a new input or head, into the original Bolt file."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -30,6 +30,7 @@ from nntrain.interop.bolt.steps import (
     padded,
 )
 from nntrain.interop.importing import Tuned
+from nntrain.interop.importing.writing import with_free_sizes
 
 
 def write_back(file: BoltFile, tuned: Tuned) -> bytes:
@@ -39,20 +40,20 @@ def write_back(file: BoltFile, tuned: Tuned) -> bytes:
     operators = list(_resized(graph, tuned) if tuned.reshaped else file.operators)
     if not _slots_agree(operators):
         operators = [replace(op, slots=(OWN_BUFFER,) * len(op.slots)) for op in operators]
-    trained = dict(_records(graph, tuned))
+    trained = dict(_changed_weights(graph, tuned))
     return serialize(
         replace(
             file,
             inputs=tuple(replace(x, shape=tuned.tensors[x].shape) for x in file.inputs),
-            # The ranges of the activations were measured with the old weights.
+            # The activations' int8 scales are dropped: they were measured with the old weights.
             operators=tuple(replace(op, scales=()) for op in operators),
             weights=tuple(trained.get(record.name, record) for record in file.weights),
         )
     )
 
 
-def _records(graph: Graph, tuned: Tuned) -> Iterator[tuple[str, Weights]]:
-    """Those that changed, in float32: one step of an int8 weight would swallow the training."""
+def _changed_weights(graph: Graph, tuned: Tuned) -> Iterator[tuple[str, Weights]]:
+    """The changed weights, in float32: rounding them to int8 would undo most of the training."""
     keyed: dict[str, dict[Any, Array]] = defaultdict(dict)
     for key, array in tuned.arrays.items():
         keyed[key.whole][key] = array
@@ -84,14 +85,14 @@ def _slots_agree(operators: Iterable[Operator]) -> bool:
 
 def _resized(graph: Graph, tuned: Tuned) -> Iterator[Operator]:
     replaced = set()
-    for place, op in enumerate(graph.file.operators):
-        if place in replaced:
+    for position, op in enumerate(graph.file.operators):
+        if position in replaced:
             continue
-        shape: Shape = tuned.tensors[place].shape if place in tuned.tensors else ()
+        shape: Shape = tuned.tensors[position].shape if position in tuned.tensors else ()
         if op.kind == "Conv" and op.parameters.variant != DEPTHWISE:
-            cut = graph.cut_after(place)
+            cut = graph.cut_after(position)
             replaced.add(cut)
-            yield from _convolution(
+            yield from _resized_convolution(
                 op, None if cut is None else graph.file.operators[cut], shape[1]
             )
         elif op.kind == "FC":
@@ -102,7 +103,7 @@ def _resized(graph: Graph, tuned: Tuned) -> Iterator[Operator]:
                 "choose a Conv or FC as the output_layer, or save to another format"
             )
         elif op.kind == "Reshape":
-            stated = [new if old > 0 else old for old, new in zip(op.parameters.shape, shape)]
+            stated = with_free_sizes(shape, op.parameters.shape)
             yield op.with_parameters(shape=stated + op.parameters.shape[len(stated) :])
         elif op.kind == "SharedWeight" and (key := Piece(op.name, WEIGHT)) in tuned.changed:
             sizes = tuned.arrays[key].shape[::-1]
@@ -111,8 +112,8 @@ def _resized(graph: Graph, tuned: Tuned) -> Iterator[Operator]:
             yield op
 
 
-def _convolution(op: Operator, cut: Operator | None, channels: int) -> list[Operator]:
-    """With that many outputs, and the ChannelResize that removes their padding if they need one."""
+def _resized_convolution(op: Operator, cut: Operator | None, channels: int) -> list[Operator]:
+    """Resize a convolution, and add the ChannelResize that cuts off padded channels if needed."""
     if channels == (cut.parameters.after if cut else op.parameters.outputs):
         return [op, cut] if cut else [op]
     groups, last = output_groups(op), cut or op

@@ -7,7 +7,7 @@ import numpy as np
 from nntrain.data import Preprocessing
 from nntrain.errors import FormatError
 from nntrain.formats.contents import Contents
-from nntrain.graph import BATCH, Array, Value
+from nntrain.graph import BATCH, Value
 from nntrain.interop import metadata
 from nntrain.interop.exporting import rules  # noqa: F401, as importing registers them
 from nntrain.interop.exporting.fusion import drop_unread, fuse
@@ -22,6 +22,7 @@ from nntrain.interop.exporting.operators import (
     Tensor,
 )
 from nntrain.interop.exporting.translate import Translator
+from nntrain.interop.scaling import Steps, input_steps, output_steps
 from nntrain.network import Network
 from nntrain.ops.activation import Sigmoid, Softmax
 
@@ -48,10 +49,7 @@ def list_operators(
         translator.layer = name
         listing.inputs.append(Tensor(ins[name].shape, x.dtype, name=ins[name].name))
         held = TensorView.of(listing.inputs[-1], x.shape, ins[name].order)
-        if scaling := learned.input_coding(index).scaling:
-            # The mean goes first: a product with a large raw value would round differences away.
-            held = _scaled(translator, held, subtract=scaling.mean, multiply=1 / scaling.deviation)
-        translator.values[x] = held
+        translator.values[x] = _scaled(translator, held, input_steps(learned, index))
     for index, (name, y) in enumerate(trace.outputs.items()):
         if outs[name].logits and isinstance(y.node.op, Softmax | Sigmoid):
             y = y.node.inputs[0]
@@ -59,9 +57,7 @@ def list_operators(
         translator.layer = name
         _, shape, order, _ = outs[name]
         held = TensorView.of(translator.fetch(translator.view_of(y), order, shape), y.shape, order)
-        if affine := learned.output_affine(index):
-            held = _scaled(translator, held, multiply=affine[0], add=affine[1])
-        listing.outputs.append(held.tensor)
+        listing.outputs.append(_scaled(translator, held, output_steps(learned, index)).tensor)
     listing.operators = translator.operators
     drop_unread(listing)
     fuse(listing, kinds, -1 if channels_last else 1)
@@ -96,7 +92,7 @@ def boundaries(
     )
 
 
-def _scaled(translator: Translator, x: TensorView, **steps: Array) -> TensorView:
+def _scaled(translator: Translator, x: TensorView, steps: Steps) -> TensorView:
     for kind, constant in steps.items():
         x = translator.elementwise(kind, x, constant.astype(FLOAT), scales=True)
     return x

@@ -42,10 +42,13 @@ from nntrain.ops.window import Pair, Window
 FLOAT = np.dtype(np.float32)
 
 SCALING = "/scaling:"
-"""Is in the name of each constant of an operator that `scales`, and in no layer's name."""
+"""Marks the name of each constant of an operator that `scales`. No layer's name contains it."""
 
 WEIGHTED = frozenset({"convolve", "convolve_transposed", "dense"})
 """The kinds whose inputs are x, weights with the outputs on axis 0, and a bias."""
+
+ARITHMETIC = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div"}
+"""What ONNX, TFLite and MindSpore Lite all call these kinds."""
 
 
 @dataclass(eq=False)

@@ -1,42 +1,43 @@
-"""From a tuned model back to the constants of the file that it came from.
+"""Writing a fine-tuned model back into the file that it was imported from.
 
-The file is imported again, with the model's sizes. That tells where each weight belongs, also
-after the model has been through an INI file.
+The original is imported again, with the model's sizes. That shows which constant of the file each
+weight belongs to, even if the model has since been saved as an INI file and reopened.
 """
 
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from nntrain.data import Preprocessing
 from nntrain.errors import FormatError, note, warn
 from nntrain.formats.contents import Contents
-from nntrain.graph import Array
+from nntrain.graph import Array, Shape
 from nntrain.graph.spec import show
 from nntrain.interop import metadata
-from nntrain.interop.foreign import Original
+from nntrain.interop.foreign import FOREIGN, Original
 from nntrain.interop.importing import endings
 from nntrain.interop.importing.builder import Builder
 from nntrain.interop.importing.comparing import ADVICE, check_same_layers
 from nntrain.interop.importing.options import ImportOptions, OptionError
 from nntrain.interop.importing.reading import Source
 from nntrain.interop.importing.tidying import Drafts, tidy
+from nntrain.interop.scaling import Steps, input_steps, output_steps
 from nntrain.network import Network
 
 
-class Use(NamedTuple):
-    """A constant of the file, as one node's layer has trained it."""
+class WeightUse(NamedTuple):
+    """The trained value of one of the file's constants, as one node reads it."""
 
     key: Hashable
     node: str
     array: Array
-    """In the file's layout, as float32."""
+    """The value, as float32 in the file's layout."""
     changed: bool
 
-    def check_agrees(self, other: "Use") -> None:
+    def check_agrees(self, other: "WeightUse") -> None:
         if other is not self and not np.array_equal(other.array, self.array, equal_nan=True):
             raise FormatError(
                 f"{other.node!r} and {self.node!r} share a constant in the original, but have "
@@ -44,26 +45,44 @@ class Use(NamedTuple):
             )
 
 
+class ScaledPort(NamedTuple):
+    """An input or output of the file, with the scaling that must be added to it."""
+
+    name: str
+    is_input: bool
+    shape: Shape
+    """The shape of one sample in the model."""
+    steps: Steps
+
+
+@runtime_checkable
+class _HasUnits(Protocol):
+    unit: int
+
+
+@runtime_checkable
+class _HasFilters(Protocol):
+    filters: int | None
+
+
 @dataclass(frozen=True)
 class Tuned:
     """What a format needs to write a model into its original."""
 
-    weights: list[Use]
+    weights: list[WeightUse]
     tensors: Mapping[Any, Any]
     """The importer's table of the file's tensors, with the model's shapes."""
     reshaped: bool
     """Whether an input or a head has another size than in the file."""
     new_head: bool
-    """Whether a head has."""
-    inputs: list[str]
-    """The file's names for the model's inputs, in the model's order, as `outputs` are."""
-    outputs: list[str]
+    """Whether a head has another size than in the file."""
+    scalings: list[ScaledPort]
     inference: bool
     """Whether a file for inference is wanted, even if the original is one for training."""
     metadata: Mapping[str, str | None]
     """The entries that change. None removes one."""
-    network: Network
-    contents: Contents
+    calibration: Callable[[], Sequence[Array]] | None
+    """Returns training samples as the file takes them. It is None if float32 is wanted."""
 
     @cached_property
     def changed(self) -> set[Hashable]:
@@ -71,8 +90,8 @@ class Tuned:
 
     @cached_property
     def arrays(self) -> dict[Any, Array]:
-        """By key, for a format that cannot give each node a constant of its own."""
-        first: dict[Hashable, Use] = {}
+        """The trained values by key, for a format in which nodes must go on sharing constants."""
+        first: dict[Hashable, WeightUse] = {}
         for use in self.weights:
             use.check_agrees(first.setdefault(use.key, use))
         return {key: use.array for key, use in first.items()}
@@ -81,17 +100,12 @@ class Tuned:
 def write_back(
     original: Original, network: Network, contents: Contents, inference: bool = False
 ) -> bytes:
-    """The original with the model's weights."""
-    source, learned = Source(original), contents.preprocessing or Preprocessing()
+    """Return the original file with the model's weights in it."""
+    source, preprocessing = Source(original), contents.preprocessing or Preprocessing()
     contents = _without_pixel_scaling(contents)
     shapes = {name: x.shape[1:] for name, x in network.trace.inputs.items()}
-    sizes = {
-        name: size
-        for name, node in network.layers.items()
-        if (size := getattr(node.layer, "unit", None) or getattr(node.layer, "filters", None))
-    }
     try:
-        b = source.build(ImportOptions(input_shape=shapes), sizes)
+        b = source.build(ImportOptions(input_shape=shapes), dict(_layer_sizes(network)))
     except OptionError:
         stated = " and ".join(map(show, shapes.values()))
         raise FormatError(
@@ -101,27 +115,58 @@ def write_back(
     drafts = tidy(b.drafts, ends)
     check_same_layers(drafts, network)
     starts = {name: drafts[name].node.name for name in b.inputs if name in drafts}
-    outputs = _in_order(ends, network.trace.outputs)
+    inputs = _in_model_order(starts, network.trace.inputs)
+    outputs = _in_model_order(ends, network.trace.outputs)
     tuned = Tuned(
-        weights=list(_uses(drafts, contents.weights)),
+        weights=list(_weight_uses(drafts, contents.weights)),
         tensors=b.tensors,
         reshaped=b.reshaped,
         new_head=bool(b.heads),
-        inputs=_in_order(starts, network.trace.inputs),
-        outputs=outputs,
-        metadata=_changed_metadata(b, learned, outputs),
+        scalings=_scalings(network, contents.preprocessing or Preprocessing(), inputs, outputs),
+        metadata=_changed_metadata(b, preprocessing, outputs),
         inference=inference,
-        network=network,
-        contents=contents,
+        calibration=contents.calibration,
     )
     content = source.importer.write_back(source.file, tuned)
-    if not getattr(source.importer, "WRITES_SCALING", False):
-        _check_unscaled(contents.preprocessing)
+    if tuned.scalings and not FOREIGN[original.format].holds_scaling:
+        warn(
+            "the model was trained on standardized values, and the original has no place for "
+            "that step: its caller must take it, or else train with standardize = false and "
+            "scale_labels = false"
+        )
     return content
 
 
+def with_free_sizes(shape: Iterable[int], original: Iterable[int]) -> list[int]:
+    """A new shape, in which the sizes that the original leaves free (0 or -1) stay free."""
+    return [new if old > 0 else old for new, old in zip(shape, original)]
+
+
+def _layer_sizes(network: Network) -> Iterator[tuple[str, int]]:
+    for name, node in network.layers.items():
+        if isinstance(node.layer, _HasUnits) and node.layer.unit:
+            yield name, node.layer.unit
+        elif isinstance(node.layer, _HasFilters) and node.layer.filters:
+            yield name, node.layer.filters
+
+
+def _scalings(
+    network: Network, preprocessing: Preprocessing, inputs: list[str], outputs: list[str]
+) -> list[ScaledPort]:
+    """`inputs` and `outputs` are the file's names for the model's, in the model's order."""
+    return [
+        ScaledPort(name, is_input, value.shape[1:], steps)
+        for is_input, names, values, steps_of in (
+            (True, inputs, network.trace.inputs, input_steps),
+            (False, outputs, network.trace.outputs, output_steps),
+        )
+        for index, (name, value) in enumerate(zip(names, values.values()))
+        if (steps := steps_of(preprocessing, index))
+    ]
+
+
 def _changed_metadata(
-    b: Builder, learned: Preprocessing, outputs: Sequence[str]
+    b: Builder, preprocessing: Preprocessing, outputs: Sequence[str]
 ) -> dict[str, str | None]:
     names = [name for name, _ in b.outputs]
     outdated = [
@@ -131,10 +176,10 @@ def _changed_metadata(
     ]
     if b.heads:
         outdated.append(metadata.PREPARATION)
-    places = [names.index(name) for name in outputs]
+    positions = [names.index(name) for name in outputs]
     entries = {
         **dict.fromkeys(outdated),
-        **metadata.describe(learned, outputs, places, takes_raw=False),
+        **metadata.describe(preprocessing, outputs, positions, takes_raw=False),
     }
     return {key: text for key, text in entries.items() if text != b.metadata.get(key)}
 
@@ -152,22 +197,12 @@ def _without_pixel_scaling(contents: Contents) -> Contents:
     )
 
 
-def _in_order(names: Mapping[str, str], order: Collection[str]) -> list[str]:
-    """Where the user has renamed the layers, the file's order holds."""
+def _in_model_order(names: Mapping[str, str], order: Collection[str]) -> list[str]:
+    """Sort the file's names like the model's layers, unless the user has renamed those."""
     return [names[layer] for layer in (order if set(order) == set(names) else names)]
 
 
-def _check_unscaled(preprocessing: Preprocessing | None) -> None:
-    codings = (*preprocessing.input_codings, *preprocessing.label_codings) if preprocessing else ()
-    if any(coding.scaling for coding in codings):
-        warn(
-            "the model was trained on standardized values, and the original has no place for "
-            "that step: its caller must take it, or else train with standardize = false and "
-            "scale_labels = false"
-        )
-
-
-def _uses(drafts: Drafts, weights: Mapping[str, Array]) -> Iterator[Use]:
+def _weight_uses(drafts: Drafts, weights: Mapping[str, Array]) -> Iterator[WeightUse]:
     for name, draft in drafts.items():
         owner = draft.properties.get("shared_from", name)
         for key, const in draft.weights.items():
@@ -176,7 +211,7 @@ def _uses(drafts: Drafts, weights: Mapping[str, Array]) -> Iterator[Use]:
             )
             same = np.array_equal(array, const.array.astype(np.float32, copy=False), equal_nan=True)
             if const.key is not None:
-                yield Use(const.key, const.node, const.restored(array), not same)
+                yield WeightUse(const.key, const.node, const.restored(array), not same)
             elif not same and key not in draft.renewed:
                 raise FormatError(
                     f"{name}.{key} has changed, but the original has no place for it; keep "

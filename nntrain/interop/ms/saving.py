@@ -1,13 +1,14 @@
-"""A `.ms` file with trained weights: the original where they fit into it, or else a new one."""
+"""Writing trained weights into a `.ms` file: in place if they fit, or else as a new file."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from nntrain.errors import note
 from nntrain.interop.importing import Tuned
+from nntrain.interop.importing.writing import with_free_sizes
 from nntrain.interop.ms import schema
 from nntrain.interop.ms.container import (
     OUR_VERSION,
@@ -20,63 +21,59 @@ from nntrain.interop.ms.container import (
 )
 from nntrain.interop.ms.source import Source
 
+Part = TypeVar("Part", MsFile, Node)
+
 
 def write_back(source: Source, tuned: Tuned) -> bytes:
     tensors = source.whole.tensors
     changed = {index: array for index, array in tuned.arrays.items() if index in tuned.changed}
     fits = not tuned.reshaped and all(tensors[i].data_type == schema.FLOAT32 for i in changed)
-    name = _name(source.whole, tuned)
+    name = _updated_name(source.whole, tuned)
     fits &= name == source.whole.name
-    is_other_kind = source.is_for_training or source.is_outdated
-    if fits and not (tuned.inference and is_other_kind):
+    needs_conversion = source.is_for_training or source.is_outdated
+    if fits and not (tuned.inference and needs_conversion):
         content = bytearray(source.content)
         views = parse(content).tensors
         if all(index < len(views) for index in changed):
             for index, array in changed.items():
                 np.frombuffer(views[index].data, "<f4")[:] = array.ravel()
             return bytes(content)
-    if is_other_kind and not tuned.inference:
+    if needs_conversion and not tuned.inference:
         note("the changes do not fit the original, so the new file is a current inference model")
     return serialize(replace(_for_inference(source, tuned), name=name))
 
 
-def _name(model: MsFile, tuned: Tuned) -> str:
-    """That of one of our exports holds its metadata, which training may have changed."""
+def _updated_name(model: MsFile, tuned: Tuned) -> str:
+    """Our own exports keep their metadata in the model's name, so that must be updated."""
     is_ours = model.version.startswith(OUR_VERSION)
     return name_with({**model.metadata, **tuned.metadata}) if is_ours else model.name
 
 
 def _for_inference(source: Source, tuned: Tuned) -> MsFile:
     model = source.forward
-    tensors = [_tensor(index, model, tuned) for index in range(len(model.tensors))]
-    # The runtime refuses a Dropout, and a training graph's Casts are there for speed alone.
+    tensors = [_updated_tensor(index, model, tuned) for index in range(len(model.tensors))]
+    # The runtime refuses a Dropout, and a training graph has Casts only for speed.
     skipped = ("Dropout", "Cast") if source.is_for_training else ("Dropout",)
-    nodes, instead = [], dict[int, int]()
-
-    def renamed(indices: Iterable[int]) -> tuple[int, ...]:
-        return tuple(instead.get(index, index) for index in indices)
-
+    nodes, bypassed = [], dict[int, int]()
     for node in model.nodes:
-        node = replace(node, inputs=renamed(node.inputs))
+        node = _renumbered(node, bypassed)
         if node.kind in skipped:
-            instead[node.outputs[0]] = node.inputs[0]
+            bypassed[node.outputs[0]] = node.inputs[0]
         else:
-            nodes.append(_node(node, tensors, tuned))
+            nodes.append(_updated_node(node, tensors, tuned))
     if source.is_for_training:
-        tensors = [x if x.data or x.data_type != schema.FLOAT16 else _float32(x) for x in tensors]
+        for index, x in enumerate(tensors):
+            if not x.data and x.data_type == schema.FLOAT16:
+                tensors[index] = replace(x, data_type=schema.FLOAT32)
     for index in model.outputs:
-        kept = instead.get(index, index)
+        kept = bypassed.get(index, index)
         tensors[kept] = replace(tensors[kept], name=tensors[index].name)
     return _compacted(
-        replace(model, outputs=renamed(model.outputs), nodes=tuple(nodes), tensors=tuple(tensors))
+        replace(_renumbered(model, bypassed), nodes=tuple(nodes), tensors=tuple(tensors))
     )
 
 
-def _float32(tensor: Tensor) -> Tensor:
-    return replace(tensor, data_type=schema.FLOAT32)
-
-
-def _tensor(index: int, model: MsFile, tuned: Tuned) -> Tensor:
+def _updated_tensor(index: int, model: MsFile, tuned: Tuned) -> Tensor:
     old = model.tensors[index]
     if index in tuned.changed or (old.quantization and index in tuned.arrays):
         return replace(Tensor.constant(old.name, tuned.arrays[index]), layout=old.layout)
@@ -85,14 +82,13 @@ def _tensor(index: int, model: MsFile, tuned: Tuned) -> Tensor:
     # The runtime finds its inputs and outputs by name, and old files have none.
     new = replace(old, name=old.name or f"tensor{index}", shape=tuned.tensors[index].shape)
     if index in model.inputs:
-        shape = tuple(was if was < 1 else size for was, size in zip(old.shape, new.shape))
-        return replace(new, shape=shape, layout=schema.NHWC)
+        return replace(new, shape=tuple(with_free_sizes(new.shape, old.shape)), layout=schema.NHWC)
     is_free = any(min(model.tensors[each].shape) < 1 for each in model.inputs)
     return replace(new, shape=() if is_free else new.shape, role=schema.NODE_OUTPUT)
 
 
-def _node(node: Node, tensors: list[Tensor], tuned: Tuned) -> Node:
-    """With the sizes that it now has. Constants that it needs are added to `tensors`."""
+def _updated_node(node: Node, tensors: list[Tensor], tuned: Tuned) -> Node:
+    """Update a node to the model's sizes. New constants are appended to `tensors`."""
     if node.kind in ("Conv2DFusion", "Conv2dTransposeFusion"):
         x, filters, y = node.inputs[0], node.inputs[1], node.outputs[0]
         tensors[filters] = replace(tensors[filters], layout=schema.NHWC)
@@ -105,10 +101,8 @@ def _node(node: Node, tensors: list[Tensor], tuned: Tuned) -> Node:
             outputs=tuned.tensors[y].shape[-1],
         )
     if node.kind == "Reshape" and tuned.reshaped and (target := tensors[node.inputs[1]]).data:
-        sizes = zip(target.array().ravel(), tuned.tensors[node.outputs[0]].shape)
-        tensors.append(
-            Tensor.constant(target.name, [new if old > 0 else old for old, new in sizes])
-        )
+        shape = with_free_sizes(tuned.tensors[node.outputs[0]].shape, target.array().ravel())
+        tensors.append(Tensor.constant(target.name, shape))
         return replace(node, inputs=(node.inputs[0], len(tensors) - 1))
     if node.kind == "FusedBatchNorm":
         return replace(node, outputs=node.outputs[:1])
@@ -116,15 +110,14 @@ def _node(node: Node, tensors: list[Tensor], tuned: Tuned) -> Node:
 
 
 def _compacted(model: MsFile) -> MsFile:
-    """Without the tensors that nothing uses."""
+    """Drop the tensors that no node uses, and renumber the others."""
     used = [*model.inputs, *(i for node in model.nodes for i in node.inputs + node.outputs)]
-    places = {old: new for new, old in enumerate(dict.fromkeys(used))}
+    numbers = {old: new for new, old in enumerate(dict.fromkeys(used))}
+    nodes = tuple(_renumbered(node, numbers) for node in model.nodes)
+    tensors = tuple(model.tensors[old] for old in numbers)
+    return replace(_renumbered(model, numbers), nodes=nodes, tensors=tensors)
 
-    def moved(part: MsFile | Node) -> dict[str, Any]:
-        return {
-            key: tuple(map(places.__getitem__, vars(part)[key])) for key in ("inputs", "outputs")
-        }
 
-    nodes = tuple(replace(node, **moved(node)) for node in model.nodes)
-    tensors = tuple(model.tensors[old] for old in places)
-    return replace(model, **moved(model), nodes=nodes, tensors=tensors)
+def _renumbered(part: Part, numbers: Mapping[int, int]) -> Part:
+    inputs, outputs = (tuple(numbers.get(i, i) for i in x) for x in (part.inputs, part.outputs))
+    return replace(part, inputs=inputs, outputs=outputs)

@@ -1,4 +1,4 @@
-"""The original file with the trained weights, and with the sizes of a new input or head."""
+"""Writing trained weights, and the sizes of a new input or head, into the original ONNX file."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from nntrain.data import Preprocessing
 from nntrain.errors import FormatError
 from nntrain.graph import Array
+from nntrain.graph.traversal import reachable
+from nntrain.interop.exporting.operators import ARITHMETIC
 from nntrain.interop.importing import Part, Tensor, Tuned
-from nntrain.interop.importing.writing import Use
+from nntrain.interop.importing.writing import ScaledPort, WeightUse
 from nntrain.interop.onnx.call import Call
 from nntrain.interop.onnx.file import File, Slot, package
 
@@ -23,17 +24,17 @@ def write_back(file: File, tuned: Tuned) -> bytes:
     _put_weights(editor, tuned)
     if tuned.reshaped:
         _put_shapes(editor, file, tuned.tensors)
-    editor.sweep()
+    editor.remove_dead_code()
     _put_metadata(file.model, tuned.metadata)
-    if preprocessing := tuned.contents.preprocessing:
-        _put_scaling(editor, file, tuned, preprocessing)
+    for port in tuned.scalings:
+        _add_scaling(editor, port, tuned.tensors[port.name].ndim)
     if sum(x.nbytes for x in file.constants.values()) > LARGEST_FILE:
         raise FormatError("an ONNX file holds 2 GB at most; save the model as .safetensors")
     return file.model.SerializeToString()
 
 
 class _Editor:
-    """Changes a graph's constants, however its nodes come by them."""
+    """Replaces a graph's constants, whether they are initializers or are computed by nodes."""
 
     def __init__(self, graph: Any) -> None:
         self.graph, self.onnx = graph, package()
@@ -41,20 +42,20 @@ class _Editor:
         self.readers = Counter(name for node in graph.node for name in node.input)
         self.readers.update(each.name for each in graph.output)
         self.names = {*self.initializers, *self.readers, *(x for n in graph.node for x in n.output)}
-        self.left: set[str] = set()
+        self.replaced: set[str] = set()
 
-    def fresh(self, stem: str) -> str:
+    def unique_name(self, stem: str) -> str:
         name = next(x for n in itertools.count(1) if (x := f"{stem}_{n}") not in self.names)
         self.names.add(name)
         return name
 
     def add(self, stem: str, array: Array) -> str:
-        name = self.fresh(stem)
+        name = self.unique_name(stem)
         self.graph.initializer.append(self.onnx.numpy_helper.from_array(array, name))
         return name
 
     def put(self, slots: Sequence[Slot], array: Array) -> None:
-        """Make some readers of one value read an array, and leave its other readers as they are."""
+        """Make these slots, which all read one value, read `array`. Other readers keep the old."""
         name = slots[0].name
         if name in self.initializers and self.readers[name] == len(slots):
             self.initializers[name].CopyFrom(self.onnx.numpy_helper.from_array(array, name))
@@ -66,43 +67,41 @@ class _Editor:
         for slot in slots:
             self.graph.node[slot.node].input[slot.index] = new
         self.readers[name] -= len(slots)
-        self.left.add(name)
+        self.replaced.add(name)
 
-    def sweep(self) -> None:
-        """Remove what has lost its last reader."""
-        for index in reversed(range(len(self.graph.node))):
-            node = self.graph.node[index]
-            if self.left.intersection(node.output) and not any(
-                self.readers[x] for x in node.output
-            ):
-                self.readers.subtract(node.input)
-                self.left.update(node.input)
-                del self.graph.node[index]
-        gone = {name for name in self.left if name in self.initializers and not self.readers[name]}
-        for listing in (self.graph.initializer, self.graph.input):
-            _remove(listing, lambda each: each.name in gone)
+    def remove_dead_code(self) -> None:
+        """Remove what only served the replaced values. Other unused nodes stay as they were."""
+        inputs = {y: node.input for node in self.graph.node for y in node.output if y}
+        candidates = reachable(self.replaced, lambda name: inputs.get(name, ())) - {""}
+        others = (node for node in self.graph.node if candidates.isdisjoint(node.output))
+        roots = [*(y.name for y in self.graph.output), *(y for n in others for y in n.output)]
+        live = reachable(filter(None, roots), lambda name: inputs.get(name, ())) - {""}
+        _remove(self.graph.node, lambda node: live.isdisjoint(node.output))
+        dead = (candidates - live).intersection(self.initializers)
+        for entries in (self.graph.initializer, self.graph.input):
+            _remove(entries, lambda each: each.name in dead)
 
 
-def _remove(listing: Any, unwanted: Callable[[Any], bool]) -> None:
-    for index in reversed(range(len(listing))):
-        if unwanted(listing[index]):
-            del listing[index]
+def _remove(entries: Any, unwanted: Callable[[Any], bool]) -> None:
+    for index in reversed(range(len(entries))):
+        if unwanted(entries[index]):
+            del entries[index]
 
 
 def _put_weights(editor: _Editor, tuned: Tuned) -> None:
-    by_value: defaultdict[Any, list[Use]] = defaultdict(list)
+    by_value: defaultdict[Any, list[WeightUse]] = defaultdict(list)
     for use in _with_parts_joined(tuned):
         by_value[use.key].append(use)
     for key, uses in by_value.items():
         if any(use.changed for use in uses):
             dtype = tuned.tensors[key.name].array.dtype
-            for slots, array in _by_array(uses):
+            for slots, array in _grouped_by_value(uses):
                 editor.put(slots, array.astype(dtype, copy=False))
 
 
-def _with_parts_joined(tuned: Tuned) -> list[Use]:
-    """Each part comes as the whole constant, in which it alone has changed."""
-    wholes: dict[tuple[int, int], Use] = {}
+def _with_parts_joined(tuned: Tuned) -> list[WeightUse]:
+    """Merge the weights that are parts of one constant into a single use of that constant."""
+    wholes: dict[tuple[int, int], WeightUse] = {}
     for use in tuned.weights:
         if isinstance(use.key, Part) and use.changed:
             slot = use.key.whole
@@ -112,10 +111,10 @@ def _with_parts_joined(tuned: Tuned) -> list[Use]:
     return [*(use for use in tuned.weights if not isinstance(use.key, Part)), *wholes.values()]
 
 
-def _by_array(uses: Sequence[Use]) -> list[tuple[list[Slot], Array]]:
-    """The readers of a constant, in groups whose layers have trained it alike."""
+def _grouped_by_value(uses: Sequence[WeightUse]) -> list[tuple[list[Slot], Array]]:
+    """Group the slots that read a constant by the value that training gave it."""
     groups: list[tuple[list[Slot], Array]] = []
-    seen: dict[tuple[int, int], Use] = {}
+    seen: dict[tuple[int, int], WeightUse] = {}
     for use in uses:
         slot = use.key
         assert isinstance(slot, Slot)
@@ -142,7 +141,7 @@ def _put_shapes(editor: _Editor, file: File, tensors: Mapping[str, Any]) -> None
 
 
 def _resize(value: Any, shape: Sequence[int], start: int) -> None:
-    """Sizes that the file leaves free stay free."""
+    """Set the declared sizes from axis `start` on. Those that the file leaves free stay free."""
     for dimension, size in list(zip(value.type.tensor_type.shape.dim, shape))[start:]:
         if dimension.dim_value > 0:
             dimension.dim_value = size
@@ -155,34 +154,19 @@ def _put_metadata(model: Any, changes: Mapping[str, str | None]) -> None:
             model.metadata_props.add(key=key, value=text)
 
 
-def _put_scaling(editor: _Editor, file: File, tuned: Tuned, preprocessing: Preprocessing) -> None:
-    """Take in what training standardized, so that inputs and outputs keep their units."""
-    declared = {each.name: each for each in (*editor.graph.input, *editor.graph.output)}
-    for is_input, ports in ((True, tuned.inputs), (False, tuned.outputs)):
-        for index, name in enumerate(ports):
-            affine = (preprocessing.input_affine if is_input else preprocessing.output_affine)(
-                index
-            )
-            if affine:
-                _scale(editor, declared[name], affine, tuned.tensors[name].ndim, is_input)
-
-
-def _scale(editor: _Editor, port: Any, affine: Sequence[Array], rank: int, is_input: bool) -> None:
-    helper, inner, between = editor.onnx.helper, editor.fresh(port.name), editor.fresh(port.name)
-    dtype = helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type)
+def _add_scaling(editor: _Editor, port: ScaledPort, rank: int) -> None:
+    """Insert the scaling after an input or before an output. The port keeps its name."""
+    graph, helper = editor.graph, editor.onnx.helper
+    declared = next(each for each in (*graph.input, *graph.output) if each.name == port.name)
+    dtype = helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type)
     if dtype.kind != "f":
         raise FormatError(f"{port.name!r} holds whole numbers; train without standardizing it")
-    for node in editor.graph.node:
+    inner, between = editor.unique_name(port.name), editor.unique_name(port.name)
+    for node in graph.node:
         for names in (node.input, node.output):
             names[:] = [inner if name == port.name else name for name in names]
-    scale, shift = (
-        editor.add(port.name, x.reshape(x.shape[max(x.ndim - rank, 0) :]).astype(dtype))
-        for x in affine
-    )
-    first, last = (port.name, inner) if is_input else (inner, port.name)
-    added = (
-        helper.make_node("Mul", [first, scale], [between]),
-        helper.make_node("Add", [between, shift], [last]),
-    )
-    for offset, node in enumerate(added):
-        editor.graph.node.insert(offset if is_input else len(editor.graph.node), node)
+    chain = (port.name, between, inner) if port.is_input else (inner, between, port.name)
+    for index, (kind, x) in enumerate(port.steps.items()):
+        constant = editor.add(port.name, x.reshape(x.shape[max(x.ndim - rank, 0) :]).astype(dtype))
+        node = helper.make_node(ARITHMETIC[kind], [chain[index], constant], [chain[index + 1]])
+        graph.node.insert(index if port.is_input else len(graph.node), node)

@@ -1,4 +1,4 @@
-"""A tuned model, back in the file that it came from."""
+"""Writing a fine-tuned model back into the TFLite file that it was imported from."""
 
 import copy
 from collections.abc import Mapping
@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from nntrain.data import Preprocessing
 from nntrain.errors import warn
 from nntrain.graph import Array
-from nntrain.interop.exporting.operators import SCALING
+from nntrain.interop.exporting.operators import ARITHMETIC, SCALING
 from nntrain.interop.importing import Tensor, Tuned
+from nntrain.interop.importing.writing import ScaledPort, with_free_sizes
 from nntrain.interop.tflite.operators import pools_everything
 from nntrain.interop.tflite.quantize import quantize
 from nntrain.interop.tflite.reading import File
@@ -25,21 +25,20 @@ _SHAPE_INPUTS = {
     "RESIZE_BILINEAR": (1, slice(1, 3)),
     "RESIZE_NEAREST_NEIGHBOR": (1, slice(1, 3)),
 }
-"""Which input of an operator holds which sizes of its output."""
+"""For each operator, the input that states its output's shape, and the axes that it covers."""
 
 
 def write_back(file: File, tuned: Tuned) -> bytes:
-    flat, calibration = file.flat, tuned.contents.calibration
-    learned = tuned.contents.preprocessing or Preprocessing()
-    is_scaled = any(each.scaling for each in (*learned.input_codings, *learned.label_codings))
-    # Without `calibration`, the caller asks for float32 inside.
-    as_it_was = not (tuned.changed or tuned.reshaped or tuned.metadata or is_scaled)
-    if as_it_was and (calibration or not file.is_quantized):
+    flat, calibration = file.flat, tuned.calibration
+    is_unchanged = not (tuned.changed or tuned.reshaped or tuned.metadata or tuned.scalings)
+    # Without `calibration` the caller wants float32, so an int8 original cannot serve as it is.
+    if is_unchanged and (calibration or not file.is_quantized):
         return file.content
     _resize(flat, tuned)
-    for (index, place), array in tuned.arrays.items():
-        _replace(flat, flat.operators[index], place, array)
-    _add_scalings(file, tuned, learned)
+    for (index, position), array in tuned.arrays.items():
+        _replace_constant(flat, flat.operators[index], position, array)
+    for port in tuned.scalings:
+        _add_scaling(file, port)
     _put_metadata(flat, tuned.metadata)
     restore(flat, file.ends)
     flat.drop_unused()
@@ -55,13 +54,13 @@ def write_back(file: File, tuned: Tuned) -> bytes:
     return quantize(content, samples, tuned.new_head) if samples else content
 
 
-def _replace(flat: Flat, operator: Any, place: int, array: Array) -> None:
+def _replace_constant(flat: Flat, operator: Any, position: int, array: Array) -> None:
     """Give an operator a constant of its own, as others may share the tensor or its buffer."""
-    number = operator.inputs[place]
+    number = operator.inputs[position]
     if (old := flat.data(number)) is None or not np.array_equal(array, old):
         is_shared = sum(each.inputs.count(number) for each in flat.operators) > 1
         name = flat.name(number) + (f"/{len(flat.tensors)}" if is_shared else "")
-        operator.inputs[place] = flat.add_constant(name, array)
+        operator.inputs[position] = flat.add_constant(name, array)
 
 
 def _resize(flat: Flat, tuned: Tuned) -> None:
@@ -75,67 +74,47 @@ def _resize(flat: Flat, tuned: Tuned) -> None:
         tensor = flat.tensors[number]
         tensor.shape = list(shape)
         if signature := numbers(tensor.shapeSignature):
-            tensor.shapeSignature = _with_free_sizes(shape, signature)
+            tensor.shapeSignature = with_free_sizes(shape, signature)
     for operator in pools:
         options = operator.builtinOptions
         options.filterHeight, options.filterWidth = flat.shape(operator.inputs[0])[1:3]
         options.padding = tfl.Padding.VALID
     for operator in flat.operators:
         if operator.outputs[0] in changed and flat.kind(operator) in _SHAPE_INPUTS:
-            place, part = _SHAPE_INPUTS[flat.kind(operator)]
+            position, part = _SHAPE_INPUTS[flat.kind(operator)]
             shape = changed[operator.outputs[0]][part]
-            if stated := numbers(getattr(operator.builtinOptions, "newShape", None)):
-                operator.builtinOptions.newShape = _with_free_sizes(shape, stated)
-            if operator.inputs[place:] and (old := flat.data(operator.inputs[place])) is not None:
-                _replace(flat, operator, place, np.array(_with_free_sizes(shape, old), old.dtype))
+            options = operator.builtinOptions
+            if isinstance(options, tfl.ReshapeOptionsT) and (stated := numbers(options.newShape)):
+                options.newShape = with_free_sizes(shape, stated)
+            if (
+                operator.inputs[position:]
+                and (old := flat.data(operator.inputs[position])) is not None
+            ):
+                _replace_constant(
+                    flat, operator, position, np.array(with_free_sizes(shape, old), old.dtype)
+                )
 
 
-def _with_free_sizes(shape: tuple[int, ...], before: Any) -> list[int]:
-    return [-1 if old == -1 else size for size, old in zip(shape, before)]
-
-
-def _add_scalings(file: File, tuned: Tuned, learned: Preprocessing) -> None:
-    """What training learned of the data goes inside, so the app still deals in raw values."""
-    flat, trace = file.flat, tuned.network.trace
+def _add_scaling(file: File, port: ScaledPort) -> None:
+    """Insert the scaling after an input or before an output. The port keeps its name."""
+    flat = file.flat
     inputs, outputs = list(flat.graph.inputs), list(flat.graph.outputs)
-
-    def step(kind: str, x: int, y: int, values: Array, sample: tuple[int, ...]) -> Any:
-        whole = np.broadcast_to(values.astype(np.float32), (1, *sample))
-        name = f"{flat.name(y)}{SCALING}{kind}"
-        constant = flat.add_constant(name, to_file(whole, (1, *flat.shape(y)[1:])))
-        return flat.operator(kind, [x, constant], y, getattr(tfl, f"{kind.title()}OptionsT")())
-
-    for name, x, coding in zip(tuned.inputs, trace.inputs.values(), learned.input_codings):
-        if scaling := coding.scaling:
-            index = _place(name, file.ends.inputs)
-            inner, between, outer = _two_more(flat, inputs[index])
-            flat.operators[:0] = (
-                step("SUB", outer, between, scaling.mean, x.shape[1:]),
-                step("MUL", between, inner, 1 / scaling.deviation, x.shape[1:]),
-            )
-            inputs[index] = outer
-    for name, y, coding in zip(tuned.outputs, trace.outputs.values(), learned.label_codings):
-        if scaling := coding.scaling:
-            index = _place(name, file.ends.outputs)
-            inner, between, outer = _two_more(flat, outputs[index])
-            flat.operators += (
-                step("MUL", inner, between, scaling.deviation, y.shape[1:]),
-                step("ADD", between, outer, scaling.mean, y.shape[1:]),
-            )
-            outputs[index] = outer
+    side, declared = (inputs, file.ends.inputs) if port.is_input else (outputs, file.ends.outputs)
+    position = [text(tensor.name) for tensor in declared].index(port.name)
+    inner, between, outer = side[position], len(flat.tensors), len(flat.tensors) + 1
+    flat.tensors += (copy.copy(flat.tensors[inner]) for _ in range(2))
+    for number in (inner, between):
+        flat.tensors[number].name = f"{flat.name(outer)}/{number}"
+    chain = (outer, between, inner) if port.is_input else (inner, between, outer)
+    for index, (kind, values) in enumerate(port.steps.items()):
+        name, x, y = ARITHMETIC[kind], chain[index], chain[index + 1]
+        sample = np.broadcast_to(values.astype(np.float32), (1, *port.shape))
+        array = to_file(sample, (1, *flat.shape(y)[1:]))
+        constant = flat.add_constant(f"{flat.name(y)}{SCALING}{name.upper()}", array)
+        operator = flat.operator(name.upper(), [x, constant], y, getattr(tfl, f"{name}OptionsT")())
+        flat.operators.insert(index if port.is_input else len(flat.operators), operator)
+    side[position] = outer
     flat.move_ends(inputs, outputs)
-
-
-def _place(name: str, ends: list[Any]) -> int:
-    return [text(end.name) for end in ends].index(name)
-
-
-def _two_more(flat: Flat, number: int) -> tuple[int, int, int]:
-    """A tensor, one like it, and one that takes over its name."""
-    name, count = flat.name(number), len(flat.tensors)
-    flat.tensors += (copy.copy(flat.tensors[number]) for _ in range(2))
-    flat.tensors[number].name, flat.tensors[count].name = f"{name}/{number}", f"{name}/{count}"
-    return number, count, count + 1
 
 
 def _put_metadata(flat: Flat, changes: Mapping[str, str | None]) -> None:
