@@ -17,44 +17,42 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 import extras
+import workloads
 
 HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
 MB = 2**20
 
 
 class Bench:
     def __init__(self, options: argparse.Namespace, folder: Path) -> None:
-        sys.path.append(str(options.workloads))
-        import workloads
-
-        self.options, self.folder, self.workloads = options, folder, workloads
+        self.options, self.folder = options, folder
         self.sizes = {**workloads.WORKLOADS, **extras.EXTRAS}
 
     def probe(self, *arguments: object) -> dict:
-        path = os.pathsep.join(map(str, [HERE.parent.parent, self.options.workloads]))
         line = [sys.executable, HERE / "probes.py", *map(str, arguments)]
         start = time.perf_counter()
         result = subprocess.run(
-            line, capture_output=True, text=True, env={**os.environ, "PYTHONPATH": path}
+            line, capture_output=True, text=True, env={**os.environ, "PYTHONPATH": str(ROOT)}
         )
         if result.returncode:
             raise SystemExit(f"{arguments} failed:\n{result.stderr}")
         return {"wall": time.perf_counter() - start, **json.loads(result.stdout)}
 
     def turns(self, *contestants: tuple) -> list[tuple[dict, ...]]:
-        """For each contestant, its results."""
+        """Run the contestants in turn, for several rounds, and return the results of each."""
         return list(
             zip(*([self.probe(*each) for each in contestants] for _ in range(self.options.rounds)))
         )
 
     def ini(self, name: str) -> Path:
-        return (extras if name in extras.EXTRAS else self.workloads).prepare(name, self.folder)
+        return (extras if name in extras.EXTRAS else workloads).prepare(name, self.folder)
 
     def chosen(self, names) -> list[str]:
         return [name for name in names if not self.options.only or name in self.options.only]
 
     def step_ms(self, name: str, results: tuple[dict, ...]) -> list[float]:
-        """Of the better of the two epochs after the first."""
+        """The time of a step in each run, in the faster of the two epochs after the first."""
         return [1000 * min(result["seconds"][1:]) / self.sizes[name].steps for result in results]
 
     def steps(self, names: list[str]) -> None:
@@ -87,7 +85,7 @@ class Bench:
         print(f"\nGeometric mean of the speed-ups: {geometric_mean(speedups or [1]):.2f}")
 
     def training(self) -> None:
-        self.steps(self.chosen(self.workloads.WORKLOADS))
+        self.steps(self.chosen(workloads.WORKLOADS))
 
     def others(self) -> None:
         self.steps(self.chosen(extras.EXTRAS))
@@ -188,22 +186,14 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--only", nargs="+", metavar="WORKLOAD")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument(
-        "--workloads",
-        type=Path,
-        default=HERE.parents[2] / "shared" / "benchmarks",
-        help="the folder of the six workloads, workloads.py and torch_peer.py",
-    )
     parser.add_argument("--fashion", type=Path, default="/usr/share/datasets/fashion-mnist")
     options = parser.parse_args()
-    if not (options.workloads / "workloads.py").exists():
-        parser.error(f"{options.workloads} has no workloads.py; name its folder with --workloads")
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     cpu = next(
         (line.partition(": ")[2] for line in lines if line.startswith("model name")), "a CPU"
     )
     print(f"{len(os.sched_getaffinity(0))} cores of {cpu}")
-    compileall.compile_dir(HERE.parents[1] / "nntrain", quiet=1)  # As installing it would.
+    compileall.compile_dir(ROOT / "nntrain", quiet=1)  # As installing it would.
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(options, Path(folder))
         for part in options.parts:

@@ -20,7 +20,7 @@ def status_kib(field):
 
 
 def median_seconds(function, budget=0.5):
-    """Of calls for so many seconds, after one to warm up."""
+    """The median time of a call, over about `budget` seconds of calls after one to warm up."""
     function()
     times = []
     while sum(times) < budget or len(times) < 3:
@@ -66,29 +66,24 @@ def import_torch():
 
 
 def torch_model(name):
-    """A workload in PyTorch, and the shape of a sample."""
+    """Return a workload's model in PyTorch, and its sizes."""
     import extras
     import torch
     import torch_peer
+    import workloads
 
-    if name not in extras.EXTRAS:
-        return torch.nn.Sequential(*torch_peer.layers(name)), torch_peer.WORKLOADS[name].shape
-    model, shape = torch.nn.Sequential(*extras.torch_layers(name)), extras.torch_shape(name)
-    model(torch.zeros(2, *shape))  # Lazy layers learn their sizes.
-    return model, shape
+    if name in workloads.WORKLOADS:
+        return torch.nn.Sequential(*torch_peer.layers(name)), workloads.WORKLOADS[name]
+    model, workload = torch.nn.Sequential(*extras.torch_layers(name)), extras.EXTRAS[name]
+    model(torch.zeros(2, *workload.shape))  # Lazy layers learn their sizes.
+    return model, workload
 
 
 def torch_train(name, folder):
-    import extras
     import torch_peer
 
-    if name in extras.EXTRAS:
-        model, shape = torch_model(name)
-        torch_peer.WORKLOADS[name] = (shape, *extras.EXTRAS[name][1:3])
-        torch_peer.layers = lambda _: list(model)
-    with contextlib.redirect_stdout(io.StringIO()) as output:
-        torch_peer.main(name, folder)
-    return json.loads(output.getvalue())
+    seconds = torch_peer.train(*torch_model(name), f"{folder}/{name}.dat")
+    return {"seconds": seconds, "peak_kib": status_kib("VmHWM")}
 
 
 def predict(ini, batch):
@@ -106,7 +101,7 @@ def peers_predict(name, batch):
     import onnxruntime
     import torch
 
-    model, shape = torch_model(name)
+    model, (shape, _, _) = torch_model(name)
     x, file = torch.rand(int(batch), *shape), io.BytesIO()
     torch.onnx.export(model.eval(), (x,), file, input_names=["x"], dynamo=False)
     options, feed = onnxruntime.SessionOptions(), {"x": x.numpy()}
@@ -150,7 +145,7 @@ def _stepper(ini, *overrides):
 
 
 def anatomy(ini, *overrides):
-    """The plan, and the lanes' time in a step: matrix products, other calls, and the rest."""
+    """The plan, and the workers' time in a step: matrix products, other calls, and the rest."""
     import numpy as np
 
     from nntrain.data import Batch
