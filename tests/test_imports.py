@@ -1,10 +1,12 @@
-"""A package imports only from those under it, and starting up imports nothing heavy."""
+"""Imports go down the packages and form no cycle, and starting up imports nothing heavy."""
 
 import ast
 import subprocess
 import sys
 
 import pytest
+
+from nntrain.graph.traversal import reachable
 
 from support import ROOT
 
@@ -13,6 +15,12 @@ extend cli api report training files interop formats network metrics data optim 
 runtime backends compiler ops graph config errors version
 """.split()  # noqa: SIM905
 PACKAGE = ROOT / "nntrain"
+
+# Files that still import each other. An entry whose cycle is gone does no harm.
+KNOWN_CYCLES = [
+    ("nntrain.files.backbones", "nntrain.files.dispatch"),
+    ("nntrain.training.checkpoints", "nntrain.training.learner"),
+]
 
 
 def imported(path):
@@ -36,6 +44,22 @@ def test_imports_go_downwards(package):
     for path in [*PACKAGE.glob(f"{package}/**/*.py"), *PACKAGE.glob(f"{package}.py")]:
         for top, *rest in (name.split(".") for name in imported(path)):
             assert top != "nntrain" or (rest and rest[0] in allowed), f"{path} imports {rest}"
+
+
+def test_no_files_import_each_other():
+    """Imports inside functions and under TYPE_CHECKING count too."""
+    files = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in PACKAGE.rglob("*.py")
+    }
+    imports = {
+        # `from a.b import c` imports the module a.b.c if there is one, and otherwise a.b.
+        module: {n if n in files else n.rpartition(".")[0] for n in imported(path)} & files.keys()
+        for module, path in files.items()
+    }
+    needs = {module: reachable(imports[module], imports.get) for module in files}
+    cycles = {tuple(sorted(b for b in needs[a] if a in needs[b])) for a in files if a in needs[a]}
+    assert not cycles.difference(KNOWN_CYCLES)
 
 
 def test_starting_imports_only_what_every_model_needs():
