@@ -14,9 +14,9 @@ import nntrain
 
 from support import ROOT
 
-pytestmark = pytest.mark.parametrize(
-    "folder", sorted(ROOT.glob("tests/stored/*")), ids=lambda folder: folder.name
-)
+FOLDERS = sorted(path.parent for path in ROOT.glob("tests/stored/*/model.ini"))
+
+pytestmark = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
 
 def expected(folder, key):
