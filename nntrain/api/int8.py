@@ -3,24 +3,25 @@
 import importlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from nntrain import files, formats
 from nntrain.api.model import Model, PathLike, Source, as_path, as_source, learner_of
-from nntrain.data import Port
 from nntrain.errors import DataError, FormatError, Origin, located
 from nntrain.graph import Array
 from nntrain.interop.metadata import as_taken, pixel_scaling
+from nntrain.metrics import METRICS, value_or_nan
+from nntrain.network import Network
+from nntrain.training.metrics import link_function
 from nntrain.training.sampling import raw_batches
 
 _FORMATS = ("tflite", "onnx")
 
 
 class Int8Report(NamedTuple):
-    """Two files as their own runtime runs them. Each pair has float32 first, and then int8."""
+    """Compares the float32 and the int8 file, in this order, as their own runtime runs them."""
 
     sizes: tuple[int, int]
     """In bytes."""
@@ -37,9 +38,9 @@ def export_int8(
 ) -> Int8Report:
     """Write a `.tflite` or `.onnx` file with int8 weights and activations.
 
-    It calibrates on the training set, and measures on the set that `evaluate` takes.
+    It calibrates on the training set, and measures on the set that `Model.evaluate` uses.
     """
-    import tempfile  # Slow to import, and this module loads with the package.
+    import tempfile  # It is slow to import, and this module loads with the package.
 
     path = as_path(path)
     format = check_format(path, format)
@@ -56,9 +57,11 @@ def export_int8(
     is_written_back = files.original_for(path, contents, format, original) is not None
     outside = pixel_scaling(contents.preprocessing) if is_written_back else None
     with tempfile.TemporaryDirectory() as folder:
-        wide = Path(folder, path.name)
-        files.write(wide, network, replace(contents, calibration=None), format, template=original)
-        before = wide.read_bytes()
+        unquantized = Path(folder, path.name)
+        files.write(
+            unquantized, network, replace(contents, calibration=None), format, template=original
+        )
+        before = unquantized.read_bytes()
     with located(Origin(str(path))):
         after = backend.quantize(before, as_taken(learner.calibration(), outside))
     with formats.replacing(path) as temporary:
@@ -66,7 +69,7 @@ def export_int8(
     role, shapes = learner.evaluation_role(), [y.shape[1:] for y in network.trace.outputs.values()]
     runtimes = [backend.Runtime(content, shapes) for content in (before, after)]
     batches = ((as_taken(x, outside), y) for x, y in raw_batches(learner.feeds()[role]))
-    metric, scores, count = _measure(runtimes, batches, network.signature.labels)
+    metric, scores, count = _measure(runtimes, batches, network)
     return Int8Report((len(before), len(after)), metric, scores, role, count)
 
 
@@ -80,23 +83,21 @@ def check_format(path: Path, stated: str | None) -> str:
 def _measure(
     runtimes: Sequence[Callable[[Sequence[Array]], list[Array]]],
     batches: Iterable[tuple[list[Array], list[Array]]],
-    ports: Sequence[Port],
+    network: Network,
 ) -> tuple[str, tuple[float, float], int]:
-    """On the first output that has classes, or else on the first."""
+    """Score the first output that has classes, or else the first output."""
+    ports = network.signature.labels
     index = next((n for n, port in enumerate(ports) if port.categorical), 0)
-    metric = "difference" if not ports else "accuracy" if ports[index].categorical else "mae"
-    totals, count = np.zeros(2), 0
+    name = "accuracy" if ports and ports[index].categorical else "mae"
+    kind, formula = METRICS[name]
+    units = list(network.trace.outputs.values())[index].shape[-1]
+    accumulators, count = [kind(units) for _ in runtimes], 0
     for inputs, labels in batches:
         outputs = [run(inputs)[index] for run in runtimes]
-        truth = labels[index] if ports else outputs[0]
-        totals += [_score(metric, y, truth) * len(truth) for y in outputs]
-        count += len(truth)
-    return metric, (float(totals[0] / count), float(totals[1] / count)), count
-
-
-def _score(metric: str, y: Array, truth: Array) -> float:
-    if metric != "accuracy":
-        return float(np.abs(y - truth).mean())
-    if y.shape[-1] == 1:
-        return float(((y >= 0.5) == (truth >= 0.5)).mean())
-    return float((y.argmax(-1) == truth.argmax(-1)).mean())
+        if ports:
+            outputs = list(map(link_function(network, ports[index]), outputs))
+        for accumulator, output in zip(accumulators, outputs):
+            accumulator.add(output, labels[index] if ports else outputs[0])
+        count += len(inputs[0])
+    float32, int8 = (value_or_nan(name, partial(formula, each)) for each in accumulators)
+    return name if ports else "difference", (float32, int8), count

@@ -78,7 +78,7 @@ class Bar(Listener):
     def step_ended(self, tally: MetricAccumulator) -> None:
         if (now := time.monotonic()) >= self.next_drawing:
             self.next_drawing = now + 0.2
-            figures = figures_text(tally.glance())
+            figures = figures_text(tally.preview())
             self.display.update(
                 self.task, completed=self.before + tally.samples, figures=figures, refresh=True
             )

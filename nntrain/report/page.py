@@ -4,14 +4,20 @@ import base64
 import io
 from collections.abc import Iterator, Mapping
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 
-from nntrain.errors import require
 from nntrain.graph import Array
 from nntrain.network import ROLES
 from nntrain.report import plots
-from nntrain.report.findings import LISTED, Amounts, Classes, Findings, Output
+from nntrain.report.error_analysis import (
+    MAX_LISTED,
+    Classification,
+    ErrorAnalysis,
+    Output,
+    Regression,
+)
 from nntrain.report.summary import summarize
 from nntrain.report.tables import Table, as_html, escape, figure_text, shortened
 from nntrain.training import History, Learner
@@ -35,8 +41,8 @@ table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabula
 th, td { padding: .2rem .6rem; border-bottom: 1px solid #eee; text-align: left }
 summary { cursor: pointer; margin: .6rem 0 }
 pre { background: #f6f6f6; padding: .8rem; overflow-x: auto; font-size: 13px }
-.figures, .beside { display: flex; flex-wrap: wrap; gap: .6rem 2.5rem; align-items: start }
-.figures b { display: block; font-size: 1.5rem }
+.metrics, .beside { display: flex; flex-wrap: wrap; gap: .6rem 2.5rem; align-items: start }
+.metrics b { display: block; font-size: 1.5rem }
 .beside, details { overflow-x: auto }
 .matrix td { text-align: center; padding: .2rem; min-width: 1.7rem; border: 1px solid #eee }
 .matrix thead th { vertical-align: bottom; text-align: center; padding: .2rem }
@@ -45,30 +51,27 @@ pre { background: #f6f6f6; padding: .8rem; overflow-x: auto; font-size: 13px }
 
 
 def page(title: str, learner: Learner, history: History, facts: Mapping[str, str], ini: str) -> str:
-    require("matplotlib", "plot", "it")
     parts = [_HEAD, f"<title>{escape(title)}</title>", f"<h1>{escape(title)}</h1>"]
     parts += _training(history)
-    role = learner.evaluation_role()
-    findings = Findings(learner.feeds()[role])
-    learner.evaluate(findings.watch)
-    for output in findings.outputs.values():
-        heading = f"[{output.name}] on {findings.samples:,} samples of {ROLES[role]}"
+    analysis = ErrorAnalysis(learner)
+    for output in analysis.outputs.values():
+        heading = f"[{output.name}] on {analysis.samples:,} samples of {ROLES[analysis.role]}"
         parts += [f"<h2>{escape(heading)}</h2>", *_results(output)]
-        parts += _mistakes(output, findings)
+        parts += _mistakes(output, analysis)
     layers, weights, totals = summarize(learner.engine, "tensor", memory=learner.memory()).blocks()
     parts += [
         "<h2>Model</h2>",
         as_html([totals]),
-        _folded("Layers", as_html([layers]), shown=len(learner.network.layers) <= 30),
-        _folded("Weights", as_html([weights])),
+        _details("Layers", as_html([layers]), shown=len(learner.network.layers) <= 30),
+        _details("Weights", as_html([weights])),
         "<h2>Run</h2>",
         Table(["", ""], list(facts.items())).html(),
-        _folded("model.ini", "<pre>{}</pre>".format("\n".join(map(escape, ini.split("\n"))))),
+        _details("model.ini", "<pre>{}</pre>".format("\n".join(map(escape, ini.split("\n"))))),
     ]
     return "\n".join([*parts, "</html>\n"])
 
 
-def _folded(title: str, content: str, shown: bool = False) -> str:
+def _details(title: str, content: str, shown: bool = False) -> str:
     return f"<details{' open' * shown}><summary>{title}</summary>{content}</details>"
 
 
@@ -77,43 +80,50 @@ def _image(content: bytes, kind: str, text: str) -> str:
 
 
 def _plot(draw: plots.Drawing, text: str) -> str:
+    if not find_spec("matplotlib"):
+        return f"<p>{text}: this plot needs nntrain's extra <code>plot</code>.</p>"
     return _image(plots.render(draw, "svg"), "svg+xml", text)
 
 
 def _training(history: History) -> Iterator[str]:
-    figures = {**history.kept, **history.test}
+    metrics = {**history.kept, **history.test}
     cards = (
         f"<div>{escape(key)}<b>{figure_text(key, value)}</b></div>"
-        for key, value in figures.items()
+        for key, value in metrics.items()
         if key not in ("seconds", "learning_rate")
     )
-    yield f'<div class="figures">{"".join(cards)}</div>'
+    yield f'<div class="metrics">{"".join(cards)}</div>'
     if history.records:
         yield "<h2>Curves</h2>"
         yield _plot(partial(plots.curves, runs={"": history.records}), "The metrics of each epoch")
 
 
 def _results(output: Output) -> Iterator[str]:
-    if isinstance(output, Amounts) and output.pairs.size:
+    if isinstance(output, Regression) and output.pairs.size:
         labels, predictions = output.pairs
         yield _plot(partial(plots.residuals, labels=labels, predictions=predictions), "Residuals")
-    if isinstance(output, Classes):
+    if isinstance(output, Classification):
         yield '<div class="beside">'
         if not output.multi_label:
-            yield _matrix(output) if len(output.classes) <= _MATRIX_CLASSES else _confused(output)
+            yield (
+                _confusion_matrix(output)
+                if len(output.classes) <= _MATRIX_CLASSES
+                else _common_confusions(output)
+            )
         yield f"<div>{as_html(output.table())}</div></div>"
 
 
-def _matrix(output: Classes) -> str:
-    """Each cell is shaded by its share of its row. The root keeps rare mistakes visible."""
+def _confusion_matrix(output: Classification) -> str:
+    """Shade each cell by the square root of its share of the row, so that rare mistakes show."""
     names, lines = [shortened(name, 25) for name in output.classes], []
-    for truth, name in enumerate(names):
-        counts, cells = [output.confusion[truth, guess] for guess in range(len(names))], []
-        for guess, count in enumerate(counts):
-            color, shade = (
-                "0,114,178" if guess == truth else "213,94,0",
-                (count / (sum(counts) or 1)),
-            )
+    for actual, name in enumerate(names):
+        counts, cells = (
+            [output.confusion.cells[actual, predicted] for predicted in range(len(names))],
+            [],
+        )
+        for predicted, count in enumerate(counts):
+            color = "0,114,178" if predicted == actual else "213,94,0"
+            shade = count / (sum(counts) or 1)
             cells.append(
                 f'<td style="background:rgba({color},{0.6 * shade**0.5:.2f})">{count or ""}</td>'
             )
@@ -126,35 +136,35 @@ def _matrix(output: Classes) -> str:
     )
 
 
-def _confused(output: Classes) -> str:
-    """The fullest cells off the diagonal, for a matrix that is too large to read."""
+def _common_confusions(output: Classification) -> str:
+    """List the largest cells off the diagonal, for a matrix that is too large to read."""
     lines = [
         [*(shortened(output.classes[n], 61) for n in pair), f"{count:,}"]
-        for pair, count in output.confusion.most_common()
+        for pair, count in output.confusion.cells.most_common()
         if pair[0] != pair[1]
     ]
-    return Table(["label", "mistaken for", "samples"], lines[:LISTED], [2]).html()
+    return Table(["label", "mistaken for", "samples"], lines[:MAX_LISTED], [2]).html()
 
 
-def _mistakes(output: Output, findings: Findings) -> Iterator[str]:
+def _mistakes(output: Output, analysis: ErrorAnalysis) -> Iterator[str]:
     if not output.worst:
         return
     head = "".join(f"<th>{name}</th>" for name in ("", "label", "prediction", "sample"))
     yield f'<h3>The worst mistakes</h3><div class="beside"><table class="mistakes"><tr>{head}</tr>'
     for mistake in output.worst:
-        texts = mistake.label, mistake.prediction, findings.feed.describe(mistake.row)
+        texts = mistake.label, mistake.prediction, analysis.feed.describe(mistake.row)
         line = "".join(f"<td>{escape(shortened(text, 121))}</td>" for text in texts)
-        yield f"<tr><td>{_thumbnail(mistake.given, findings)}</td>{line}</tr>"
+        yield f"<tr><td>{_thumbnail(mistake.input, analysis)}</td>{line}</tr>"
     yield "</table></div>"
 
 
-def _thumbnail(x: Array, findings: Findings) -> str:
-    """An input that has the shape of a picture, at full contrast."""
+def _thumbnail(x: Array, analysis: ErrorAnalysis) -> str:
+    """Show an input that has the shape of a picture, at full contrast."""
+    if x.ndim != 3 or len(x) not in (1, 3) or min(x.shape[1:]) < 4 or not find_spec("matplotlib"):
+        return ""
     from matplotlib.image import imsave
 
-    if x.ndim != 3 or len(x) not in (1, 3) or min(x.shape[1:]) < 4:
-        return ""
-    if scaling := findings.feed.learned.input_coding(0).scaling:
+    if scaling := analysis.feed.learned.input_coding(0).scaling:
         x = scaling.undo(x)
     step = -(-max(x.shape) // 112)
     pixels = np.moveaxis(x[:, ::step, ::step] - x.min(), 0, -1) / (np.ptp(x) or 1)

@@ -149,7 +149,7 @@ class Loop:
         if not all_finite(self.engine.store.trained):
             raise stepper.divergence("the weights stopped being finite")
         self._tell("pass_ended")
-        record = {"epoch": stepper.epochs + 1, **run.tally.figures()}
+        record = {"epoch": stepper.epochs + 1, **run.tally.compute()}
         record |= {"learning_rate": run.position.learning_rate, "seconds": run.position.seconds}
         if "valid" in self._loaders:
             record |= _measure(self._loaders["valid"], "valid_", self._pause)
@@ -195,4 +195,4 @@ def _measure(loader: Loader, prefix: str, watch: Watcher | None) -> Record:
         tally.add(runner, batch)
         if watch:
             watch(runner, batch)
-    return tally.figures(prefix)
+    return tally.compute(prefix)

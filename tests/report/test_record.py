@@ -26,8 +26,9 @@ def log(folder):
 
 def test_the_folder_keeps_the_run(cli, small, no_matplotlib):
     output = cli("train", small, "--json", "--set=Model.seed=7", "--set=out.unit=auto")
-    assert "the report was skipped" in output.err
-    assert "[plot]" in output.err
+    assert "warning" not in output.err
+    report = Path("runs/small-1/report.html").read_text(encoding="utf-8")
+    assert "needs nntrain's extra <code>plot</code>" in report and 'class="matrix"' in report
     assert Path("runs/small-1/metrics.jsonl").read_text() == output.out
     facts = json.loads(Path("runs/small-1/run.json").read_text())
     assert (facts["format"], facts["seed"], facts["versions"]["numpy"]) == (1, 7, np.__version__)

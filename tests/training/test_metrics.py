@@ -1,5 +1,6 @@
 """Each metric, added up over batches, against scikit-learn's."""
 
+import json
 import warnings
 
 import numpy as np
@@ -10,10 +11,12 @@ from hypothesis.extra.numpy import arrays
 from sklearn import metrics
 
 import nntrain
-from nntrain.training.measures import Counts, Errors, Hits, Places, Scores, UndefinedError
+from nntrain.metrics import UndefinedError
+from nntrain.metrics.classification import Accuracy, ClassCounts, RocCurve, TopK
+from nntrain.metrics.regression import RegressionErrors
 
 SCORES = st.integers(0, 8).map(lambda n: n / 8) | st.floats(0, 1, width=32)  # With many ties.
-AMOUNTS = st.integers(-4000, 4000).map(lambda n: n / 8)
+TARGETS = st.integers(-4000, 4000).map(lambda n: n / 8)
 SIZES = st.integers(1, 7)
 
 
@@ -28,10 +31,10 @@ def tables(draw, units, outputs, labels, one_label=False):
 
 
 def measured(kind, outputs, labels, size):
-    measure = kind(labels.shape[1])
+    accumulator = kind(labels.shape[1])
     for start in range(0, len(labels), size):
-        measure.add(outputs[start : start + size], labels[start : start + size])
-    return measure
+        accumulator.add(outputs[start : start + size], labels[start : start + size])
+    return accumulator
 
 
 def agree(ours, theirs, *arguments, **keywords):
@@ -44,18 +47,18 @@ def agree(ours, theirs, *arguments, **keywords):
             ours()
 
 
-def agree_on_counts(counts, true, said, **keywords):
-    agree(counts.precision, metrics.precision_score, true, said, **keywords)
-    agree(counts.recall, metrics.recall_score, true, said, **keywords)
-    agree(counts.f1, metrics.f1_score, true, said, **keywords)
+def agree_on_counts(counts, true, predicted, **keywords):
+    agree(counts.precision, metrics.precision_score, true, predicted, **keywords)
+    agree(counts.recall, metrics.recall_score, true, predicted, **keywords)
+    agree(counts.f1, metrics.f1_score, true, predicted, **keywords)
 
 
 @given(tables(st.just(1), SCORES, st.integers(0, 1)), SIZES)
 def test_one_unit(table, size):
     scores, true = (x[:, 0] for x in table)
-    agree(measured(Hits, *table, size).accuracy, metrics.accuracy_score, true, scores >= 0.5)
-    agree(measured(Scores, *table, size).auc, metrics.roc_auc_score, true, scores)
-    agree_on_counts(measured(Counts, *table, size), true, scores >= 0.5, zero_division=np.nan)
+    agree(measured(Accuracy, *table, size).accuracy, metrics.accuracy_score, true, scores >= 0.5)
+    agree(measured(RocCurve, *table, size).auc, metrics.roc_auc_score, true, scores)
+    agree_on_counts(measured(ClassCounts, *table, size), true, scores >= 0.5, zero_division=np.nan)
 
 
 @given(tables(st.integers(3, 4), SCORES, None, one_label=True), SIZES, st.integers(1, 4))
@@ -63,11 +66,11 @@ def test_one_class_of_several(table, size, k):
     scores, true = table[0], table[1].astype(int)
     every = np.arange(scores.shape[1])
     table = scores, np.float32(true[:, None] == every)
-    agree(measured(Hits, *table, size).accuracy, metrics.accuracy_score, true, scores.argmax(1))
-    places = measured(Places, *table, size)
-    agree(lambda: places.top(k), metrics.top_k_accuracy_score, true, scores, k=k, labels=every)
-    agree(measured(Scores, *table, size).auc, metrics.roc_auc_score, table[1], scores)
-    counts = measured(Counts, *table, size)
+    agree(measured(Accuracy, *table, size).accuracy, metrics.accuracy_score, true, scores.argmax(1))
+    top = measured(TopK, *table, size)
+    agree(lambda: top.accuracy(k), metrics.top_k_accuracy_score, true, scores, k=k, labels=every)
+    agree(measured(RocCurve, *table, size).auc, metrics.roc_auc_score, table[1], scores)
+    counts = measured(ClassCounts, *table, size)
     agree_on_counts(counts, true, scores.argmax(1), average="macro", zero_division=0)
 
 
@@ -75,15 +78,15 @@ def test_one_class_of_several(table, size, k):
 def test_several_classes_at_once(table, size):
     scores, true = table
     scores[0], true[0] = 1, 1
-    agree(measured(Scores, *table, size).auc, metrics.roc_auc_score, true, scores)
-    counts = measured(Counts, *table, size)
+    agree(measured(RocCurve, *table, size).auc, metrics.roc_auc_score, true, scores)
+    counts = measured(ClassCounts, *table, size)
     agree_on_counts(counts, true, scores >= 0.5, average="macro", zero_division=0)
 
 
-@given(tables(st.integers(1, 3), AMOUNTS, AMOUNTS), SIZES, st.sampled_from([0, 1e6]))
-def test_amounts(table, size, mean):
+@given(tables(st.integers(1, 3), TARGETS, TARGETS), SIZES, st.sampled_from([0, 1e6]))
+def test_regression_targets(table, size, mean):
     table = [x + np.float32(mean) for x in table]
-    errors, (outputs, labels) = measured(Errors, *table, size), map(np.float64, table)
+    errors, (outputs, labels) = measured(RegressionErrors, *table, size), map(np.float64, table)
     agree(errors.mae, metrics.mean_absolute_error, labels, outputs)
     agree(errors.rmse, metrics.root_mean_squared_error, labels, outputs)
     agree(errors.r2, metrics.r2_score, labels, outputs, force_finite=False)
@@ -102,7 +105,7 @@ def test_a_classifier_reports_them(classifier, samples):
     )
 
 
-def test_amounts_are_in_the_units_of_the_labels(build, samples):
+def test_regression_targets_are_in_the_units_of_the_labels(build, samples):
     x, y = samples[0], samples[0][:, 0] * 300 + 1000
     model = build("1:1:6", "loss=mse | batch_size=7 | metrics=mae", out="fully_connected | unit=1")
     model.set_dataset(nntrain.create_dataset((x, y), scale_labels=True))
@@ -122,3 +125,17 @@ def test_logits_are_cut_at_zero_and_padding_is_left_out(build):
     model = build("1:2:2", "loss=cross", out="activation | activation=softmax")
     model.set_dataset(([[[0, 1], [0, 1]]], [[[0, 1], [0, 0]]]))
     assert model.evaluate()["accuracy"] == 1
+
+
+def test_training_reports_and_int8_share_one_threshold(build, cli):
+    pytest.importorskip("onnxruntime")
+    logits = np.float32([[-2], [-1], [-0.3], [-0.2], [0.1], [0.2], [0.3], [0.4]])
+    np.savez("logits.npz", x=logits, y=np.float32(logits > 0))
+    model = build("1:1:1", "loss=cross_logits | metrics=recall", out="fully_connected | unit=1")
+    model.set_weights({"out.weight": [1], "out.bias": [0]})
+    model.set_dataset(nntrain.create_dataset("npz", path="logits.npz"))
+    model.save("model.safetensors")
+    found = json.loads(cli("eval model.safetensors --json").out)
+    assert found["accuracy"] == found["recall"] == 1
+    assert [(row["recall"], row["precision"]) for row in found["classes"]] == [(1, 1), (1, 1)]
+    assert nntrain.export_int8(model, "model.onnx").scores == (1, 1)

@@ -11,7 +11,7 @@ from nntrain.cli import progress
 from nntrain.cli.options import add_model_arguments, open_model, untrained
 from nntrain.errors import note, warn
 from nntrain.network import ROLES
-from nntrain.report.findings import Findings
+from nntrain.report.error_analysis import ErrorAnalysis
 from nntrain.report.tables import as_text
 
 
@@ -24,11 +24,9 @@ def run(options: argparse.Namespace) -> None:
     model = open_model(options)
     if message := untrained(model):
         warn(message)
-    learner = learner_of(model)
-    role = learner.evaluation_role()
-    findings = Findings(learner.evaluation_feeds()[role], amounts=False)
-    figures, classes = learner.evaluate(findings.watch), findings.class_figures()
-    note(f"measured on {ROLES[role]}")
-    progress.show(figures, options.json, {"classes": classes} if classes else None)
+    analysis = ErrorAnalysis(learner_of(model), regression=False)
+    classes = analysis.class_metrics()
+    note(f"measured on {ROLES[analysis.role]}")
+    progress.show(analysis.metrics, options.json, {"classes": classes} if classes else None)
     if classes and not options.json:
-        print(f"\n{as_text(findings.class_tables())}")
+        print(f"\n{as_text(analysis.class_tables())}")

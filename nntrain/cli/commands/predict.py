@@ -25,7 +25,7 @@ from nntrain.data.raw_inputs import open_inputs
 from nntrain.errors import ConfigError, StateError, note
 from nntrain.graph import Array
 from nntrain.training.engine import Engine, Mode
-from nntrain.training.metrics import squashing
+from nntrain.training.metrics import link_function
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -98,11 +98,11 @@ def _predictions(engine: Engine, feed: Feed) -> Iterator[tuple[Array, list[Array
 def _write_table(file: TextIO, engine: Engine, feeds: Sequence[Feed]) -> None:
     network = engine.network
     writer = PredictionWriter(file, network.signature, feeds[0].learned)
-    squashes = [squashing(network, port) for port in network.signature.labels]
+    squashes = [link_function(network, port) for port in network.signature.labels]
     for feed in feeds:
         for rows, outputs in _predictions(engine, feed):
             for index, (squash, y) in enumerate(zip(squashes, outputs)):
-                outputs[index] = squash(y) if squash else y
+                outputs[index] = squash(y)
             writer.add(feed.captions(rows), outputs)
 
 

@@ -1,0 +1,177 @@
+"""Metrics that compare probabilities with classes."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from nntrain.graph import Array
+from nntrain.metrics.accumulator import Accumulator, UndefinedError
+from nntrain.metrics.probabilities import class_of, is_positive
+
+
+def _fraction(hits: float, rows: float) -> float:
+    if not rows:
+        raise UndefinedError("every label is padding")
+    return hits / rows
+
+
+def _is_one_class(labels: Array) -> Array:
+    """Tell for each row whether it chooses one unit, and is not a yes or no for every unit."""
+    return (abs(labels.sum(1) - 1) < 0.01) & (labels.shape[1] > 1)
+
+
+def _one_hot(scores: Array) -> Array:
+    return scores.argmax(1)[:, np.newaxis] == np.arange(scores.shape[1])
+
+
+def _by_class(counts: Array) -> list[dict[str, float | None]]:
+    """Compute each class's metrics from its true positives, predicted and actual samples."""
+    return [
+        {
+            "samples": actual,
+            "precision": hits / predicted if predicted else None,
+            "recall": hits / actual if actual else None,
+            "f1": 2 * hits / (actual + predicted) if actual + predicted else None,
+        }
+        for hits, predicted, actual in counts.astype(int).T.tolist()
+    ]
+
+
+class Accuracy(Accumulator):
+    """`sums` holds the number of rows whose class was predicted, and the number of all rows."""
+
+    key = "hits"
+
+    def __init__(self, units: int) -> None:
+        self.sums = np.zeros(2)
+
+    def add_rows(self, outputs: Array, labels: Array) -> None:
+        self.sums[0] += np.count_nonzero(class_of(outputs) == class_of(labels))
+        self.sums[1] += len(outputs)
+
+    def accuracy(self) -> float:
+        return _fraction(self.sums[0], self.sums[1])
+
+
+class TopK(Accumulator):
+    """`sums` holds the number of rows whose class was ranked first, second, and so on."""
+
+    key = "places"
+
+    def __init__(self, units: int) -> None:
+        self.sums = np.zeros(units)
+
+    def add_rows(self, outputs: Array, labels: Array) -> None:
+        true = labels.argmax(1, keepdims=True)
+        score = np.take_along_axis(outputs, true, 1)
+        # Of equal scores the later class comes first, as in scikit-learn.
+        behind = (outputs < score) | ((outputs == score) & (np.arange(len(self.sums)) < true))
+        self.sums += np.bincount(len(self.sums) - 1 - behind.sum(1), minlength=len(self.sums))
+
+    def accuracy(self, k: int) -> float:
+        return _fraction(self.sums[:k].sum(), self.sums.sum())
+
+
+class ClassCounts(Accumulator):
+    """Counts the true positives, the predicted and the actual samples of each unit.
+
+    Only all labels together tell whether the classes exclude each other, so it counts both ways.
+    Rows 0 to 2 of `sums` go by the threshold, and rows 3 to 5 by the most probable class. Row 6
+    counts the labels that are not exactly one class.
+    """
+
+    key = "counts"
+
+    def __init__(self, units: int) -> None:
+        self.sums = np.zeros((7, units))
+
+    def add_rows(self, outputs: Array, labels: Array) -> None:
+        pairs = ((decide(outputs), decide(labels)) for decide in (is_positive, _one_hot))
+        masks = [x for predicted, actual in pairs for x in (predicted & actual, predicted, actual)]
+        self.sums[:6] += np.count_nonzero(masks, axis=1)
+        self.sums[6] += np.count_nonzero(~_is_one_class(labels))
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether every label so far was one class of several."""
+        return not self.sums[6, 0]
+
+    def by_class(self) -> list[dict[str, float | None]]:
+        return _by_class(self.sums[3:6] if self.exclusive else self.sums[:3])
+
+    def _macro_average(self, name: str, reason: str) -> float:
+        """A class that is neither actual nor predicted, and so has no F1, is left out."""
+        values = [row[name] for row in self.by_class() if row["f1"] is not None]
+        if all(value is None for value in values):
+            raise UndefinedError(reason)
+        return np.mean([value or 0 for value in values]).item()
+
+    def precision(self) -> float:
+        return self._macro_average("precision", "no sample was predicted to be positive")
+
+    def recall(self) -> float:
+        return self._macro_average("recall", "no sample is positive")
+
+    def f1(self) -> float:
+        return self._macro_average("f1", "no sample is positive, or was predicted to be")
+
+
+class ConfusionMatrix(Accumulator):
+    """Counts each pair of an actual and a predicted class. It is sparse, and is never stored."""
+
+    def __init__(self, units: int) -> None:
+        self._classes = max(units, 2)
+        self.cells: Counter[tuple[int, int]] = Counter()
+
+    def add_rows(self, outputs: Array, labels: Array) -> None:
+        self.cells.update(zip(class_of(labels).tolist(), class_of(outputs).tolist()))
+
+    def by_class(self) -> list[dict[str, float | None]]:
+        hits, predicted, actual = counts = np.zeros((3, self._classes))
+        for (label, prediction), count in self.cells.items():
+            hits[label] += count * (label == prediction)
+            predicted[prediction] += count
+            actual[label] += count
+        return _by_class(counts)
+
+
+class RocCurve(Accumulator):
+    """Keeps every output and label, because the exact area under the curve needs their order."""
+
+    key = "scores"
+
+    def __init__(self, units: int) -> None:
+        self._blocks = [np.empty((0, 2, units), np.float32)]
+
+    @property
+    def sums(self) -> Array:
+        self._blocks = [np.concatenate(self._blocks)]
+        return self._blocks[0]
+
+    @sums.setter
+    def sums(self, table: Array) -> None:
+        self._blocks = [table]
+
+    def add_rows(self, outputs: Array, labels: Array) -> None:
+        self._blocks.append(np.stack([outputs, labels], axis=1))
+
+    def merged(self, shares: Sequence[Array]) -> Array:
+        return np.concatenate(shares)
+
+    def auc(self) -> float:
+        outputs, labels = self.sums.swapaxes(0, 1)
+        true = _one_hot(labels) if _is_one_class(labels).all() else is_positive(labels)
+        for unit, count in enumerate(true.sum(0)):
+            if count in (0, len(true)):
+                which = f"of class {unit} (counted from 0)" if true.shape[1] > 1 else "positive"
+                raise UndefinedError(f"{'every' if count else 'no'} sample is {which}")
+        return np.mean([_area(*unit) for unit in zip(outputs.T, true.T)]).item()
+
+
+def _area(scores: Array, true: Array) -> float:
+    """Return the fraction of pairs whose positive sample scores higher. A tie counts as half."""
+    negatives, positives = np.sort(scores[~true]), scores[true]
+    below = np.searchsorted(negatives, positives, "left").sum()
+    not_above = np.searchsorted(negatives, positives, "right").sum()
+    return (below + not_above) / (2 * len(negatives) * len(positives))
