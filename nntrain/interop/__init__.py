@@ -1,1 +1,1 @@
-"""The model files of other runtimes, over one importer and one exporter."""
+"""The model files of other runtimes. All formats share one importer and one exporter."""

@@ -1,7 +1,7 @@
-"""What all writers of inference files share."""
+"""What the exporters of all formats share: a model lowered to a list of plain operators."""
 
 from nntrain.interop.exporting.listing import list_operators
-from nntrain.interop.exporting.operators import Boundary, Listing, Operator, Tensor
+from nntrain.interop.exporting.operators import Listing, Operator, Tensor
 from nntrain.interop.exporting.simplify import simplified
 
-__all__ = ["Boundary", "Listing", "Operator", "Tensor", "list_operators", "simplified"]
+__all__ = ["Listing", "Operator", "Tensor", "list_operators", "simplified"]

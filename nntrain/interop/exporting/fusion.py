@@ -1,4 +1,4 @@
-"""Fewer operators: constants go into weights, and activations into the operator before them."""
+"""Operator fusion: constants go into weights, and activations into the operator before them."""
 
 import math
 from collections import Counter
@@ -13,56 +13,47 @@ _POOLS = ("max_pool", "average_pool")
 _TAKE_ACTIVATIONS = WEIGHTED | {"add", "subtract", "multiply"}
 
 
-def drop_unread(listing: Listing) -> None:
-    needed, kept = set(listing.outputs), []
-    for operator in reversed(listing.operators):
-        if operator.output in needed:
-            needed.update(operator.inputs)
-            kept.append(operator)
-    listing.operators = kept[::-1]
-
-
 def fuse(listing: Listing, kinds: Collection[str], channel_axis: int) -> None:
     fusion = _Fusion(listing, kinds, channel_axis)
-    for absorb in (fusion.factor, fusion.into_weights, fusion.activation):
+    for absorb in (fusion.merge_factors, fusion.fold_into_weights, fusion.fuse_activation):
         fusion.run(absorb)
 
 
 class _Fusion:
-    """Each rule makes earlier operators do the work of the given one, and says if it could."""
+    """Each rule tries to move an operator's work into an earlier one, and says whether it did."""
 
     def __init__(self, listing: Listing, kinds: Collection[str], channel_axis: int) -> None:
         self.listing, self.kinds, self.channel_axis = listing, kinds, channel_axis
-        self.makers = {operator.output: operator for operator in listing.operators}
+        self.producers = listing.producers()
         self.readers = Counter(
             [*listing.outputs, *(x for o in listing.operators for x in o.inputs)]
         )
 
     def run(self, absorb: Callable[[Operator], bool]) -> None:
-        same: dict[Tensor, Tensor] = {}
+        bypassed: dict[Tensor, Tensor] = {}
         for operator in self.listing.operators:
-            operator.inputs = [same.get(x, x) for x in operator.inputs]
+            operator.inputs = [bypassed.get(x, x) for x in operator.inputs]
             keeps_shape = operator.inputs and operator.inputs[0].shape == operator.output.shape
             if keeps_shape and not operator.scales and absorb(operator):
-                x = same[operator.output] = operator.inputs[0]
+                x = bypassed[operator.output] = operator.inputs[0]
                 self.readers[x] += self.readers[operator.output] - 1
         self.listing.operators = [
-            each for each in self.listing.operators if each.output not in same
+            each for each in self.listing.operators if each.output not in bypassed
         ]
-        self.listing.outputs = [same.get(y, y) for y in self.listing.outputs]
+        self.listing.outputs = [bypassed.get(y, y) for y in self.listing.outputs]
 
     def source(self, operator: Operator, through: Collection[str] = ()) -> Operator | None:
-        """The operator before this one, past those of some kinds, if it may be changed."""
+        """The operator before this one, skipping the kinds `through`, if it is safe to change."""
         while True:
             x = operator.inputs[0]
-            if self.readers[x] != 1 or x not in self.makers or self.makers[x].scales:
+            if self.readers[x] != 1 or x not in self.producers or self.producers[x].scales:
                 return None
-            operator = self.makers[x]
+            operator = self.producers[x]
             if operator.kind not in through:
                 return operator if operator.activation == "none" else None
 
-    def factor(self, operator: Operator) -> bool:
-        """Two factors become one, and a sum with its factor becomes a mean."""
+    def merge_factors(self, operator: Operator) -> bool:
+        """Merge two constant factors into one, or a sum and its factor into a mean."""
         factor, source = _constant(operator, "multiply"), self.source(operator)
         if factor is None or source is None:
             return False
@@ -75,15 +66,15 @@ class _Fusion:
             return True
         return False
 
-    def into_weights(self, operator: Operator) -> bool:
-        """A bias or a batch normalization, even after pooling."""
+    def fold_into_weights(self, operator: Operator) -> bool:
+        """Fold a constant factor or term (a bias, a batch normalization), even across pooling."""
         factor, term = _constant(operator, "multiply"), _constant(operator, "add")
         constant = term if factor is None else factor
         if constant is None:
             return False
         if factor is not None and _is_one(factor):
             return True
-        # The greatest value stays the greatest unless a factor is negative.
+        # Max pooling commutes with a factor only if that is not negative.
         through = _POOLS if factor is None or factor.min() >= 0 else ("average_pool",)
         source = self.source(operator, through)
         if source is None or source.kind not in WEIGHTED:
@@ -101,7 +92,7 @@ class _Fusion:
             source.inputs[1:] = Tensor.of(scaled), Tensor.of(bias * factor.reshape(-1))
         return True
 
-    def activation(self, operator: Operator) -> bool:
+    def fuse_activation(self, operator: Operator) -> bool:
         source = self.source(operator, ["max_pool"]) if operator.kind in ("relu", "relu6") else None
         if source is None or source.kind not in _TAKE_ACTIVATIONS:
             return False
@@ -114,5 +105,5 @@ def _constant(operator: Operator, kind: str) -> Array | None:
 
 
 def _is_one(factor: Array) -> bool:
-    """To within the rounding of a number times its reciprocal."""
+    """Whether it is 1, to within the rounding error of a number times its reciprocal."""
     return bool(np.abs(factor - 1).max() <= 2 * np.finfo(np.float32).eps)

@@ -1,22 +1,21 @@
-"""A whole model as a listing: from raw values to outputs in their original units."""
+"""Lowering a whole model to a listing, from raw inputs to outputs in their original units."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 import numpy as np
 
 from nntrain.data import Preprocessing
 from nntrain.errors import FormatError
 from nntrain.formats.contents import Contents
-from nntrain.graph import BATCH, Value
+from nntrain.graph import BATCH, Shape, Value
 from nntrain.interop import metadata
 from nntrain.interop.exporting import rules  # noqa: F401, as importing registers them
-from nntrain.interop.exporting.fusion import drop_unread, fuse
+from nntrain.interop.exporting.fusion import fuse
 from nntrain.interop.exporting.layout import TensorView, sizes
 from nntrain.interop.exporting.operators import (
     FLOAT,
     SCALING,
     WEIGHTED,
-    Boundary,
     Listing,
     Operator,
     Tensor,
@@ -24,7 +23,6 @@ from nntrain.interop.exporting.operators import (
 from nntrain.interop.exporting.translate import Translator
 from nntrain.interop.scaling import Steps, input_steps, output_steps
 from nntrain.network import Network
-from nntrain.ops.activation import Sigmoid, Softmax
 
 
 def list_operators(
@@ -34,62 +32,42 @@ def list_operators(
     kinds: Collection[str],
     *,
     channels_last: bool = True,
-    inputs: Mapping[str, Boundary] | None = None,
-    outputs: Mapping[str, Boundary] | None = None,
 ) -> Listing:
-    """The model in the operators `kinds`, or an error that names the format and all it lacks.
-
-    `inputs` and `outputs`, by layer, replace the usual boundaries.
-    """
-    trace, learned = network.lower(training=False), contents.preprocessing or Preprocessing()
-    ins, outs = boundaries(network, channels_last)
-    ins, outs = {**ins, **(inputs or {})}, {**outs, **(outputs or {})}
+    """Lower a model to operators of the given `kinds`. If it needs others, the error names all."""
+    trace, preprocessing = network.lower(training=False), contents.preprocessing or Preprocessing()
     translator, listing = Translator(contents.weights, kinds, channels_last), Listing([], [], [])
     for index, (name, x) in enumerate(trace.inputs.items()):
         translator.layer = name
-        listing.inputs.append(Tensor(ins[name].shape, x.dtype, name=ins[name].name))
-        held = TensorView.of(listing.inputs[-1], x.shape, ins[name].order)
-        translator.values[x] = _scaled(translator, held, input_steps(learned, index))
+        order, shape = _file_layout(x, channels_last)
+        listing.inputs.append(Tensor(shape, x.dtype, name=name))
+        view = TensorView.of(listing.inputs[-1], x.shape, order)
+        translator.values[x] = _scaled(translator, view, input_steps(preprocessing, index))
     for index, (name, y) in enumerate(trace.outputs.items()):
-        if outs[name].logits and isinstance(y.node.op, Softmax | Sigmoid):
-            y = y.node.inputs[0]
         translator.translate([y])
         translator.layer = name
-        _, shape, order, _ = outs[name]
-        held = TensorView.of(translator.fetch(translator.view_of(y), order, shape), y.shape, order)
-        listing.outputs.append(_scaled(translator, held, output_steps(learned, index)).tensor)
+        order, shape = _file_layout(y, channels_last)
+        view = TensorView.of(translator.fetch(translator.view_of(y), order, shape), y.shape, order)
+        listing.outputs.append(_scaled(translator, view, output_steps(preprocessing, index)).tensor)
     listing.operators = translator.operators
-    drop_unread(listing)
+    live = listing.needed_for(listing.outputs)
+    listing.operators = [each for each in listing.operators if each.output in live]
     fuse(listing, kinds, -1 if channels_last else 1)
     _refuse_missing(listing, format, kinds)
     _share_weights(listing)
-    _name(listing, [outs[name].name for name in trace.outputs])
-    names = [y.name for y in listing.outputs]
-    listing.metadata = metadata.describe(learned, names, range(len(names)), takes_raw=True)
+    names = [f"{name}/output" if name in trace.inputs else name for name in trace.outputs]
+    _name_tensors(listing, names)
+    listing.metadata = metadata.describe(preprocessing, names, range(len(names)), takes_raw=True)
     return listing
 
 
-def boundaries(
-    network: Network, channels_last: bool
-) -> tuple[dict[str, Boundary], dict[str, Boundary]]:
-    """The usual inputs and outputs: as the model has them, or else as vectors and NHWC images."""
-
-    def usual(name: str, x: Value) -> Boundary:
-        order = tuple(range(x.ndim))
-        if channels_last and x.spec.size in x.shape:
-            return Boundary(name, (BATCH, x.spec.size), order)
-        if channels_last and x.ndim == 4:
-            order = (0, 2, 3, 1)
-        return Boundary(name, sizes(x.shape, order), order)
-
-    trace = network.trace
-    return (
-        {name: usual(name, x) for name, x in trace.inputs.items()},
-        {
-            name: usual(f"{name}/output" if name in trace.inputs else name, y)
-            for name, y in trace.outputs.items()
-        },
-    )
+def _file_layout(x: Value, channels_last: bool) -> tuple[tuple[int, ...], Shape]:
+    """The axis order and shape of an input or output: the model's, or else a vector or NHWC."""
+    order = tuple(range(x.ndim))
+    if channels_last and x.spec.size in x.shape:
+        return order, (BATCH, x.spec.size)
+    if channels_last and x.ndim == 4:
+        order = (0, 2, 3, 1)
+    return order, sizes(x.shape, order)
 
 
 def _scaled(translator: Translator, x: TensorView, steps: Steps) -> TensorView:
@@ -112,7 +90,7 @@ def _refuse_missing(listing: Listing, format: str, kinds: Collection[str]) -> No
 
 
 def _share_weights(listing: Listing) -> None:
-    """Store once what several operators read: shared weights, and those of a sequence's steps."""
+    """Store equal weights once, such as those of shared layers or of an unrolled recurrence."""
     seen: dict[object, Tensor] = {}
     for operator in listing.operators:
         if operator.kind in WEIGHTED and (data := operator.inputs[1].data) is not None:
@@ -121,14 +99,14 @@ def _share_weights(listing: Listing) -> None:
                 operator.inputs[1] = first
 
 
-def _name(listing: Listing, outputs: list[str]) -> None:
+def _name_tensors(listing: Listing, outputs: list[str]) -> None:
     for index, (y, name) in enumerate(zip(listing.outputs, outputs)):
-        if y.name or y.data is not None:  # It is an input or another output too.
+        if y.name or y.data is not None:  # It is also an input, a constant or another output.
             listing.outputs[index] = Tensor(y.shape, y.dtype)
             listing.operators.append(Operator("reshape", [y], listing.outputs[index]))
         listing.outputs[index].name = name
     for number, operator in enumerate(listing.operators):
         stem = f"{operator.layer}{SCALING if operator.scales else '/'}{operator.kind}_{number}"
         operator.output.name = operator.output.name or stem
-        for place, x in enumerate(operator.inputs):
-            x.name = x.name or f"{stem}/{place}"
+        for position, x in enumerate(operator.inputs):
+            x.name = x.name or f"{stem}/{position}"

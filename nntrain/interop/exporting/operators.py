@@ -1,4 +1,4 @@
-"""A model as inference runtimes take it: a flat list of operators that a writer only serializes.
+"""A model as inference runtimes take it: a flat list of operators, which a writer serializes.
 
 Shapes are those of the file, with `BATCH` first. Images are channels-last, unless the writer asked
 otherwise. An operator has one output, and its kind is one of these:
@@ -7,7 +7,7 @@ otherwise. An operator has one output, and its kind is one of these:
 |---------------------------------|------------------|--------------------------------------------|
 | convolve, convolve_transposed   | x, filters, bias | window, groups, activation                 |
 | dense                           | x, matrix, bias  | activation                                 |
-| max_pool, average_pool          | x                | window; padding never counts               |
+| max_pool, average_pool          | x                | window; padded cells are not counted       |
 | matmul                          | a, b             |                                            |
 | add, subtract, multiply         | a, b             | activation                                 |
 | NumPy's other functions by name | one or two       |                                            |
@@ -22,7 +22,7 @@ otherwise. An operator has one output, and its kind is one of these:
 | tile                            | x                | the output has the shape                   |
 | where                           | condition, a, b  |                                            |
 | gather                          | x, indices       | axes: one; as NumPy's `take`               |
-| pick                            | rows, indices    | each row of indices is for one of the rows |
+| pick                            | rows, indices    | as NumPy's `take_along_axis` on axis 1     |
 | standardize                     | x                | numbers: epsilon; over the last axis       |
 | rnn, gru, lstm                  | x, matrix        | as `Recur`; the last step if of rank 2     |
 
@@ -30,13 +30,14 @@ Filters are (outputs, height, width, inputs of a group), and a matrix is (output
 operands of an element-wise operator have the same rank and type, and broadcast.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from nntrain.graph import Array, Shape
+from nntrain.graph.traversal import reachable
 from nntrain.ops.window import Pair, Window
 
 FLOAT = np.dtype(np.float32)
@@ -56,13 +57,23 @@ class Tensor:
     shape: Shape
     dtype: np.dtype[Any] = FLOAT
     data: Array | None = None
-    """Of a constant."""
+    """The values of a constant. It is None for any other tensor."""
     name: str = ""
-    """Unique in a finished listing."""
+    """It is unique once the listing is finished."""
 
     @staticmethod
     def of(data: Array) -> "Tensor":
         return Tensor(data.shape, data.dtype, np.asarray(data, order="C"))
+
+    @staticmethod
+    def int32(values: Any) -> "Tensor":
+        return Tensor.of(np.array(values, np.int32))
+
+    @property
+    def values(self) -> Array:
+        """The values of a tensor that is known to be a constant."""
+        assert self.data is not None
+        return self.data
 
 
 @dataclass(eq=False)
@@ -82,17 +93,18 @@ class Operator:
     widths: tuple[Pair, ...] = ()
     numbers: tuple[float, ...] = ()
 
+    @property
+    def repeats(self) -> list[int]:
+        """How often a `tile` repeats its input along each axis."""
+        return [n // m for n, m in zip(self.output.shape, self.inputs[0].shape)]
 
-class Boundary(NamedTuple):
-    """How an input or an output of the model appears in the file."""
-
-    name: str
-    shape: Shape
-    """With `BATCH` first."""
-    order: tuple[int, ...]
-    """The model's axes as they follow each other in the file, before the reshape to `shape`."""
-    logits: bool = False
-    """An output is taken before its last softmax or sigmoid."""
+    def ungrouped_filters(self) -> Array:
+        """A convolution's filters for a single group, with zeros between the original groups."""
+        filters = self.inputs[1].values
+        whole = np.zeros((*filters.shape[:-1], filters.shape[-1] * self.groups), FLOAT)
+        for group, rows in enumerate(np.split(whole, self.groups)):
+            np.split(rows, self.groups, -1)[group][...] = np.split(filters, self.groups)[group]
+        return whole
 
 
 @dataclass
@@ -100,7 +112,7 @@ class Listing:
     inputs: list[Tensor]
     outputs: list[Tensor]
     operators: list[Operator]
-    """In running order."""
+    """The operators in the order in which they run."""
     metadata: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -108,3 +120,11 @@ class Listing:
         """Each tensor once: the inputs, and then the others as they are first needed."""
         used = (x for operator in self.operators for x in (*operator.inputs, operator.output))
         return list(dict.fromkeys([*self.inputs, *used]))
+
+    def producers(self) -> dict[Tensor, Operator]:
+        return {operator.output: operator for operator in self.operators}
+
+    def needed_for(self, tensors: Iterable[Tensor]) -> set[Tensor]:
+        """These tensors, and all that they are computed from."""
+        producers = self.producers()
+        return reachable(tensors, lambda x: producers[x].inputs if x in producers else ())

@@ -1,4 +1,4 @@
-"""A model without what only training needs, still as ordinary layers."""
+"""Stripping a model down to the layers that inference needs."""
 
 from collections import Counter
 
@@ -7,6 +7,7 @@ import numpy as np
 from nntrain.config import Section
 from nntrain.formats.contents import Contents
 from nntrain.graph import Array, Copy, Value
+from nntrain.graph.traversal import reachable
 from nntrain.layers import Activation, Connection, Loss
 from nntrain.layers.normalization import BatchNormalization
 from nntrain.layers.pooling import Pooling2D
@@ -19,17 +20,17 @@ _SETTINGS = ("batch_size", "loss_name", "plugins")
 
 
 def simplified(network: Network, contents: Contents) -> tuple[Network, Contents]:
-    """No losses, dropout, augmentation, optimizer or data, and batch normalization folded.
+    """Remove the losses, dropout, augmentation, optimizer and data, and fold batch normalization.
 
     The outputs keep their order and meaning: a loss that gave probabilities leaves its activation.
     """
     editor = _Editor(network, dict(contents.weights))
     for node in editor.nodes:
-        editor.take(node)
+        editor.add(node)
     model = network.description.model
     model = model.without(*model.entries.keys() - set(_SETTINGS)).with_values(
         input_layers=list(network.trace.inputs),
-        label_layers=[editor.end(name) for name in network.trace.outputs],
+        label_layers=[editor.output_layer(name) for name in network.trace.outputs],
     )
     simple = Network(Description(model, tuple(editor.sections.values())))
     return simple, Contents(
@@ -46,15 +47,15 @@ class _Editor:
         self.network, self.trace, self.weights = network, network.trace, weights
         self.sections: dict[str, Section] = {}
         self.bypassed: dict[Connection, Connection] = {}
-        self.nodes = nodes = _needed(network)
+        self.nodes = nodes = _needed_layers(network)
         self.readers = Counter([*self.trace.outputs, *(s.layer for n in nodes for s in n.sources)])
         self.sharing = {
             name for n in nodes if n.layer.shared_from for name in (n.name, n.layer.shared_from)
         }
 
-    def take(self, node: Wired) -> None:
+    def add(self, node: Wired) -> None:
         sources = [self.bypassed.get(source, source) for source in node.sources]
-        section, activation = node.section.without("dropout_rate"), self._remainder(node)
+        section, activation = node.section.without("dropout_rate"), self._remaining_activation(node)
         if activation is not None:
             plain = activation is Activation.NONE and not node.layer.flatten
             if plain and sources and node.name not in self.trace.outputs:
@@ -64,39 +65,36 @@ class _Editor:
             section = section.with_values(type="identity", activation=activation)
         self.sections[node.name] = section.with_values(input_layers=sources or None)
 
-    def _remainder(self, node: Wired) -> Activation | None:
-        """All that is left of a layer whose own work goes away. None for any other."""
-        if node.kind in _ONLY_IN_TRAINING or self._fold(node):
+    def _remaining_activation(self, node: Wired) -> Activation | None:
+        """The activation to keep of a layer that is removed, or None if the layer stays."""
+        if node.kind in _ONLY_IN_TRAINING or self._fold_normalization(node):
             return node.layer.activation
         if isinstance(node.layer, Loss) and node.sources:
-            return _added(self.trace.values[node.name][0], self._input(node))
+            return _activation_between(self.trace.values[node.name][0], self._input(node))
         return None
 
     def _input(self, node: Wired) -> Value:
         return self.trace.values[node.sources[0].layer][node.sources[0].output]
 
-    def end(self, name: str) -> str:
-        """The layer that gives an output, with what the `loss` of `[Model]` did to it."""
-        y, values, loss = (
-            self.trace.outputs[name],
-            self.trace.values[name],
-            self.network.settings.loss,
-        )
+    def output_layer(self, name: str) -> str:
+        """Name the layer that gives an output, adding one for what `[Model]`'s loss applied."""
+        y, values = self.trace.outputs[name], self.trace.values[name]
+        loss = self.network.settings.loss
         if y in values or loss == "cross":
             kind, activation = "identity", Activation.NONE
-        elif added := _added(y, values[0]):
+        elif added := _activation_between(y, values[0]):
             kind, activation = "identity", added
-        else:  # A user's loss that predicts in a way of its own has to stay.
+        else:  # A user's loss that transforms its prediction in some other way has to stay.
             kind, activation = str(loss), Activation.NONE
         source = Connection(name, values.index(y) if y in values else 0)
-        # A layer that others read is no output by itself.
+        # A layer that others read does not count as an output, so it needs an identity after it.
         if (kind, activation, source.output, self.readers[name]) == ("identity", "none", 0, 1):
             return name
         end = Section.of(f"{name}/output", type=kind, input_layers=[source], activation=activation)
         self.sections[end.name] = end
         return end.name
 
-    def _fold(self, node: Wired) -> bool:
+    def _fold_normalization(self, node: Wired) -> bool:
         """Put a batch normalization into the weights before it, if that changes no result."""
         layer = node.layer
         if type(layer) is not BatchNormalization or not node.sources or node.name in self.sharing:
@@ -107,7 +105,7 @@ class _Editor:
         )
         scale, x = gamma / np.sqrt(variance + layer.epsilon), self._input(node)
         axis = (layer.axis or (1 if x.shape[1] > 1 else -1)) % x.ndim
-        source = self._before(node, axis == 1, keeps_maximum=bool(scale.min() >= 0))
+        source = self._folding_target(node, axis == 1, keeps_maximum=bool(scale.min() >= 0))
         if source is None or source.name in self.sharing:
             return False
         own = {
@@ -127,8 +125,8 @@ class _Editor:
         self.sections[source.name] = self.sections[source.name].without("disable_bias")
         return True
 
-    def _before(self, node: Wired, by_channel: bool, keeps_maximum: bool) -> Wired | None:
-        """The layer that only this one reads, past those that a scale and a shift go through."""
+    def _folding_target(self, node: Wired, by_channel: bool, keeps_maximum: bool) -> Wired | None:
+        """The layer that feeds only this one, skipping those that commute with a scale."""
         while node.sources:
             node = self.network.layers[node.sources[0].layer]
             layer = node.layer
@@ -144,17 +142,15 @@ class _Editor:
         return None
 
 
-def _needed(network: Network) -> list[Wired]:
-    """Without the layers that `loss_name` marks as losses, and the inputs that are their labels."""
-    needed = {*network.trace.inputs, *network.trace.outputs}
-    for node in reversed(network.layers.values()):
-        if node.name in needed:
-            needed.update(source.layer for source in node.sources)
+def _needed_layers(network: Network) -> list[Wired]:
+    """Leave out the layers that `loss_name` marks as losses, and the inputs of their labels."""
+    roots = [*network.trace.inputs, *network.trace.outputs]
+    needed = reachable(roots, lambda name: (x.layer for x in network.layers[name].sources))
     return [node for node in network.layers.values() if node.name in needed]
 
 
-def _added(y: Value, x: Value) -> Activation | None:
-    """The activation that makes `y` of `x`, among those that losses apply."""
+def _activation_between(y: Value, x: Value) -> Activation | None:
+    """The activation that turns `x` into `y`, if it is one of those that losses apply."""
     if y is x:
         return Activation.NONE
     source = y.node.inputs[0] if y.node.inputs else y

@@ -1,4 +1,4 @@
-"""Any model as a MindSpore Lite inference file of the current schema."""
+"""Exporting a model as a MindSpore Lite inference file, in the current schema."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from nntrain.formats.contents import Contents
-from nntrain.graph import Array, Shape
+from nntrain.graph import Shape
 from nntrain.graph.spec import broadcast
 from nntrain.interop.exporting import Listing, Operator, Tensor, list_operators
+from nntrain.interop.exporting.operators import ARITHMETIC
 from nntrain.interop.ms import container, schema
 from nntrain.interop.ms.schema import Act, Reduce
 from nntrain.interop.ms.steps import ACTIVATIONS
@@ -18,10 +19,10 @@ from nntrain.network import Network
 from nntrain.version import VERSION
 
 _TYPES = {"f": schema.FLOAT32, "i": schema.INT32, "u": schema.INT32, "b": schema.BOOL}
-_ACTS = {name: act for act, name in ACTIVATIONS.items() if act != Act.LINEAR}
+_ACTIVATIONS = {name: act for act, name in ACTIVATIONS.items() if act != Act.LINEAR}
 
-_PLAIN: dict[str, tuple[str, dict[str, Any]]] = {
-    **{name: ("Activation", {"act": act}) for name, act in _ACTS.items()},
+_DIRECT: dict[str, tuple[str, dict[str, Any]]] = {
+    **{name: ("Activation", {"act": act}) for name, act in _ACTIVATIONS.items()},
     "tanh_gelu": ("Activation", {"act": Act.GELU, "approximate": True}),
     "leaky_relu": ("Activation", {"act": Act.LEAKY_RELU, "alpha": 0.01}),
     "elu": ("Activation", {"act": Act.ELU, "alpha": 1}),
@@ -42,45 +43,44 @@ _PLAIN: dict[str, tuple[str, dict[str, Any]]] = {
 }
 """The operators that map one to one, with their fields."""
 
-_ARITHMETIC = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div"}
 _REDUCTIONS = {"sum": Reduce.SUM, "mean": Reduce.MEAN, "min": Reduce.MIN}
 
 
 def encode(network: Network, contents: Contents) -> bytes:
-    listing = list_operators(network, contents, "MindSpore Lite", _PLAIN.keys() | _OTHERS.keys())
+    listing = list_operators(network, contents, "MindSpore Lite", _DIRECT.keys() | _WRITERS.keys())
     return container.serialize(_Writer(listing).file())
 
 
 class _Writer:
     def __init__(self, listing: Listing) -> None:
         self.listing = listing
-        self.before_images = _before_images(listing)
-        self.places: dict[Tensor, int] = {}
+        self.convolution_inputs = _convolution_inputs(listing)
+        self.numbers: dict[Tensor, int] = {}
         self.tensors: list[container.Tensor] = []
         self.nodes: dict[str, container.Node] = {}
 
     def file(self) -> container.MsFile:
         listing = self.listing
-        inputs = tuple(map(self.place, listing.inputs))
+        inputs = tuple(map(self.number, listing.inputs))
         for operator in listing.operators:
             self.write(operator)
         return container.MsFile(
             inputs,
-            tuple(map(self.place, listing.outputs)),
+            tuple(map(self.number, listing.outputs)),
             tuple(self.nodes.values()),
             tuple(self.tensors),
             name=container.name_with(listing.metadata),
             version=f"{container.OUR_VERSION} {VERSION}",
         )
 
-    def place(self, x: Tensor) -> int:
-        if x not in self.places:
-            self.places[x] = len(self.tensors)
+    def number(self, x: Tensor) -> int:
+        if x not in self.numbers:
+            self.numbers[x] = len(self.tensors)
             name = x.name or f"tensor{len(self.tensors)}"
             # With a batch of 1 a file runs as it is, and its caller can still resize it.
             stored = container.Tensor(name, tuple(map(abs, x.shape)), _TYPES[x.dtype.kind])
             self.tensors.append(stored if x.data is None else stored.constant(name, x.data))
-        return self.places[x]
+        return self.numbers[x]
 
     def add(
         self, operator: Operator, kind: str, inputs: Sequence[Tensor], /, **fields: Any
@@ -88,44 +88,32 @@ class _Writer:
         name = operator.layer
         if not name or name in self.nodes:
             name = f"{name}:{len(self.nodes)}"
-        places = tuple(map(self.place, inputs)), (self.place(operator.output),)
-        self.nodes[name] = container.Node(name, kind, *places, fields)
+        numbers = tuple(map(self.number, inputs)), (self.number(operator.output),)
+        self.nodes[name] = container.Node(name, kind, *numbers, fields)
 
     def write(self, operator: Operator) -> Tensor:
-        if operator.kind in _PLAIN:
-            kind, fields = _PLAIN[operator.kind]
+        if operator.kind in _DIRECT:
+            kind, fields = _DIRECT[operator.kind]
             self.add(operator, kind, operator.inputs, **fields)
         else:
-            _OTHERS[operator.kind](self, operator, *operator.inputs)
+            _WRITERS[operator.kind](self, operator, *operator.inputs)
         return operator.output
 
     def step(
-        self, towards: Operator, kind: str, shape: Shape, *inputs: Tensor, **fields: Any
+        self, operator: Operator, kind: str, shape: Shape, *inputs: Tensor, **fields: Any
     ) -> Tensor:
-        """Write one of several operators that stand for one."""
-        layer = f"{towards.layer}/{kind}"
+        """Write an intermediate step of an operator that takes several, and return its result."""
+        layer = f"{operator.layer}/{kind}"
         return self.write(Operator(kind, list(inputs), Tensor(shape), layer, **fields))
 
-    def last_step(self, of: Operator, kind: str, *inputs: Tensor, **fields: Any) -> None:
-        self.write(Operator(kind, list(inputs), of.output, of.layer, **fields))
+    def last_step(self, operator: Operator, kind: str, *inputs: Tensor, **fields: Any) -> None:
+        self.write(Operator(kind, list(inputs), operator.output, operator.layer, **fields))
 
 
-def _before_images(listing: Listing) -> set[Tensor]:
+def _convolution_inputs(listing: Listing) -> set[Tensor]:
     """The tensors that a convolution or a pooling depends on."""
-    found: set[Tensor] = set()
-    for operator in reversed(listing.operators):
-        if operator.output in found or operator.kind.startswith("conv") or "pool" in operator.kind:
-            found.update(operator.inputs)
-    return found
-
-
-def _integers(values: Any) -> Tensor:
-    return Tensor.of(np.array(values, np.int32))
-
-
-def _values(x: Tensor) -> Array:
-    assert x.data is not None
-    return x.data
+    windowed = (op for op in listing.operators if op.kind.startswith("conv") or "pool" in op.kind)
+    return listing.needed_for(x for operator in windowed for x in operator.inputs)
 
 
 def _window(operator: Operator) -> dict[str, Any]:
@@ -136,7 +124,7 @@ def _window(operator: Operator) -> dict[str, Any]:
         "stride": window.stride,
         "dilation": window.dilation,
         "pads": (*window.padding[0], *window.padding[1]),
-        "act": _ACTS[operator.activation],
+        "act": _ACTIVATIONS[operator.activation],
     }
 
 
@@ -154,14 +142,13 @@ def _convolve(w: _Writer, operator: Operator, x: Tensor, filters: Tensor, bias: 
         w.add(operator, "Conv2DFusion", [x, filters, bias], **_window(operator), **sizes)
     # The runtime's kernel for other groups crashes once its caller has changed the batch size.
     elif width == 1:
-        indices = _integers(np.arange(outputs) // (outputs // groups))
+        indices = Tensor.int32(np.arange(outputs) // (outputs // groups))
         x = w.step(operator, "gather", (*x.shape[:3], outputs), x, indices, axes=(3,))
         _convolve(w, replace(operator, groups=outputs), x, filters, bias)
     else:
         parts, fields = [], {"window": window, "activation": operator.activation}
-        for group, weights in enumerate(
-            zip(*(np.split(_values(t), groups) for t in (filters, bias)))
-        ):
+        splits = (np.split(tensor.values, groups) for tensor in (filters, bias))
+        for group, weights in enumerate(zip(*splits)):
             taken = range(group * width, (group + 1) * width)
             part = w.step(operator, "slice", (*x.shape[:3], width), x, axes=(3,), taken=taken)
             inputs = part, *map(Tensor.of, weights)
@@ -176,11 +163,9 @@ def _convolve_transposed(
 ) -> None:
     window, groups, shape = operator.window, operator.groups, operator.output.shape
     if not 1 < groups == x.shape[-1] == shape[-1]:
-        # Only depthwise groups exist, so any others get zeros between them.
-        whole = np.zeros((groups, x.shape[-1] // groups, *window.size, shape[-1]), np.float32)
-        for group, values in enumerate(np.split(_values(filters), groups)):
-            np.split(whole[group], groups, -1)[group][...] = values.swapaxes(0, 3)
-        filters, groups = replace(Tensor.of(np.concatenate(whole)), name=f"{bias.name}/filters"), 1
+        # The runtime has only depthwise groups, so any others become zeros in the filters.
+        whole = Tensor.of(operator.ungrouped_filters().swapaxes(0, 3))
+        filters, groups = replace(whole, name=f"{bias.name}/filters"), 1
     pads, extra = [], []
     for axis, (before, _) in enumerate(window.padding):
         full = (x.shape[axis + 1] - 1) * window.stride[axis] + window.extent[axis]
@@ -198,7 +183,7 @@ def _pool(w: _Writer, operator: Operator, x: Tensor) -> None:
 
 
 def _dense(w: _Writer, operator: Operator, *inputs: Tensor) -> None:
-    w.add(operator, "MatMulFusion", inputs, transpose_b=True, act=_ACTS[operator.activation])
+    w.add(operator, "MatMulFusion", inputs, transpose_b=True, act=_ACTIVATIONS[operator.activation])
 
 
 def _arithmetic(w: _Writer, operator: Operator, *inputs: Tensor) -> None:
@@ -206,7 +191,12 @@ def _arithmetic(w: _Writer, operator: Operator, *inputs: Tensor) -> None:
         difference = w.step(operator, "subtract", operator.output.shape, *inputs)
         w.last_step(operator, operator.activation, difference)
         return
-    w.add(operator, f"{_ARITHMETIC[operator.kind]}Fusion", inputs, act=_ACTS[operator.activation])
+    w.add(
+        operator,
+        f"{ARITHMETIC[operator.kind]}Fusion",
+        inputs,
+        act=_ACTIVATIONS[operator.activation],
+    )
 
 
 def _clip(w: _Writer, operator: Operator, x: Tensor) -> None:
@@ -226,7 +216,7 @@ def _reduce(w: _Writer, operator: Operator, x: Tensor) -> None:
         w.last_step(operator, "negative", w.step(operator, "min", shape, negated, axes=axes))
     else:
         fields = {"keep": True, "mode": _REDUCTIONS[operator.kind], "coefficient": 1}
-        w.add(operator, "ReduceFusion", [x, _integers(axes)], **fields)
+        w.add(operator, "ReduceFusion", [x, Tensor.int32(axes)], **fields)
 
 
 def _standardize(w: _Writer, operator: Operator, x: Tensor) -> None:
@@ -238,56 +228,60 @@ def _standardize(w: _Writer, operator: Operator, x: Tensor) -> None:
 def _slice(w: _Writer, operator: Operator, x: Tensor) -> None:
     (axis,), taken = operator.axes, operator.taken
     if taken.step != 1:
-        w.add(operator, "Gather", [x, _integers(taken), _integers([axis])])
+        w.add(operator, "Gather", [x, Tensor.int32(taken), Tensor.int32([axis])])
         return
     starts, sizes = [0] * len(x.shape), [-1] * len(x.shape)
     starts[axis], sizes[axis] = taken.start, len(taken)
-    w.add(operator, "SliceFusion", [x, _integers(starts), _integers(sizes)], axes=range(len(sizes)))
+    w.add(
+        operator,
+        "SliceFusion",
+        [x, Tensor.int32(starts), Tensor.int32(sizes)],
+        axes=range(len(sizes)),
+    )
 
 
 def _tile(w: _Writer, operator: Operator, x: Tensor) -> None:
-    counts = [n // m for n, m in zip(operator.output.shape, x.shape)]
-    w.add(operator, "TileFusion", [x, _integers(counts)], axes=range(len(counts)))
+    w.add(operator, "TileFusion", [x, Tensor.int32(operator.repeats)], axes=range(len(x.shape)))
 
 
 def _transpose(w: _Writer, operator: Operator, x: Tensor) -> None:
     axes, shape = operator.axes, operator.output.shape
-    if axes in (schema.TO_NCHW, (0, 2, 1)) and operator.output in w.before_images:
-        # After these orders the runtime takes all that follows for NCHW, and will not convolve it.
+    if axes in (schema.TO_NCHW, (0, 2, 1)) and operator.output in w.convolution_inputs:
+        # After these permutations the runtime assumes NCHW, and refuses to convolve what follows.
         batch, cells, channels = x.shape[0], math.prod(x.shape[1:-1]), x.shape[-1]
         rows = w.step(operator, "reshape", (batch, 1, cells, channels), x)
         planes = w.step(operator, "transpose", (batch, 1, channels, cells), rows, axes=(0, 1, 3, 2))
         w.last_step(operator, "reshape", planes)
     elif all(abs(new) in (abs(old), 1) for old, new in zip(x.shape, shape)):
         # The runtime drops a transposition that leaves the shape alone, if a Reshape comes next.
-        turned = replace(operator, output=Tensor(shape, x.dtype))
-        w.add(turned, "Transpose", [x, _integers(axes)])
-        w.last_step(operator, "multiply", turned.output, Tensor.of(np.ones(1, x.dtype)))
+        transposed = replace(operator, output=Tensor(shape, x.dtype))
+        w.add(transposed, "Transpose", [x, Tensor.int32(axes)])
+        w.last_step(operator, "multiply", transposed.output, Tensor.of(np.ones(1, x.dtype)))
     else:
-        w.add(operator, "Transpose", [x, _integers(axes)])
+        w.add(operator, "Transpose", [x, Tensor.int32(axes)])
 
 
 def _where(w: _Writer, operator: Operator, condition: Tensor, *choices: Tensor) -> None:
-    """By arithmetic, as the runtime's own operator does not broadcast."""
+    """Select by multiplying with masks, as the runtime's own operator does not broadcast."""
     chosen = w.step(operator, "cast", condition.shape, condition)
     other = w.step(operator, "subtract", chosen.shape, Tensor.of(np.ones(1, np.float32)), chosen)
     terms = []
     for mask, x in zip((chosen, other), choices):
-        x = x if x.data is None else Tensor.of(np.nan_to_num(x.data))  # 0 times infinity is no 0.
+        x = x if x.data is None else Tensor.of(np.nan_to_num(x.data))  # 0 times infinity is NaN.
         terms.append(w.step(operator, "multiply", broadcast(mask.shape, x.shape), mask, x))
     w.last_step(operator, "add", *terms)
 
 
-def _with(kind: str, numbers: Callable[[Operator], Any]) -> Callable[..., None]:
-    """An operator whose settings are one more input."""
-    return lambda w, operator, *xs: w.add(operator, kind, [*xs, _integers(numbers(operator))])
+def _with_int32_input(kind: str, numbers: Callable[[Operator], Any]) -> Callable[..., None]:
+    """The writer for an operator that takes its settings as one more input."""
+    return lambda w, operator, *xs: w.add(operator, kind, [*xs, Tensor.int32(numbers(operator))])
 
 
 def _pad(w: _Writer, operator: Operator, x: Tensor) -> None:
-    w.add(operator, "PadFusion", [x, _integers(operator.widths)], value=operator.numbers[0])
+    w.add(operator, "PadFusion", [x, Tensor.int32(operator.widths)], value=operator.numbers[0])
 
 
-_OTHERS: dict[str, Callable[..., None]] = {
+_WRITERS: dict[str, Callable[..., None]] = {
     "convolve": _convolve,
     "convolve_transposed": _convolve_transposed,
     "dense": _dense,
@@ -299,11 +293,11 @@ _OTHERS: dict[str, Callable[..., None]] = {
     "tile": _tile,
     "pad": _pad,
     "concat": lambda w, operator, *xs: w.add(operator, "Concat", xs, axis=operator.axes[0]),
-    "gather": _with("Gather", lambda operator: operator.axes),
+    "gather": _with_int32_input("Gather", lambda operator: operator.axes),
     "transpose": _transpose,
     "where": _where,
-    "reshape": _with("Reshape", lambda operator: operator.output.shape),
-    "cast": _with("Cast", lambda operator: [_TYPES[operator.output.dtype.kind]]),
-    **dict.fromkeys(_ARITHMETIC, _arithmetic),
+    "reshape": _with_int32_input("Reshape", lambda operator: operator.output.shape),
+    "cast": _with_int32_input("Cast", lambda operator: [_TYPES[operator.output.dtype.kind]]),
+    **dict.fromkeys(ARITHMETIC, _arithmetic),
     **dict.fromkeys((*_REDUCTIONS, "max"), _reduce),
 }

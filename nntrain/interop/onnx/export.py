@@ -1,4 +1,4 @@
-"""Any model as an ONNX file, with its preprocessing inside and a free batch dimension."""
+"""Exporting a model to ONNX, with its preprocessing inside and a free batch dimension."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,24 +10,23 @@ from nntrain.errors import FormatError, require
 from nntrain.formats.contents import Contents
 from nntrain.graph import BATCH, Array
 from nntrain.interop.exporting import Listing, Operator, Tensor, list_operators
+from nntrain.interop.exporting.operators import ARITHMETIC
 from nntrain.network import Network
 from nntrain.version import VERSION
 
-# The package's defaults are newer than ONNX Runtime takes.
+# The onnx package defaults to newer versions than ONNX Runtime accepts.
 OPSET = 20
 IR_VERSION = 10
 
-_PLAIN = {
+_DIRECT = {
     **{name: name.capitalize() for name in ("relu", "sigmoid", "tanh", "softplus", "softmax")},
     **{name: name.capitalize() for name in ("elu", "selu", "mish", "gelu", "erf", "exp", "log")},
     **{name: name.capitalize() for name in ("sqrt", "sin", "cos", "tan", "sign", "floor", "ceil")},
-    **{name: name.capitalize() for name in ("reciprocal", "equal", "greater", "less", "add")},
+    **{name: name.capitalize() for name in ("reciprocal", "equal", "greater", "less")},
     **{name: name.capitalize() for name in ("sinh", "cosh")},
     **{f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
     **{f"logical_{name}": name.capitalize() for name in ("and", "or", "not", "xor")},
-    "subtract": "Sub",
-    "multiply": "Mul",
-    "divide": "Div",
+    **ARITHMETIC,
     "power": "Pow",
     "maximum": "Max",
     "minimum": "Min",
@@ -45,7 +44,7 @@ _PLAIN = {
 
 
 def encode(network: Network, contents: Contents) -> bytes:
-    kinds = _PLAIN.keys() | _OTHERS.keys()
+    kinds = _DIRECT.keys() | _WRITERS.keys()
     listing = list_operators(network, contents, "ONNX", kinds, channels_last=False)
     if sum(x.data.nbytes for x in listing.tensors if x.data is not None) >= 2**31 - 2**24:
         raise FormatError("its weights exceed the 2 GB of an ONNX file; save it as .safetensors")
@@ -63,7 +62,7 @@ class _Writer:
         for operator in listing.operators:
             self.operator(operator)
         inputs, outputs = (
-            [self.info(x) for x in side] for side in (listing.inputs, listing.outputs)
+            [self.value_info(x) for x in side] for side in (listing.inputs, listing.outputs)
         )
         graph = helper.make_graph(self.nodes, "model", inputs, outputs, self.initializers.values())
         model = helper.make_model(
@@ -76,7 +75,7 @@ class _Writer:
         helper.set_model_props(model, listing.metadata)
         return model
 
-    def info(self, x: Tensor) -> Any:
+    def value_info(self, x: Tensor) -> Any:
         shape = ["batch" if size == BATCH else size for size in x.shape]
         return self.onnx.helper.make_tensor_value_info(x.name, self.type_of(x), shape)
 
@@ -84,26 +83,26 @@ class _Writer:
         return self.onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
 
     def operator(self, operator: Operator) -> None:
-        self.stem = operator.output.name
-        if operator.kind in _PLAIN:
-            y = self.node(_PLAIN[operator.kind], operator.inputs)
+        self.prefix = operator.output.name
+        if operator.kind in _DIRECT:
+            y = self.node(_DIRECT[operator.kind], operator.inputs)
         else:
-            y = _OTHERS[operator.kind](self, operator, *operator.inputs)
+            y = _WRITERS[operator.kind](self, operator, *operator.inputs)
         if operator.activation != "none":
             self.node("Relu", [y]) if operator.activation == "relu" else self.clip(y, 0, 6)
         self.nodes[-1].output[0] = operator.output.name
 
     def node(self, kind: str, inputs: Sequence[Tensor | Array | str], **attributes: Any) -> str:
-        """Add a node. A string is the output of an earlier one."""
-        name = f"{self.stem}/{kind}_{len(self.nodes)}"
-        names = [self.name_of(x, f"{name}/{place}") for place, x in enumerate(inputs)]
+        """Add a node, and return its output's name. An input that is a string is such a name."""
+        name = f"{self.prefix}/{kind}_{len(self.nodes)}"
+        names = [self.name_of(x, f"{name}/{position}") for position, x in enumerate(inputs)]
         self.nodes.append(self.onnx.helper.make_node(kind, names, [name], name, **attributes))
         return name
 
-    def name_of(self, x: Tensor | Array | str, spare: str) -> str:
+    def name_of(self, x: Tensor | Array | str, default_name: str) -> str:
         if isinstance(x, str):
             return x
-        name, data = (x.name, x.data) if isinstance(x, Tensor) else (spare, x)
+        name, data = (x.name, x.data) if isinstance(x, Tensor) else (default_name, x)
         if data is not None and name not in self.initializers:
             self.initializers[name] = self.onnx.numpy_helper.from_array(data, name)
         return name
@@ -113,13 +112,12 @@ class _Writer:
         return self.node("Clip", [x, *limits])
 
 
-def _integers(*values: int) -> Array:
+def _int64(*values: int) -> Array:
     return np.array(values, np.int64)
 
 
 def _rearranged(x: Tensor, change: Callable[[Array], Array]) -> Tensor:
-    assert x.data is not None
-    return Tensor(x.shape, x.dtype, change(x.data), f"{x.name}/t")
+    return Tensor(x.shape, x.dtype, change(x.values), f"{x.name}/t")
 
 
 def _window(operator: Operator) -> dict[str, Any]:
@@ -166,20 +164,20 @@ def _dense(w: _Writer, operator: Operator, x: Tensor, matrix: Tensor, bias: Tens
 
 def _slice(w: _Writer, operator: Operator, x: Tensor) -> str:
     taken = operator.taken
-    # A negative end would count from the back.
+    # A negative end would count from the back of the axis.
     stop = taken.stop if taken.stop >= 0 else np.iinfo(np.int64).min
-    return w.node("Slice", [x, *map(_integers, (taken.start, stop, *operator.axes, taken.step))])
+    return w.node("Slice", [x, *map(_int64, (taken.start, stop, *operator.axes, taken.step))])
 
 
 def _pad(w: _Writer, operator: Operator, x: Tensor) -> str:
     before, after = zip(*operator.widths)
-    return w.node("Pad", [x, _integers(*before, *after), np.array(operator.numbers[0], x.dtype)])
+    return w.node("Pad", [x, _int64(*before, *after), np.array(operator.numbers[0], x.dtype)])
 
 
 def _reduce(w: _Writer, operator: Operator, x: Tensor) -> str:
     if operator.kind == "mean" and len(x.shape) == 4 and operator.axes == (2, 3):
         return w.node("GlobalAveragePool", [x])
-    return w.node(f"Reduce{operator.kind.capitalize()}", [x, _integers(*operator.axes)])
+    return w.node(f"Reduce{operator.kind.capitalize()}", [x, _int64(*operator.axes)])
 
 
 def _standardize(w: _Writer, operator: Operator, x: Tensor) -> str:
@@ -192,16 +190,17 @@ _GATES = {
     "gru": ([0, 1, 2], [0, 1, 3]),
     "lstm": ([0, 2, 1, 3], [0, 2, 1, 3]),
 }
-"""Our matrix's blocks of columns in ONNX's order: those for the input, and those for the state."""
+"""Our matrix's column blocks in ONNX's gate order: first for the input, then for the state."""
 
 
-def _recur(w: _Writer, operator: Operator, x: Tensor, matrix: Tensor) -> str:
-    assert matrix.data is not None
+def _recurrent(w: _Writer, operator: Operator, x: Tensor, matrix: Tensor) -> str:
     kind, unit = operator.kind, operator.output.shape[-1]
-    blocks = matrix.data.T.reshape(-1, unit, len(matrix.data))
-    of_input, of_state = (blocks[gates].reshape(1, -1, len(matrix.data)) for gates in _GATES[kind])
+    blocks = matrix.values.T.reshape(-1, unit, len(matrix.values))
+    of_input, of_state = (
+        blocks[gates].reshape(1, -1, len(matrix.values)) for gates in _GATES[kind]
+    )
     biases = np.concatenate([of_input[..., -1], of_state[..., -1]], 1)
-    # A block that serves both has one bias.
+    # ONNX adds both biases, so a block that serves input and state must give its bias only once.
     biases.reshape(2, -1, unit)[1, np.equal(*_GATES[kind])] = 0
     steps = w.node("Transpose", [x], perm=(1, 0, 2))  # ONNX Runtime takes no other layout.
     weights = of_input[..., unit:-1], of_state[..., :unit], biases
@@ -209,11 +208,11 @@ def _recur(w: _Writer, operator: Operator, x: Tensor, matrix: Tensor) -> str:
     y = w.node(kind.upper(), [steps, *weights], hidden_size=unit, **options)
     if len(operator.output.shape) == 2:
         w.nodes[-1].output[:] = ["", y]
-        return w.node("Squeeze", [y, _integers(0)])
-    return w.node("Transpose", [w.node("Squeeze", [y, _integers(1)])], perm=(1, 0, 2))
+        return w.node("Squeeze", [y, _int64(0)])
+    return w.node("Transpose", [w.node("Squeeze", [y, _int64(1)])], perm=(1, 0, 2))
 
 
-_OTHERS: dict[str, Callable[..., str]] = {
+_WRITERS: dict[str, Callable[..., str]] = {
     "convolve": _convolve,
     "convolve_transposed": _convolve_transposed,
     "dense": _dense,
@@ -224,14 +223,14 @@ _OTHERS: dict[str, Callable[..., str]] = {
     "hard_sigmoid": lambda w, op, x: w.node("HardSigmoid", [x], alpha=1 / 6),
     "tanh_gelu": lambda w, op, x: w.node("Gelu", [x], approximate="tanh"),
     "cast": lambda w, op, x: w.node("Cast", [x], to=w.type_of(op.output)),
-    "reshape": lambda w, op, x: w.node("Reshape", [x, _integers(*op.output.shape)]),
+    "reshape": lambda w, op, x: w.node("Reshape", [x, _int64(*op.output.shape)]),
     "transpose": lambda w, op, x: w.node("Transpose", [x], perm=op.axes),
     "concat": lambda w, op, *inputs: w.node("Concat", inputs, axis=op.axes[0]),
-    "tile": lambda w, op, x: w.node("Expand", [x, _integers(*map(abs, op.output.shape))]),
+    "tile": lambda w, op, x: w.node("Expand", [x, _int64(*map(abs, op.output.shape))]),
     "gather": lambda w, op, *inputs: w.node("Gather", inputs, axis=op.axes[0]),
     "pick": lambda w, op, *inputs: w.node("GatherElements", inputs, axis=1),
     "standardize": _standardize,
-    **dict.fromkeys(_GATES, _recur),
+    **dict.fromkeys(_GATES, _recurrent),
     "slice": _slice,
     "pad": _pad,
     **dict.fromkeys(("sum", "mean", "max", "min"), _reduce),

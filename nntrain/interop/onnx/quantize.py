@@ -1,69 +1,63 @@
-"""An ONNX file to int8, by ONNX Runtime's quantizer. Its inputs and outputs stay as they are."""
+"""Quantizing an ONNX file to int8 with ONNX Runtime. Its inputs and outputs keep their types."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
-
-from nntrain.errors import FormatError, require
+from nntrain.errors import require
 from nntrain.graph import Array, Shape
-from nntrain.interop.exporting.feeding import batches, fitted
+from nntrain.interop.exporting.runtimes import batches, quantizer_errors, run_in_batches, to_shape
 
 _QUANTIZED = [
     *("Conv", "ConvTranspose", "Gemm", "MatMul", "Gather", "Relu", "Clip"),
     *("MaxPool", "AveragePool", "GlobalAveragePool"),
 ]
-"""Arithmetic stays in float32: it has the raw values, and masks that span all of that type."""
+"""Element-wise arithmetic stays in float32, as raw values and masks have too wide a range."""
 
 _BATCH = 16
 
 
 class Runtime:
-    """A file in ONNX Runtime. `shapes` are those of a sample of the model's outputs."""
+    """Runs a file in ONNX Runtime. `shapes` has the shape of one sample for each output."""
 
     def __init__(self, content: bytes, shapes: Sequence[Shape] = ()) -> None:
         module = require("onnxruntime", "onnx", "running an ONNX file")
         options = module.SessionOptions()
-        options.log_severity_level = 3  # Errors only: it has remarks on its own quantizer's files.
+        options.log_severity_level = 3  # Errors only: it warns about its own quantizer's files.
         self._session, self._shapes = module.InferenceSession(content, options), shapes
+        stated = self._session.get_inputs()[0].shape[0]
+        self.batch_size = stated if isinstance(stated, int) else _BATCH
 
-    def feeds(self, inputs: Sequence[Array]) -> Iterator[dict[str, Array]]:
-        infos = self._session.get_inputs()
-        size = stated if isinstance(stated := infos[0].shape[0], int) else _BATCH
-        types = [info.type[len("tensor(") : -1] for info in infos]
-        for batch in batches(inputs, size):
-            yield {
-                info.name: x.reshape(size, *_sample(x, len(info.shape) - 1)).astype(
-                    np.float32 if type == "float" else type
-                )
-                for info, type, x in zip(infos, types, batch)
-            }
+    def feed(self, batch: Sequence[Array]) -> dict[str, Array]:
+        """A batch by input name, in the file's types and ranks. Importing adds axes of size 1."""
+        feed = {}
+        for info, x in zip(self._session.get_inputs(), batch):
+            dtype, rank = info.type[len("tensor(") : -1], len(info.shape)
+            sample = x.shape[x.ndim - rank + 1 :]
+            feed[info.name] = x.reshape(len(x), *sample).astype("f4" if dtype == "float" else dtype)
+        return feed
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        results = (self._session.run(None, feed) for feed in self.feeds(inputs))
-        outputs = (np.concatenate(parts)[: len(inputs[0])] for parts in zip(*results))
+        outputs = run_in_batches(
+            lambda batch: self._session.run(None, self.feed(batch)), inputs, self.batch_size
+        )
         return [
-            # A loss over an imported model's channels has made them its last axis.
-            y if y.shape[1:] == shape else fitted(y, (0, 2, 3, 1), (len(y), *shape))
+            # An imported model whose loss is over its channels has those as its last axis.
+            y if y.shape[1:] == shape else to_shape(y, (0, 2, 3, 1), (len(y), *shape))
             for y, shape in zip(outputs, self._shapes)
         ]
 
 
-def _sample(x: Array, rank: int) -> Shape:
-    """An imported input of a lower rank has gained axes of size 1 behind the batch."""
-    return x.shape[x.ndim - rank :]
-
-
 def quantize(content: bytes, samples: Sequence[Array]) -> bytes:
-    """`samples` are raw values for each input."""
+    """Quantize a file, calibrating on `samples`, which has raw values for each input."""
     quantization = require("onnxruntime.quantization", "onnx", "int8 for ONNX")
-    feeds = Runtime(content).feeds(samples)
+    runtime = Runtime(content)
+    feeds = map(runtime.feed, batches(samples, runtime.batch_size))
     with tempfile.TemporaryDirectory() as folder:
         given, fused, result = (Path(folder, f"{name}.onnx") for name in ("in", "fused", "out"))
         given.write_bytes(content)
-        try:
+        with quantizer_errors():
             quantization.quant_pre_process(given, fused, skip_symbolic_shape=True)
             quantization.quantize_static(
                 fused,
@@ -76,13 +70,11 @@ def quantize(content: bytes, samples: Sequence[Array]) -> bytes:
                 reduce_range=True,
                 nodes_to_exclude=_grouped_transposed(fused),
             )
-        except (ValueError, RuntimeError) as error:
-            raise FormatError(f"the quantizer refuses it ({error}); save it in float32") from None
         return result.read_bytes()
 
 
 def _grouped_transposed(path: Path) -> list[str]:
-    """The quantizer miscounts their channels."""
+    """The grouped transposed convolutions, whose channels the quantizer miscounts."""
     return [
         node.name
         for node in require("onnx", "onnx", "int8 for ONNX").load(path).graph.node

@@ -1,4 +1,4 @@
-"""Any dense or convolutional model as a TFLite file of built-in operators."""
+"""Exporting a model to TFLite, using built-in operators only."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from nntrain.formats.contents import Contents
-from nntrain.graph import Array, Shape
+from nntrain.graph import Shape
 from nntrain.interop.exporting import Listing, Operator, Tensor, list_operators
+from nntrain.interop.exporting.operators import ARITHMETIC
 from nntrain.interop.tflite.schema import TYPE_OF, Flat, tfl
 from nntrain.layers.padding import same_padding
 from nntrain.network import Network
 from nntrain.ops.window import Pair, Window
 from nntrain.version import VERSION
 
-_PLAIN = {
+_DIRECT = {
     **{name: name.upper() for name in ("relu", "relu6", "tanh", "elu", "hard_swish", "exp", "log")},
     **{name: name.upper() for name in ("sqrt", "square", "sin", "cos", "floor", "ceil", "sign")},
     **{name: name.upper() for name in ("maximum", "minimum", "equal", "not_equal", "less")},
@@ -30,12 +31,11 @@ _PLAIN = {
 }
 """Operators that need no options."""
 
-_ARITHMETIC = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div"}
 _REDUCTIONS = {"sum": "SUM", "mean": "MEAN", "max": "REDUCE_MAX", "min": "REDUCE_MIN"}
 
 
 def encode(network: Network, contents: Contents) -> bytes:
-    listing = list_operators(network, contents, "TFLite", _PLAIN.keys() | _OTHERS.keys())
+    listing = list_operators(network, contents, "TFLite", _DIRECT.keys() | _WRITERS.keys())
     return _Writer(listing).flat.pack()
 
 
@@ -43,15 +43,15 @@ class _Writer:
     def __init__(self, listing: Listing) -> None:
         self.flat = flat = Flat()
         self.numbers: dict[Tensor, int] = {}
-        self.makers = {operator.output: operator for operator in listing.operators}
+        self.producers = listing.producers()
         # A transposed convolution states its output's shape, with the batch size in it.
         self.fixed_batch = any(each.kind == "convolve_transposed" for each in listing.operators)
         flat.graph.inputs = [self.number(x) for x in listing.inputs]
         for self.operator in listing.operators:
-            if self.operator.kind in _PLAIN:
-                self.add(_PLAIN[self.operator.kind], self.operator.inputs)
+            if self.operator.kind in _DIRECT:
+                self.add(_DIRECT[self.operator.kind], self.operator.inputs)
             else:
-                _OTHERS[self.operator.kind](self, self.operator, *self.operator.inputs)
+                _WRITERS[self.operator.kind](self, self.operator, *self.operator.inputs)
         flat.graph.outputs = [self.number(y) for y in listing.outputs]
         flat.graph.name, flat.model.description = "main", f"nntrain {VERSION}"
         flat.model.metadata = [
@@ -80,7 +80,7 @@ class _Writer:
         shape: Shape | None = None,
         version: int = 1,
     ) -> Tensor:
-        """Write the operator at hand, or a step towards it whose result has `shape`."""
+        """Write the current operator, or, given a `shape`, an intermediate step of that shape."""
         y = self.operator.output if shape is None else Tensor(shape)
         numbers = [self.number(x) for x in inputs]
         self.flat.operators.append(
@@ -91,21 +91,19 @@ class _Writer:
     def pad(self, x: Tensor, widths: Sequence[Pair], value: float, last: bool = False) -> Tensor:
         shape = None if last else tuple(n + sum(width) for n, width in zip(x.shape, widths))
         filling = [Tensor.of(np.array(value, x.dtype))] if value else []
-        return self.add("PADV2" if value else "PAD", [x, _integers(widths), *filling], shape=shape)
+        return self.add(
+            "PADV2" if value else "PAD", [x, Tensor.int32(widths), *filling], shape=shape
+        )
 
     def windowed(
         self, x: Tensor, window: Window, border: float = 0
     ) -> tuple[Tensor, dict[str, Any]]:
-        """The input and the options of a window. TFLite pads only as `same` does."""
+        """Return a window's input and options. Any padding but `same` needs a PAD first."""
         same = window.pads and _is_same(window, x.shape)
         if window.pads and not same:
             x = self.pad(x, [(0, 0), *window.padding, (0, 0)], border)
         padding = tfl.Padding.SAME if same else tfl.Padding.VALID
         return x, {"padding": padding, "strideH": window.stride[0], "strideW": window.stride[1]}
-
-
-def _integers(values: Any) -> Tensor:
-    return Tensor.of(np.array(values, np.int32))
 
 
 def _is_same(window: Window, image: Shape) -> bool:
@@ -117,18 +115,13 @@ def _fused(operator: Operator) -> dict[str, int]:
     return {"fusedActivationFunction": number}
 
 
-def _values(x: Tensor) -> Array:
-    assert x.data is not None
-    return x.data
-
-
 def _convolve(w: _Writer, operator: Operator, x: Tensor, filters: Tensor, bias: Tensor) -> None:
     window, groups = operator.window, operator.groups
     x, options = w.windowed(x, window)
     options |= _fused(operator)
     options["dilationHFactor"], options["dilationWFactor"] = window.dilation
     if 1 < groups == x.shape[-1]:
-        filters = replace(Tensor.of(_values(filters).swapaxes(0, 3)), name=f"{bias.name}/filters")
+        filters = replace(Tensor.of(filters.values.swapaxes(0, 3)), name=f"{bias.name}/filters")
         table = tfl.DepthwiseConv2DOptionsT(depthMultiplier=bias.shape[0] // groups, **options)
         w.add("DEPTHWISE_CONV_2D", [x, filters, bias], table, version=min(max(window.dilation), 2))
     else:
@@ -139,23 +132,20 @@ def _convolve(w: _Writer, operator: Operator, x: Tensor, filters: Tensor, bias: 
 def _convolve_transposed(
     w: _Writer, operator: Operator, x: Tensor, filters: Tensor, bias: Tensor
 ) -> None:
-    """TFLite's has no groups and no dilation, so the filters get zeros in their place."""
+    """TFLite's operator has no groups and no dilation, so both become zeros in the filters."""
     window, shape = operator.window, operator.output.shape
     whole = np.zeros((shape[-1], *window.extent, x.shape[-1]), np.float32)
-    cells = whole[:, :: window.dilation[0], :: window.dilation[1]]
-    parts = zip(np.split(cells, operator.groups), np.split(_values(filters), operator.groups))
-    for group, (rows, values) in enumerate(parts):
-        np.split(rows, operator.groups, -1)[group][...] = values
+    whole[:, :: window.dilation[0], :: window.dilation[1]] = operator.ungrouped_filters()
     same = _is_same(window, shape)
     crops = window.pads and not same
-    made = (shape[0], *window.padded(shape[1:3]), shape[-1]) if crops else shape
+    uncropped = (shape[0], *window.padded(shape[1:3]), shape[-1]) if crops else shape
     padding = tfl.Padding.SAME if same else tfl.Padding.VALID
     table = tfl.TransposeConvOptionsT(padding, *window.stride[::-1], **_fused(operator))
-    inputs = [_integers([1, *made[1:]]), Tensor.of(whole), x, bias]
-    y = w.add("TRANSPOSE_CONV", inputs, table, shape=made if crops else None, version=4)
+    inputs = [Tensor.int32([1, *uncropped[1:]]), Tensor.of(whole), x, bias]
+    y = w.add("TRANSPOSE_CONV", inputs, table, shape=uncropped if crops else None, version=4)
     if crops:
         (top, _), (left, _) = window.padding
-        w.add("SLICE", [y, _integers([0, top, left, 0]), _integers(shape)])
+        w.add("SLICE", [y, Tensor.int32([0, top, left, 0]), Tensor.int32(shape)])
 
 
 def _dense(w: _Writer, operator: Operator, x: Tensor, *weights: Tensor) -> None:
@@ -168,8 +158,11 @@ def _pool_options(window: Window, options: dict[str, Any]) -> Any:
 
 
 def _max_pool(w: _Writer, operator: Operator, x: Tensor) -> None:
-    # After a ReLU, zeros never win either, and every runtime and accelerator can pad with those.
-    rectified = x in w.makers and "relu" in (w.makers[x].kind[:4], w.makers[x].activation[:4])
+    # After a ReLU, padding with zeros cannot change the maximum, and every runtime supports it.
+    rectified = x in w.producers and "relu" in (
+        w.producers[x].kind[:4],
+        w.producers[x].activation[:4],
+    )
     x, options = w.windowed(x, operator.window, 0 if rectified else float(np.finfo(x.dtype).min))
     w.add("MAX_POOL_2D", [x], _pool_options(operator.window, options))
 
@@ -179,19 +172,19 @@ def _average_pool(w: _Writer, operator: Operator, x: Tensor) -> None:
     padded, options = w.windowed(x, window)
     shape = None if padded is x else operator.output.shape
     y = w.add("AVERAGE_POOL_2D", [padded], _pool_options(window, options), shape=shape)
-    if padded is not x:  # The zeros that were added must not count.
+    if padded is not x:  # Correct the average for the zeros that were added.
         real = np.pad(np.ones((1, 1, *x.shape[1:3]), np.float32), ((0, 0), (0, 0), *window.padding))
-        shares = window.patches(real).mean((-1, -2)).transpose(0, 2, 3, 1)
-        w.add("MUL", [y, Tensor.of(1 / shares)], tfl.MulOptionsT())
+        fractions = window.patches(real).mean((-1, -2)).transpose(0, 2, 3, 1)
+        w.add("MUL", [y, Tensor.of(1 / fractions)], tfl.MulOptionsT())
 
 
 def _arithmetic(w: _Writer, operator: Operator, *inputs: Tensor) -> None:
-    name = _ARITHMETIC[operator.kind]
+    name = ARITHMETIC[operator.kind]
     w.add(name.upper(), inputs, getattr(tfl, f"{name}OptionsT")(**_fused(operator)))
 
 
 def _reduce(w: _Writer, operator: Operator, x: Tensor) -> None:
-    w.add(_REDUCTIONS[operator.kind], [x, _integers(operator.axes)], tfl.ReducerOptionsT(True))
+    w.add(_REDUCTIONS[operator.kind], [x, Tensor.int32(operator.axes)], tfl.ReducerOptionsT(True))
 
 
 def _slice(w: _Writer, operator: Operator, x: Tensor) -> None:
@@ -200,25 +193,21 @@ def _slice(w: _Writer, operator: Operator, x: Tensor) -> None:
     limits[:, axis] = taken.start, taken.stop, taken.step
     whole = (1 << rank) - 1
     others = whole ^ (1 << axis)
-    # A negative end would count from the back.
+    # A negative end would count from the back of the axis.
     table = tfl.StridedSliceOptionsT(beginMask=others, endMask=whole if taken.stop < 0 else others)
-    w.add("STRIDED_SLICE", [x, *map(_integers, limits)], table, version=4 if rank > 4 else 1)
-
-
-def _tile(w: _Writer, operator: Operator, x: Tensor) -> None:
-    w.add("TILE", [x, _integers([n // m for n, m in zip(operator.output.shape, x.shape)])])
+    w.add("STRIDED_SLICE", [x, *map(Tensor.int32, limits)], table, version=4 if rank > 4 else 1)
 
 
 def _reshape(w: _Writer, operator: Operator, x: Tensor) -> None:
     shape = operator.output.shape
-    w.add("RESHAPE", [x, _integers(shape)], tfl.ReshapeOptionsT(list(shape)))
+    w.add("RESHAPE", [x, Tensor.int32(shape)], tfl.ReshapeOptionsT(list(shape)))
 
 
 def _cast(w: _Writer, operator: Operator, x: Tensor) -> None:
     w.add("CAST", [x], tfl.CastOptionsT(TYPE_OF[x.dtype], TYPE_OF[operator.output.dtype]))
 
 
-_OTHERS: dict[str, Callable[..., object]] = {
+_WRITERS: dict[str, Callable[..., object]] = {
     "convolve": _convolve,
     "convolve_transposed": _convolve_transposed,
     "dense": _dense,
@@ -229,15 +218,15 @@ _OTHERS: dict[str, Callable[..., object]] = {
     "leaky_relu": lambda w, op, x: w.add("LEAKY_RELU", [x], tfl.LeakyReluOptionsT(alpha=0.01)),
     "gelu": lambda w, op, x: w.add("GELU", [x], tfl.GeluOptionsT(approximate=False)),
     "tanh_gelu": lambda w, op, x: w.add("GELU", [x], tfl.GeluOptionsT(approximate=True)),
-    "transpose": lambda w, op, x: w.add("TRANSPOSE", [x, _integers(op.axes)]),
+    "transpose": lambda w, op, x: w.add("TRANSPOSE", [x, Tensor.int32(op.axes)]),
     "concat": lambda w, op, *xs: w.add("CONCATENATION", xs, tfl.ConcatenationOptionsT(*op.axes)),
     "pad": lambda w, op, x: w.pad(x, op.widths, *op.numbers, last=True),
     "gather": lambda w, op, *inputs: w.add("GATHER", inputs, tfl.GatherOptionsT(*op.axes)),
     "pick": lambda w, op, *xs: w.add("GATHER", xs, tfl.GatherOptionsT(1, batchDims=1), version=5),
     "slice": _slice,
-    "tile": _tile,
+    "tile": lambda w, op, x: w.add("TILE", [x, Tensor.int32(op.repeats)]),
     "reshape": _reshape,
     "cast": _cast,
-    **dict.fromkeys(_ARITHMETIC, _arithmetic),
+    **dict.fromkeys(ARITHMETIC, _arithmetic),
     **dict.fromkeys(_REDUCTIONS, _reduce),
 }

@@ -1,4 +1,4 @@
-"""A TFLite file to int8, by the makers' quantizer. Its inputs and outputs stay as they are."""
+"""Quantizing a TFLite file with ai-edge-quantizer. Its inputs and outputs keep their types."""
 
 import io
 import re
@@ -9,18 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from nntrain.errors import FormatError, require, warn
+from nntrain.errors import require, warn
 from nntrain.graph import Array
-from nntrain.interop.exporting.feeding import batches
+from nntrain.graph.traversal import reachable
 from nntrain.interop.exporting.operators import SCALING
+from nntrain.interop.exporting.runtimes import batches, quantizer_errors
 from nntrain.interop.tflite.runtime import Runtime, to_file
 from nntrain.interop.tflite.schema import Flat, text, tfl, with_attachments
-from nntrain.interop.tflite.widening import Ends, coding, restore, widen
+from nntrain.interop.tflite.widening import Ends, quantization_of, restore, widen
 
 __all__ = ["Runtime", "quantize"]
 
 Ranges = Mapping[str, dict[str, Array]]
-"""By tensor, its `min` and `max`."""
+"""The calibrated `min` and `max` of each tensor, by its name."""
 
 _VERSIONS = {
     **dict.fromkeys(("ADD", "AVERAGE_POOL_2D", "MAX_POOL_2D", "SOFTMAX"), 2),
@@ -29,20 +30,22 @@ _VERSIONS = {
 }
 """The first version of an operator that takes int8. The quantizer leaves versions as they are."""
 
-_UNSTEADY = ("DIV", "SELECT_V2")
-"""Their results leap where an input is rounded to 0. An int8 `DIV` even stops the runtime there."""
+_DISCONTINUOUS = ("DIV", "SELECT_V2")
+"""Their results jump when an input is rounded to 0. An int8 `DIV` then even stops the runtime."""
+
+_TO_INTEGERS = ("CAST", "EQUAL", "NOT_EQUAL")
 
 _BOUNDED = ("SOFTMAX", "LOGISTIC", "TANH")
 """Their int8 results have a fixed scale."""
 
 _HUGE = 1e8
-"""Values beyond it are a mask's stand-in for infinity."""
+"""A larger value is taken to be a mask's stand-in for infinity."""
 
 
 def quantize(content: bytes, samples: Sequence[Array], new_outputs: bool = False) -> bytes:
-    """`samples` are raw values for each input, with the model's axes.
+    """Quantize a file, calibrating on `samples`: raw values for each input, in the model's layout.
 
-    With `new_outputs`, the outputs' old scales mean nothing, and they get those that suit them.
+    With `new_outputs`, quantized outputs get new scales, as the old ones were for another head.
     """
     flat = Flat.parse(content)
     ends = widen(flat)
@@ -51,15 +54,12 @@ def quantize(content: bytes, samples: Sequence[Array], new_outputs: bool = False
     signatures = flat.model.signatureDefs
     _make_names_distinct(flat)
     flat.add_signature()
-    try:
-        # It draws progress bars, even into a log file.
-        with warnings.catch_warnings(), redirect_stderr(io.StringIO()):
-            warnings.filterwarnings("ignore", ".*preserve_all_tensors")  # About its own use of it.
-            ranges = _calibrated(flat, samples)
-            clipped = list(_hold_ends(flat, ends, ranges, new_outputs))
-            result = Flat.parse(_quantized(flat, ends, ranges))
-    except (ValueError, RuntimeError, KeyError) as error:
-        raise FormatError(f"the quantizer refuses it ({error}); save it in float32") from None
+    # The quantizer draws progress bars, even into a log file, and warns about its own settings.
+    with quantizer_errors(), warnings.catch_warnings(), redirect_stderr(io.StringIO()):
+        warnings.filterwarnings("ignore", ".*preserve_all_tensors")
+        ranges = _calibrate(flat, samples)
+        clipped = list(_pin_port_ranges(flat, ends, ranges, new_outputs))
+        result = Flat.parse(_run_quantizer(flat, ends, ranges))
     for message in clipped:
         warn(message)
     before, after = (each.graph.inputs + each.graph.outputs for each in (flat, result))
@@ -67,7 +67,7 @@ def quantize(content: bytes, samples: Sequence[Array], new_outputs: bool = False
     for entry in result.signature_entries():
         entry.tensorIndex = after[before.index(entry.tensorIndex)]
     for number, end in zip(after, ends.inputs + ends.outputs):
-        _adopt(result, number, end)
+        _restore_scale(result, number, end)
     for operator in result.operators:
         code = result.model.operatorCodes[operator.opcodeIndex]
         code.version = max(code.version, _VERSIONS.get(result.kind(operator), 1))
@@ -88,54 +88,61 @@ def _package(name: str) -> Any:
     return require(f"ai_edge_quantizer.{name}", "tflite", "int8 for TFLite")
 
 
-def _calibrated(flat: Flat, samples: Sequence[Array]) -> Ranges:
-    # Its default is a moving average of each sample's extremes, which clips the rarer values.
+def _calibrate(flat: Flat, samples: Sequence[Array]) -> Ranges:
+    # The default is a moving average of each sample's extremes, which would clip rare values.
     update = _package("utils.qsv_utils").min_max_update
     calibrator = _package("calibrator").Calibrator(flat.pack(), 1, qsv_update_func=update)
     calibrator.calibrate({"serving_default": _feeds(flat, samples)}, _recipe())
     return calibrator.get_model_qsvs()
 
 
-def _hold_ends(flat: Flat, ends: Ends, ranges: Ranges, new_outputs: bool) -> Iterator[str]:
-    """Give quantized ends the ranges that their scales state, and tell of those that overflow."""
+def _pin_port_ranges(flat: Flat, ends: Ends, ranges: Ranges, new_outputs: bool) -> Iterator[str]:
+    """Keep the range of each quantized input and output, and yield a warning if it clips."""
     bounded = {op.outputs[0] for op in flat.operators if flat.kind(op) in _BOUNDED}
     for number, end in zip(flat.graph.inputs + flat.graph.outputs, ends.inputs + ends.outputs):
-        if not ((stated := coding(end)) and (found := ranges.get(flat.name(number)))):
+        if not ((stated := quantization_of(end)) and (found := ranges.get(flat.name(number)))):
             continue
         (_, scale, zero), limits = stated, np.iinfo(Flat.dtype_of(end))
-        least, most = min(found["min"].item(), 0), max(found["max"].item(), 0)
-        if new_outputs and number in flat.graph.outputs and number not in bounded and least < most:
-            scale = (most - least) / (limits.max - limits.min)
-            zero = limits.min - round(least / scale)
+        lowest, highest = min(found["min"].item(), 0), max(found["max"].item(), 0)
+        if (
+            new_outputs
+            and number in flat.graph.outputs
+            and number not in bounded
+            and lowest < highest
+        ):
+            scale = (highest - lowest) / (limits.max - limits.min)
+            zero = limits.min - round(lowest / scale)
             end.quantization = tfl.QuantizationParametersT(scale=[scale], zeroPoint=[zero])
         low, high = ((limit - zero) * scale for limit in (limits.min, limits.max))
-        if max(low - least, most - high) > (high - low) / 10:
+        if max(low - lowest, highest - high) > (high - low) / 10:
             yield (
-                f"in the training set, {text(end.name)!r} goes from {least:.3g} to {most:.3g}, but "
-                f"the original's integers hold {low:.3g} to {high:.3g}, and the rest is clipped; "
-                "train on values as the app has them"
+                f"in the training set, {text(end.name)!r} goes from {lowest:.3g} to {highest:.3g}, "
+                f"but the original's integers hold {low:.3g} to {high:.3g}, and the rest is "
+                "clipped; train on values as the app has them"
             )
         found["min"], found["max"] = (np.full_like(found["min"], n) for n in (low, high))
 
 
-def _quantized(flat: Flat, ends: Ends, ranges: Ranges) -> bytes:
-    exact = [flat.name(each.outputs[0]) for each in _exact_operators(flat, ranges)]
+def _run_quantizer(flat: Flat, ends: Ends, ranges: Ranges) -> bytes:
+    in_float = [flat.name(each.outputs[0]) for each in _float_operators(flat, ranges)]
     sides = {"INPUT": ends.inputs, "OUTPUT": ends.outputs}
-    wide = [name for name, side in sides.items() if exact or not all(map(coding, side))]
+    float_sides = [
+        name for name, side in sides.items() if in_float or not all(map(quantization_of, side))
+    ]
     quantizer = _package("quantizer").Quantizer(
-        flat.pack(), _recipe(exact, wide).get_quantization_recipe()
+        flat.pack(), _recipe(in_float, float_sides).get_quantization_recipe()
     )
     return bytes(quantizer.quantize(ranges, enable_progress_report=False).quantized_model)
 
 
-def _recipe(exact: Sequence[str] = (), sides: Sequence[str] = ()) -> Any:
-    """All in int8, but for the operators with these outputs, and `INPUT` or `OUTPUT`."""
+def _recipe(in_float: Sequence[str] = (), sides: Sequence[str] = ()) -> Any:
+    """Quantize all but the operators with these outputs, and the sides (`INPUT`, `OUTPUT`)."""
     recipe, qtyping = _package("recipe_manager").RecipeManager(), _package("qtyping")
     kinds = qtyping.TFLOperationName
     recipe.add_static_config(".*", kinds.ALL_SUPPORTED, 8, 8)
     # Older runtimes, microcontrollers' among them, take one scale for a whole matrix.
     recipe.add_static_config(".*", kinds.FULLY_CONNECTED, 8, 8, qtyping.QuantGranularity.TENSORWISE)
-    skipped = [(f"^{re.escape(name)};", kinds.ALL_SUPPORTED) for name in exact]
+    skipped = [(f"^{re.escape(name)};", kinds.ALL_SUPPORTED) for name in in_float]
     for scope, kind in (*skipped, *((".*", kinds[side]) for side in sides)):
         recipe.add_quantization_config(scope, kind, algorithm_key="no_quantize")
     return recipe
@@ -152,35 +159,35 @@ def _feeds(flat: Flat, samples: Sequence[Array]) -> list[dict[str, Array]]:
     ]
 
 
-def _exact_operators(flat: Flat, ranges: Ranges) -> Iterator[Any]:
-    """Those that 256 levels would ruin: on raw values, indices, variances and masks."""
+def _float_operators(flat: Flat, ranges: Ranges) -> Iterator[Any]:
+    """The operators that must stay in float32: those on raw values, indices, variances or masks."""
 
-    def is_exact(x: int) -> bool:
+    def has_wide_range(x: int) -> bool:
         if flat.data(x) is not None:
             return SCALING in flat.name(x)
         found = ranges.get(flat.name(x))
         return bool(found and not np.abs([found["min"], found["max"]]).max() < _HUGE)
 
-    whole: set[int] = set()
-    variances: set[int] = set()
-    for operator in reversed(flat.operators):
-        kind, (y, *_) = flat.kind(operator), operator.outputs
-        if (kind in ("CAST", "EQUAL", "NOT_EQUAL") and flat.dtype(y).kind in "ib") or y in whole:
-            whole.update(operator.inputs)
-            yield operator
-        elif kind in ("SQRT", "RSQRT") or (y in variances and kind in ("ADD", "MEAN")):
-            variances.update(operator.inputs)
-            yield operator
-        elif kind in _UNSTEADY or any(map(is_exact, (y, *operator.inputs))):
+    producers = {operator.outputs[0]: operator for operator in flat.operators}
+    kinds = {y: flat.kind(operator) for y, operator in producers.items()}
+    casts = [y for y in kinds if kinds[y] in _TO_INTEGERS and flat.dtype(y).kind in "ib"]
+    indices = reachable(casts, lambda y: producers[y].inputs if y in producers else ())
+    variances = reachable(
+        (y for y in kinds if kinds[y] in ("SQRT", "RSQRT")),
+        lambda y: (x for x in producers[y].inputs if kinds.get(x) in ("ADD", "MEAN")),
+    )
+    for y, operator in producers.items():
+        kind, is_wide = kinds[y], any(map(has_wide_range, (y, *operator.inputs)))
+        if y in indices or y in variances or kind in _DISCONTINUOUS or is_wide:
             yield operator
         elif kind == "BATCH_MATMUL" and flat.data(operator.inputs[0]) is not None:
             yield operator  # The quantizer gives this constant scales that the runtime ignores.
 
 
-def _adopt(flat: Flat, number: int, end: Any) -> None:
-    """Give an end its own scale to the last bit, with all tensors that must have the same."""
-    made, wanted = coding(flat.tensors[number]), coding(end)
-    if made and wanted and made[::2] == wanted[::2] and abs(made[1] / wanted[1] - 1) < 1e-5:
+def _restore_scale(flat: Flat, number: int, end: Any) -> None:
+    """Give an input or output exactly its original scale, and so all tensors that share it."""
+    actual, wanted = quantization_of(flat.tensors[number]), quantization_of(end)
+    if actual and wanted and actual[::2] == wanted[::2] and abs(actual[1] / wanted[1] - 1) < 1e-5:
         for tensor in flat.tensors:
-            if coding(tensor) == made and len(tensor.quantization.scale) == 1:
+            if quantization_of(tensor) == actual and len(tensor.quantization.scale) == 1:
                 tensor.quantization = end.quantization

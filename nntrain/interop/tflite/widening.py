@@ -1,4 +1,4 @@
-"""Making a file float32 throughout, and giving it its own inputs and outputs again afterwards."""
+"""Dequantizing a file to float32, and restoring the types of its inputs and outputs later."""
 
 import copy
 from dataclasses import dataclass
@@ -10,6 +10,12 @@ from nntrain.graph import Array
 from nntrain.interop.tflite.schema import Flat, numbers, tfl
 
 _FLOAT = tfl.TensorType.FLOAT32
+_WITH_ACTIVATION = (
+    tfl.Conv2DOptionsT,
+    tfl.DepthwiseConv2DOptionsT,
+    tfl.FullyConnectedOptionsT,
+    tfl.AddOptionsT,
+)
 
 
 @dataclass(frozen=True)
@@ -20,67 +26,67 @@ class Ends:
     outputs: list[Any]
 
 
-def coding(tensor: Any) -> tuple[int, float, int] | None:
+def quantization_of(tensor: Any) -> tuple[int, float, int] | None:
     """The type, the scale and the zero point of a quantized tensor."""
-    stated = tensor.quantization
-    if tensor.type == _FLOAT or not stated or stated.scale is None or not len(stated.scale):
+    params = tensor.quantization
+    if tensor.type == _FLOAT or not params or params.scale is None or not len(params.scale):
         return None
-    return tensor.type, float(stated.scale[0]), sum(numbers(stated.zeroPoint)[:1])
+    return tensor.type, float(params.scale[0]), sum(numbers(params.zeroPoint)[:1])
 
 
 def computes_in_integers(flat: Flat) -> bool:
-    """As opposed to a file that only stores its weights so, or only converts at its ends."""
+    """Whether activations are quantized, and not only the weights or the inputs and outputs."""
     working = (op for op in flat.operators if flat.kind(op) not in ("QUANTIZE", "DEQUANTIZE"))
-    return any(coding(flat.tensors[operator.outputs[0]]) for operator in working)
+    return any(quantization_of(flat.tensors[operator.outputs[0]]) for operator in working)
 
 
 def widen(flat: Flat) -> Ends:
+    """Make every tensor float32, and return the inputs and outputs as they were."""
     graph = flat.graph
     ends = Ends(
         *([copy.copy(flat.tensors[n]) for n in side] for side in (graph.inputs, graph.outputs))
     )
-    same: dict[int, int] = {}
+    bypassed: dict[int, int] = {}
     for operator in list(flat.operators):
-        operator.inputs = [same.get(n, n) for n in operator.inputs]
+        operator.inputs = [bypassed.get(n, n) for n in operator.inputs]
         if flat.kind(operator) in ("QUANTIZE", "DEQUANTIZE") and operator.inputs:
-            same[operator.outputs[0]] = operator.inputs[0]
+            bypassed[operator.outputs[0]] = operator.inputs[0]
             flat.operators.remove(operator)
         else:
-            _state_activation(flat, operator)
-    flat.move_ends(graph.inputs, [same.get(n, n) for n in graph.outputs])
+            _restore_activation(flat, operator)
+    flat.move_ends(graph.inputs, [bypassed.get(n, n) for n in graph.outputs])
     for number, tensor in enumerate(flat.tensors):
-        if coding(tensor) or tensor.type == tfl.TensorType.FLOAT16:
+        if quantization_of(tensor) or tensor.type == tfl.TensorType.FLOAT16:
             if (stored := flat.data(number)) is not None:
-                tensor.buffer = flat.add_buffer(_real(flat, number, stored).tobytes())
+                tensor.buffer = flat.add_buffer(_dequantized(flat, number, stored).tobytes())
             tensor.type, tensor.quantization = _FLOAT, None
     return ends
 
 
-def _state_activation(flat: Flat, operator: Any) -> None:
-    """Converters drop a ReLU where the range of the integers does its work."""
+def _restore_activation(flat: Flat, operator: Any) -> None:
+    """Put back a ReLU that the converter dropped because the integers' range clips alike."""
     options, y, kinds = operator.builtinOptions, operator.outputs[0], tfl.ActivationFunctionType
-    stated = coding(flat.tensors[y])
-    if stated and flat.kind(operator) in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "ADD"):
-        _, scale, zero = stated
+    if isinstance(options, _WITH_ACTIVATION) and (params := quantization_of(flat.tensors[y])):
+        _, scale, zero = params
         limits = np.iinfo(flat.dtype(y))
-        if zero == limits.min and getattr(options, "fusedActivationFunction", None) == kinds.NONE:
+        if zero == limits.min and options.fusedActivationFunction == kinds.NONE:
             is_six = abs((limits.max - zero) * scale - 6) <= scale
             options.fusedActivationFunction = kinds.RELU6 if is_six else kinds.RELU
 
 
-def _real(flat: Flat, number: int, stored: Array) -> Array:
-    if not coding(flat.tensors[number]):
+def _dequantized(flat: Flat, number: int, stored: Array) -> Array:
+    if not quantization_of(flat.tensors[number]):
         return stored.astype(np.float32)
-    stated, shape = flat.tensors[number].quantization, [1] * stored.ndim
-    if len(stated.scale) > 1:
+    params, shape = flat.tensors[number].quantization, [1] * stored.ndim
+    if len(params.scale) > 1:
         # Some converters give a bias the axis of its filters.
-        shape[min(stated.quantizedDimension, stored.ndim - 1)] = -1
-    zeros = 0 if stated.zeroPoint is None else stated.zeroPoint.reshape(shape)
-    return ((stored.astype(np.float64) - zeros) * stated.scale.reshape(shape)).astype(np.float32)
+        shape[min(params.quantizedDimension, stored.ndim - 1)] = -1
+    zeros = 0 if params.zeroPoint is None else params.zeroPoint.reshape(shape)
+    return ((stored.astype(np.float64) - zeros) * params.scale.reshape(shape)).astype(np.float32)
 
 
 def restore(flat: Flat, ends: Ends) -> None:
-    """Convert at each end whose numbers are not coded as the app codes them."""
+    """Add a conversion at each input and output that is not quantized as the app expects."""
     inputs = [_restored(flat, *pair, True) for pair in zip(flat.graph.inputs, ends.inputs)]
     outputs = [_restored(flat, *pair, False) for pair in zip(flat.graph.outputs, ends.outputs)]
     flat.move_ends(inputs, outputs)
@@ -88,7 +94,7 @@ def restore(flat: Flat, ends: Ends) -> None:
 
 def _restored(flat: Flat, number: int, wanted: Any, is_input: bool) -> int:
     inner = flat.tensors[number]
-    if coding(inner) == coding(wanted):
+    if quantization_of(inner) == quantization_of(wanted):
         inner.name = wanted.name
         return number
     outer = copy.copy(inner)
@@ -97,7 +103,7 @@ def _restored(flat: Flat, number: int, wanted: Any, is_input: bool) -> int:
     flat.tensors.append(outer)
     pair = (len(flat.tensors) - 1, number)
     source, target = pair if is_input else pair[::-1]
-    kind = "QUANTIZE" if coding(flat.tensors[target]) else "DEQUANTIZE"
+    kind = "QUANTIZE" if quantization_of(flat.tensors[target]) else "DEQUANTIZE"
     operator = flat.operator(kind, [source], target, version=2)
     flat.operators.insert(0 if is_input else len(flat.operators), operator)
     return pair[0]
