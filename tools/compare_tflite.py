@@ -1,4 +1,4 @@
-"""How close imported TFLite files come to LiteRT.
+"""Compare the predictions of imported TFLite files with those of LiteRT.
 
     python tools/compare_tflite.py FILE:LOW:HIGH...
 
@@ -20,7 +20,7 @@ COUNT = 200
 
 
 def samples(shape, rng):
-    """In [0, 1], at the 256 levels that an int8 input can hold."""
+    """Make inputs from 0 to 1, on the 256 levels that an int8 input can hold."""
     if shape[0] != 3:
         return rng.integers(256, size=(COUNT, *shape)) / 255
     photos, crops = [Image.fromarray(x) for x in load_sample_images().images], []
@@ -42,8 +42,8 @@ def main():
         x = (low + unit * (high - low)).astype(np.float32)
         ours = model.predict(x)
         (theirs,) = Runtime(Path(path).read_bytes(), [ours.shape[1:]])([x])
-        gaps, agree = np.abs(ours - theirs), (ours.argmax(-1) == theirs.argmax(-1)).mean()
-        print(f"{Path(path).name:<36} {gaps.max():>8.2g} {gaps.mean():>8.2g}  {agree:.1%}")
+        errors, agree = np.abs(ours - theirs), (ours.argmax(-1) == theirs.argmax(-1)).mean()
+        print(f"{Path(path).name:<36} {errors.max():>8.2g} {errors.mean():>8.2g}  {agree:.1%}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What int8 costs a model, as a TFLite and as an ONNX file, each in its own runtime.
+"""Measure a model's size and accuracy in float32 and int8, in LiteRT and in ONNX Runtime.
 
     python tools/measure_int8.py [MODEL]
 

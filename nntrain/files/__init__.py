@@ -6,10 +6,10 @@ from nntrain.files.dispatch import (
     is_foreign,
     original_for,
     read_foreign,
-    read_model,
     read_weights,
     write,
 )
+from nntrain.files.models import read_model
 
 __all__ = [
     "RUN_MODEL",

@@ -1,9 +1,8 @@
-"""Sections with `backbone = FILE`, which stand for the layers of another file."""
+"""Replacing each section that has `backbone = FILE` with the layers of that file."""
 
 import itertools
-import math
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -21,20 +20,31 @@ from nntrain.config import (
 )
 from nntrain.config.binding import read_entry
 from nntrain.data import Preprocessing
-from nntrain.errors import ConfigError, Error, FormatError, Origin, suggest, warn
+from nntrain.errors import ConfigError, FormatError, Origin, suggest, warn
 from nntrain.files import dispatch
+from nntrain.files.attaching import (
+    attach,
+    is_input,
+    merged_preprocessing,
+    naming_backbone,
+    network_of,
+)
 from nntrain.formats.contents import Contents
-from nntrain.graph import Array, Shape
-from nntrain.graph.spec import show
+from nntrain.graph import Array
 from nntrain.layers import Activation, Connection
-from nntrain.network import Description, Network, plugins
+from nntrain.network import Description, plugins
 from nntrain.network.description import RESERVED, check_layer_count
 from nntrain.network.surgery import Piece, frozen
 from nntrain.network.wiring import references
 
+__all__ = ["Backbone", "attach", "splice"]
+
 MAX_NESTING = 16
 
-_ON_OUTPUT = ("activation", "flatten")
+_OUTPUT_KEYS = ("activation", "flatten")
+
+ReadModel = Callable[[Path], Contents]
+"""Opens a backbone's file, which may have backbones of its own."""
 
 _being_read = ContextVar[tuple[Path, ...]]("the backbones being read", default=())
 
@@ -67,8 +77,8 @@ class Backbone:
         return self.backbone.suffix.lower() == ".ini"
 
     @property
-    def is_plain(self) -> bool:
-        """It asks for nothing that NNTrainer lacks, so NNTrainer's rules hold."""
+    def follows_nntrainer(self) -> bool:
+        """Whether it uses only what NNTrainer has too, in which case NNTrainer's rules apply."""
         return self.is_ini and not (self.weights or self.output_layer)
 
 
@@ -78,13 +88,15 @@ class _Spliced:
     weights: dict[str, Array] = field(default_factory=dict)
     preprocessing: Preprocessing | None = None
     inputs: list[str] = field(default_factory=list)
-    """Those of the model that came with backbones, in their files' order."""
+    """The model's inputs that came from backbones, in the order that their files give."""
 
 
-def splice(description: Description, folder: Path | None, profile: str | None) -> Contents:
-    """A description with its backbones' layers in their places, and the weights of those."""
-    spliced = _Splicer(folder, profile).expand(description.layers)
-    model, own = description.model, [s for s in spliced.layers if _is_entrance(s)]
+def splice(
+    description: Description, folder: Path | None, profile: str | None, read_model: ReadModel
+) -> Contents:
+    """Put each backbone's layers in its section's place, and collect their weights."""
+    spliced = _Splicer(folder, profile, read_model).expand(description.layers)
+    model, own = description.model, [s for s in spliced.layers if is_input(s)]
     if (
         "input_layers" not in model
         and spliced.inputs[1:]
@@ -98,99 +110,16 @@ def splice(description: Description, folder: Path | None, profile: str | None) -
     )
 
 
-def attach(
-    backbone: Contents, head: Contents, *, trainable: bool = False, output_layer: str | None = None
-) -> Contents:
-    """One model in which `backbone` feeds `head`. It has the head's settings and data."""
-    assert backbone.description and head.description
-    model, own = head.description.model, head.description.layers
-    with _blaming("the backbone", Origin()):
-        piece = Piece.cut(
-            _network(backbone.description),
-            backbone.weights,
-            output_layer and output_layer.lower(),
-            {section.name for section in own},
-            "backbone/",
-        )
-    entrances = _entrances(head.description)
-    if entrances and len(entrances) != len(piece.outputs):
-        raise ConfigError(
-            f"the backbone gives {len(piece.outputs)} output(s), but the head takes "
-            f"{len(entrances)} input(s); cut the backbone with output_layer"
-        )
-    sections = [
-        frozen(s, weights=not trainable, statistics=not trainable) for s in piece.sections.values()
-    ]
-    ports = dict(zip(entrances, piece.outputs.items()))
-    for section in own:
-        sections += _fed(section, *ports[section.name]) if section.name in ports else [section]
-    order = list(piece.inputs) if len(piece.inputs) > 1 else None
-    model = model.without("input_layers").with_values(input_layers=order)
-    return Contents(
-        replace(head.description, model=model, layers=tuple(sections)),
-        {**piece.weights, **head.weights},
-        trained=head.trained,
-        preprocessing=_joined(backbone.preprocessing, head.preprocessing),
-    )
-
-
-def _is_entrance(section: Section) -> bool:
-    kind = section.get("type").lower()
-    is_input = kind == "input" or ("input_shape" in section and kind != "weight")
-    return is_input and "input_layers" not in section
-
-
-def _entrances(head: Description) -> list[str]:
-    """The inputs of a head, in order."""
-    found = [section.name for section in head.layers if _is_entrance(section)]
-    return list(_network(head).trace.inputs) if len(found) > 1 else found
-
-
-def _fed(entrance: Section, source: str, shape: Shape) -> Iterator[Section]:
-    """An input of a head, as a reader of the backbone's output."""
-    try:
-        wanted: Shape = Dimensions.parse(entrance.get("input_shape"))
-    except ValueError:
-        wanted = shape  # It is `auto`.
-    if wanted == (1, 1, math.prod(shape)) != shape:
-        yield Section.of(f"{source}/flat", entrance.origin, type="flatten", input_layers=source)
-        source = f"{source}/flat"
-    elif wanted != shape:
-        raise ConfigError(
-            f"the backbone's {source!r} gives {show(shape)}, but the head takes {show(wanted)}; "
-            f"write 'input_shape = {show(shape)}', or cut the backbone with output_layer",
-            entrance.origin_of("input_shape"),
-        )
-    yield entrance.without("input_shape", "shape").with_values(input_layers=source)
-
-
-def _network(description: Description) -> Network:
-    """The layers alone: how they were once trained is of no account."""
-    kept = ("input_layers", "label_layers", "plugins")
-    model = description.model.without(*description.model.entries.keys() - set(kept))
-    return Network(Description(model, description.layers))
-
-
-def _joined(
-    backbone: Preprocessing | None, head: Preprocessing | None = None
-) -> Preprocessing | None:
-    """Trained layers need their inputs as they have always had them, but the labels are new."""
-    labels = head.label_codings if head else ()
-    return (
-        replace(backbone or Preprocessing(), label_codings=labels) if backbone or labels else None
-    )
-
-
 class _Splicer:
-    def __init__(self, folder: Path | None, profile: str | None) -> None:
-        self._folder, self._profile = folder, profile
+    def __init__(self, folder: Path | None, profile: str | None, read_model: ReadModel) -> None:
+        self._folder, self._profile, self._read_model = folder, profile, read_model
         self._files: dict[Path, tuple[Section, _Spliced]] = {}
 
     def expand(self, sections: Sequence[Section]) -> _Spliced:
         result = _Spliced()
         mentioned = {name for section in sections for _, name in references(section)}
         taken = {section.name for section in sections}
-        # The first fault ends this: going on would read a faulty file once for each way to it.
+        # Stop at the first error: going on would read a faulty file again each time it is named.
         for section in sections:
             if "backbone" in section:
                 start = len(result.layers)
@@ -199,35 +128,39 @@ class _Splicer:
                 taken.update(each.name for each in result.layers[start:])
             else:
                 result.layers.append(section)
-        result.layers = list(_distinct(result.layers))
+        result.layers = list(_with_unique_names(result.layers))
         return result
 
     def _insert(self, section: Section, into: _Spliced, taken: set[str], mentioned: bool) -> None:
         path = self._path(section.entries["backbone"])
-        with _entering(path, section):
-            keys = replace(bind(Backbone, self._heeded(section, path), "a backbone"), backbone=path)
-            if keys.is_plain:
+        with _nested_file(path, section):
+            keys = replace(
+                bind(Backbone, self._effective_section(section, path), "a backbone"), backbone=path
+            )
+            if keys.follows_nntrainer:
                 _, inner = self._ini(path)
                 ends = [inner.layers[-1].name]
                 mentioned &= all(each.name != section.name for each in inner.layers)
             else:
                 inner, ends = self._cut(keys, section.name, taken, into.layers)
-        into.layers += _frozen(inner.layers, keys)
+        into.layers += _apply_freezing(inner.layers, keys)
         into.weights |= inner.weights
         into.inputs += inner.inputs
         into.preprocessing = into.preprocessing or inner.preprocessing
         if mentioned or keys.flatten or keys.activation is not Activation.NONE:
             end = Section.of(section.name, section.origin, type="identity", input_layers=ends)
-            into.layers.append(end.updated(section.entries[k] for k in _ON_OUTPUT if k in section))
+            into.layers.append(
+                end.updated(section.entries[k] for k in _OUTPUT_KEYS if k in section)
+            )
 
     def _path(self, entry: Entry) -> Path:
-        """NNTrainer starts every path at the outermost file, so that is tried first."""
+        """Resolve a path from the outermost file as NNTrainer does, or else from its own."""
         read = properties_of(Backbone)["backbone"].read
         outer = read_entry(read, replace(entry, origin=replace(entry.origin, folder=self._folder)))
         return outer if os.path.exists(outer) else read_entry(read, entry)  # noqa: PTH110
 
-    def _heeded(self, section: Section, path: Path) -> Section:
-        """A backbone's section with the weights that its file names, less what has no effect."""
+    def _effective_section(self, section: Section, path: Path) -> Section:
+        """Add the `weights` that an INI backbone names itself, and drop keys without effect."""
         if path.suffix.lower() != ".ini" or "weights" in section:
             return section
         if weights := self._ini(path)[0].entries.get("weights"):
@@ -260,14 +193,14 @@ class _Splicer:
         sources = keys.input_layers or [
             Connection(s.name) for s in before[-1:] if not keys.input_shape
         ]
-        shapes, turned = keys.input_shape, _is_fed_channels_last(keys, sources, before)
-        contents = self._contents(keys, () if turned else shapes)
+        shapes, channels_last = keys.input_shape, self._is_fed_channels_last(keys, sources, before)
+        contents = self._contents(keys, () if channels_last else shapes)
         assert contents.description
-        network = _network(contents.description)
+        network = network_of(contents.description)
         if keys.weights:
             contents = dispatch.read_weights(keys.weights, network)
         piece = Piece.cut(network, contents.weights, keys.output_layer, taken, f"{name}/")
-        if turned:
+        if channels_last:
             piece = piece.channels_last(f"{name}/")
         elif shapes and not dispatch.is_foreign(keys.backbone):
             piece = piece.resized(shapes)
@@ -275,9 +208,8 @@ class _Splicer:
             piece = piece.reading(sources)
         layers, weights = list(piece.sections.values()), dict(piece.weights)
         inputs = [] if sources else list(piece.inputs)
-        return _Spliced(layers, weights, _joined(contents.preprocessing), inputs), list(
-            piece.outputs
-        )
+        preprocessing = merged_preprocessing(contents.preprocessing)
+        return _Spliced(layers, weights, preprocessing, inputs), list(piece.outputs)
 
     def _contents(self, keys: Backbone, shapes: Sequence[Dimensions]) -> Contents:
         if keys.is_ini:
@@ -289,34 +221,33 @@ class _Splicer:
                 raise ConfigError("input_shape gives all its inputs one shape; write only that")
             # Its sizes may be free, or baked into its reshapes, so its importer must know.
             return dispatch.read_foreign(keys.backbone, input_shape=tuple(shapes[0]))
-        return dispatch.read_model(keys.backbone)
+        return self._read_model(keys.backbone)
 
-
-def _is_fed_channels_last(
-    keys: Backbone, sources: Sequence[Connection], before: Sequence[Section]
-) -> bool:
-    """NNTrainer's files give a TFLite backbone its pictures as the file has them, channels last."""
-    if keys.backbone.suffix.lower() != ".tflite":
-        return False
-    shapes = list(keys.input_shape)
-    for section in [] if shapes else before:
-        if Connection(section.name) in sources and "input_shape" in section:
-            with suppress(ValueError):
-                shapes.append(Dimensions.parse(section.get("input_shape")))
-    if len(shapes) != 1:
-        return False
-    description = dispatch.read_model(keys.backbone).description
-    assert description
-    height, width, channel = shapes[0]
-    wanted = [x.shape[1:] for x in _network(description).trace.inputs.values()]
-    return wanted == [(channel, height, width)] != shapes
+    def _is_fed_channels_last(
+        self, keys: Backbone, sources: Sequence[Connection], before: Sequence[Section]
+    ) -> bool:
+        """In NNTrainer's INI files, a TFLite backbone is given its pictures channels-last."""
+        if keys.backbone.suffix.lower() != ".tflite":
+            return False
+        shapes = list(keys.input_shape)
+        for section in [] if shapes else before:
+            if Connection(section.name) in sources and "input_shape" in section:
+                with suppress(ValueError):
+                    shapes.append(Dimensions.parse(section.get("input_shape")))
+        if len(shapes) != 1:
+            return False
+        description = self._read_model(keys.backbone).description
+        assert description
+        height, width, channel = shapes[0]
+        wanted = [x.shape[1:] for x in network_of(description).trace.inputs.values()]
+        return wanted == [(channel, height, width)] != shapes
 
 
 @contextmanager
-def _entering(path: Path, section: Section) -> Iterator[None]:
-    """Refuse a backbone that is missing, or that leads back to itself or too deep."""
+def _nested_file(path: Path, section: Section) -> Iterator[None]:
+    """Track the files being read, and refuse a missing one, a cycle or too deep a nesting."""
     origin = section.origin_of("backbone")
-    with _blaming(f"backbone = {section.get('backbone')}", origin):
+    with naming_backbone(f"backbone = {section.get('backbone')}", origin):
         try:
             real = path.resolve(strict=True)
         except (OSError, RuntimeError):
@@ -335,24 +266,13 @@ def _entering(path: Path, section: Section) -> Iterator[None]:
             _being_read.reset(token)
 
 
-@contextmanager
-def _blaming(what: str, origin: Origin) -> Iterator[None]:
-    """Say which backbone an error is about, unless it points at a line already."""
-    try:
-        yield
-    except Error as error:
-        if error.origin and (error.origin.line or not error.origin.source):
-            raise
-        raise type(error)(f"{what}: {error}", origin) from None
-
-
-def _frozen(sections: Iterable[Section], keys: Backbone) -> Iterator[Section]:
+def _apply_freezing(sections: Iterable[Section], keys: Backbone) -> Iterator[Section]:
     trainable = keys.is_ini if keys.trainable is None else keys.trainable
     statistics = keys.freeze_statistics
     if statistics is None:
         statistics = not (trainable or keys.is_ini)
     for section in sections:
-        if keys.is_plain and trainable and "trainable" in section:
+        if keys.follows_nntrainer and trainable and "trainable" in section:
             if keys.trainable is None and section.get("trainable").lower() == "false":
                 message = "trainable has no effect in a backbone, whose own section decides"
                 warn(f"{message}; use --set, or a model file", section.origin_of("trainable"))
@@ -360,8 +280,8 @@ def _frozen(sections: Iterable[Section], keys: Backbone) -> Iterator[Section]:
         yield frozen(section, weights=not trainable, statistics=statistics)
 
 
-def _distinct(sections: Sequence[Section]) -> Iterator[Section]:
-    """As in NNTrainer, a name that is taken gets a number, and readers reach the first."""
+def _with_unique_names(sections: Sequence[Section]) -> Iterator[Section]:
+    """As in NNTrainer, a repeated name gets a number, and references go to the first layer."""
     every, seen, numbers = {s.name for s in sections}, set(), itertools.count()
     for section in sections:
         if section.name in seen:

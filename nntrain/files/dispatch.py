@@ -1,4 +1,4 @@
-"""Which format a file has, and the way to its reader or writer."""
+"""Finding out a file's format, and calling that format's reader or writer."""
 
 import importlib
 import re
@@ -6,30 +6,33 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from nntrain.config import parse_ini, read_ini
-from nntrain.config.ini import origin_of_file
 from nntrain.errors import ConfigError, FormatError, Origin, located, suggest
 from nntrain.formats import bin as bin_format
-from nntrain.formats import ini, native
+from nntrain.formats import ini, model_file
 from nntrain.formats.atomic import replacing
 from nntrain.formats.contents import Contents, check_fit
 from nntrain.interop.foreign import FOREIGN, Imported, Original
-from nntrain.network import Description, Network, plugins
-from nntrain.network.description import RESERVED, check_layer_count, override, target_of
+from nntrain.network import Network
 
 RUN_MODEL = "model.safetensors"
-"""The model in a run's folder."""
+"""The name of the model's file in a run's folder."""
 
 _WRITERS: dict[str, Callable[[Path, Network, Contents], None]] = {
-    "safetensors": native.write,
+    "safetensors": model_file.write,
     "bin": bin_format.write,
     "ini": ini.write,
     "ini_with_bin": ini.write_with_bin,
 }
 _FORMATS = (*_WRITERS, *FOREIGN)
 _FOREIGN_LISTED = " or ".join(", ".join(f".{name}" for name in FOREIGN).rsplit(", ", 1))
+
+
+class Exporter(Protocol):
+    """The `export` module of a foreign format's package."""
+
+    def encode(self, network: Network, contents: Contents) -> bytes: ...
 
 
 def format_of(path: Path, stated: str | None = None) -> str:
@@ -52,9 +55,9 @@ def write(
     template: Path | bytes | None = None,
     inference: bool = False,
 ) -> None:
-    """Write a model. One from a foreign file, or with such a `template`, goes back into that.
+    """Write a model. An imported one is written back into its original, or into the `template`.
 
-    With `inference`, a training file is not updated but exported.
+    With `inference`, an original that is a training file becomes an inference file.
     """
     format = format_of(path, format)
     original = original_for(path, contents, format, template)
@@ -76,17 +79,18 @@ def _encode(
         from nntrain.interop import importing
 
         return importing.write_back(original, network, contents, inference)
-    return importlib.import_module(f"nntrain.interop.{format}.export").encode(network, contents)
+    exporter: Exporter = importlib.import_module(f"nntrain.interop.{format}.export")
+    return exporter.encode(network, contents)
 
 
 def original_for(
     path: Path, contents: Contents, format: str, template: Path | bytes | None = None
 ) -> Original | None:
-    """The file that a model is written back into, if any. It refuses a save that cannot work."""
+    """The file that a model is written back into, if any. Raises if the save cannot work."""
     original = contents.original if isinstance(contents, Imported) else None
     if template is not None:
-        with _opening(template) as (template, _):
-            if (kind := _stored_format(template)) != format or kind not in FOREIGN:
+        with opening(template) as (template, _):
+            if (kind := stored_format(template)) != format or kind not in FOREIGN:
                 raise FormatError(
                     f"it is no template for a .{format} file; name the {_FOREIGN_LISTED} file "
                     "that the model was imported from, and save in its format"
@@ -104,19 +108,19 @@ def original_for(
 
 
 def _write_ini_with_weights(path: Path, network: Network, contents: Contents) -> None:
-    """Layers that came with weights are of no use without them: the INI file names their file."""
+    """Save an INI file and, as its layers are useless without them, the weights that it names."""
     if not contents.weights:
         ini.write(path, network, contents)
         return
     weights, description = path.with_suffix(".weights.safetensors"), network.description
-    native.write(weights, network, contents)
+    model_file.write(weights, network, contents)
     model = description.model.without("weights").with_values(weights=weights.absolute())
     ini.write(path, Network(replace(description, model=model)), contents)
 
 
 @contextmanager
-def _opening(source: Path | bytes) -> Iterator[tuple[Path | bytes, Origin]]:
-    """The file that a source stands for. Errors in the block get its name."""
+def opening(source: Path | bytes) -> Iterator[tuple[Path | bytes, Origin]]:
+    """Resolve a run's folder to its model file, and add the file's name to any error."""
     origin = Origin(str(source) if isinstance(source, Path) else "<bytes>")
     with located(origin):
         try:
@@ -130,8 +134,8 @@ def _opening(source: Path | bytes) -> Iterator[tuple[Path | bytes, Origin]]:
             raise kind(f"cannot read it: {error.strerror or error}; check the path") from None
 
 
-def _stored_format(source: Path | bytes) -> str:
-    """By the extension, or else by the first bytes. Anything else is taken for an INI file."""
+def stored_format(source: Path | bytes) -> str:
+    """Tell the format by the extension, or else by the first bytes. The default is INI."""
     if isinstance(source, Path):
         with source.open("rb") as file:
             if (extension := source.suffix.lower().removeprefix(".")) in _FORMATS:
@@ -139,7 +143,7 @@ def _stored_format(source: Path | bytes) -> str:
             head = file.read(16)
     else:
         head = source[:16]
-    if native.recognizes(head):
+    if model_file.recognizes(head):
         return "safetensors"
     for name, format in FOREIGN.items():
         if re.match(format.magic, head, re.DOTALL):
@@ -159,17 +163,17 @@ def _content(source: Path | bytes) -> bytes:
 
 def is_foreign(source: Path | bytes) -> bool:
     """Whether it is another runtime's model file."""
-    with _opening(source) as (source, _):
-        return _stored_format(source) in FOREIGN
+    with opening(source) as (source, _):
+        return stored_format(source) in FOREIGN
 
 
 def read_foreign(source: Path | bytes, overrides: Sequence[str] = (), **options: Any) -> Contents:
-    """Another runtime's model file, with the options of `import_model` applied."""
+    """Import another runtime's model file, with the options of `import_model`."""
     from nntrain.interop import importing
 
     asked = importing.ImportOptions(**options)
-    with _opening(source) as (source, origin):
-        if (kind := _stored_format(source)) not in FOREIGN:
+    with opening(source) as (source, origin):
+        if (kind := stored_format(source)) not in FOREIGN:
             raise FormatError(
                 f"it is no {_FOREIGN_LISTED} file, so it takes no options for importing; "
                 "open it as it is, and change it with --set or overrides"
@@ -177,70 +181,27 @@ def read_foreign(source: Path | bytes, overrides: Sequence[str] = (), **options:
         return importing.read(Original.of(kind, source), origin, asked, overrides)
 
 
-def read_model(
-    source: Path | bytes, profile: str | None = None, overrides: Sequence[str] = ()
-) -> Contents:
-    """A model from an INI file, a model file or a run's folder, with each `--set` applied."""
-    with _opening(source) as (source, origin):
-        kind = _stored_format(source)
-        if kind == "ini":
-            return _read_ini(source, origin, profile, overrides)
-        if profile:
-            raise ConfigError("only an INI file has profiles; leave the profile out")
-        if kind in FOREIGN:
-            return read_foreign(source, overrides)
-        contents = Contents() if kind == "bin" else native.read(source, origin)
-        if contents.description is None:
-            raise FormatError(
-                "it holds weights but no layers; open its INI file, and --load this one"
-            )
-        return replace(contents, description=contents.description.overridden(overrides))
-
-
-def _read_ini(
-    source: Path | bytes, origin: Origin, profile: str | None, overrides: Sequence[str]
-) -> Contents:
-    if isinstance(source, Path):
-        sections, origin = read_ini(source, profile), origin_of_file(source)
-    else:
-        sections = parse_ini(source, origin, profile)
-    check_layer_count(sum(section.name not in RESERVED for section in sections), origin)
-    # The layers of a backbone can be changed only once they are there.
-    own = {*RESERVED, *(section.name for section in sections)}
-    early = [each for each in overrides if target_of(each) in own]
-    description = Description.of(override(sections, early), origin)
-    plugins.load_named(description.model)
-    contents = Contents(description)
-    if any("backbone" in section for section in description.layers):
-        from nntrain.files import backbones
-
-        contents = backbones.splice(description, origin.folder, profile)
-    assert contents.description
-    late = [each for each in overrides if each not in early]
-    return replace(contents, description=contents.description.overridden(late))
-
-
 def read_weights(
     source: Path | bytes, network: Network, format: str | None = None, *, partial: bool = False
 ) -> Contents:
-    """A network's weights, from a file that must fit it.
+    """Read a network's weights from a file that must fit it.
 
-    With `partial`, and from another maker's safetensors file, it takes those that fit, by name.
+    With `partial`, or from another tool's safetensors file, take only those that match by name.
     """
-    with _opening(source) as (source, origin):
-        kind = format or _stored_format(source)
+    with opening(source) as (source, origin):
+        kind = format or stored_format(source)
         if kind == "ini" and isinstance(source, Path) and source.suffix.lower() == ".ini":
             raise FormatError("an INI file holds no weights; name a .safetensors or .bin file")
-        if kind in ("bin", "ini"):  # A .bin file has no mark to tell it by.
+        if kind in ("bin", "ini"):  # A .bin file has no magic number to recognize it by.
             return bin_format.read(_content(source), network)
         if kind in FOREIGN:
             shapes = {name: x.shape[1:] for name, x in network.trace.inputs.items()}
             contents = read_foreign(source, input_shape=shapes)
         else:
-            contents = native.read(source, origin)
+            contents = model_file.read(source, origin)
         if partial or contents.description is None:
             from nntrain.formats import by_name
 
-            return by_name.matched(contents, network, origin)
+            return by_name.matching_weights(contents, network, origin)
         check_fit(contents.weights, network)
         return contents

@@ -1,6 +1,7 @@
-"""Our own files and NNTrainer's, to and from a description with named arrays."""
+"""Reading and writing our own model files and NNTrainer's INI and `.bin` files."""
 
+from nntrain.formats import model_file as native
 from nntrain.formats.atomic import check_writable, replacing
 from nntrain.formats.contents import Contents, Progress
 
-__all__ = ["Contents", "Progress", "check_writable", "replacing"]
+__all__ = ["Contents", "Progress", "check_writable", "native", "replacing"]

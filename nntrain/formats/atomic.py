@@ -11,10 +11,10 @@ from nntrain.errors import FormatError, Origin
 
 
 @contextmanager
-def _beside(path: Path) -> Iterator[tuple[Path, Path]]:
-    """The file that `path` stands for, and an empty one near it, until the block ends.
+def _temporary_file(path: Path) -> Iterator[tuple[Path, Path]]:
+    """Yield the real path behind `path`, and an empty temporary file on the same file system.
 
-    That lies in a folder of its own, which also takes what a library may write beside it.
+    The file has a folder to itself, so that anything a library writes beside it is removed too.
     """
     target = Path(os.path.realpath(path))
     folder = target.with_name(f".{target.name[:100]}.{os.urandom(4).hex()}.part")
@@ -36,21 +36,21 @@ def _beside(path: Path) -> Iterator[tuple[Path, Path]]:
 
 
 def remove_leftovers(target: Path) -> None:
-    """Of saves that were killed. Nobody else may be writing the file."""
+    """Remove the temporary files of killed saves. No other process may be writing `target`."""
     for folder in target.parent.glob(f".{glob.escape(target.name[:100])}.{'[0-9a-f]' * 8}.part"):
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def check_writable(path: Path) -> None:
-    """Fail now, not after hours of training."""
-    with _beside(path):
+    """Raise now if `path` cannot be written, rather than after hours of training."""
+    with _temporary_file(path):
         pass
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary path to write to. If the block ends well, it durably replaces `path`."""
-    with _beside(path) as (target, temporary):
+    """Yield a path to write to. If the block succeeds, that file durably replaces `path`."""
+    with _temporary_file(path) as (target, temporary):
         mode = (target if target.exists() else temporary).stat().st_mode
         yield temporary
         with temporary.open("rb+") as file:

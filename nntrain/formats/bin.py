@@ -1,4 +1,4 @@
-"""NNTrainer's `.bin` file: nameless weights, Adam's moments, and two counters."""
+"""NNTrainer's `.bin` file: weights without names, then Adam's moments and two counters."""
 
 import struct
 from collections.abc import Mapping
@@ -18,17 +18,17 @@ _TAG = b"adam"
 _COUNTERS = struct.Struct("<II")
 _HALF, _SINGLE = np.dtype("<f2"), np.dtype("<f4")
 _SUBNORMAL = 2**23
-"""As the bits of a float32, a whole number below this is too small to be a weight."""
+"""Bits that are below this as an integer are a subnormal float32: a counter, not a weight."""
 
 
 def write(path: Path, network: Network, contents: Contents) -> None:
     progress = contents.progress
     with replacing(path) as temporary, temporary.open("wb") as file:
         for name in network.trace.weights:
-            file.write(_stored(name, contents.weights[name], _weight_type(network)))
+            file.write(_to_bytes(name, contents.weights[name], _weight_type(network)))
         if progress and progress.moments:
             file.write(_TAG)
-            for name in _trained(network):
+            for name in _trained_weights(network):
                 file.writelines(
                     x.astype("<f4", copy=False).tobytes() for x in progress.moments[name]
                 )
@@ -40,7 +40,7 @@ def _weight_type(network: Network) -> np.dtype[Any]:
     return _HALF if network.settings.model_tensor_type.startswith("FP16") else _SINGLE
 
 
-def _stored(name: str, weight: Array, dtype: np.dtype[Any]) -> bytes:
+def _to_bytes(name: str, weight: Array, dtype: np.dtype[Any]) -> bytes:
     if dtype == _HALF and np.abs(weight[np.isfinite(weight)]).max(initial=0) > np.finfo(dtype).max:
         raise FormatError(f"{name} is too large for an FP16 .bin file; save as .safetensors")
     return weight.astype(dtype, copy=False).tobytes()
@@ -51,7 +51,7 @@ def read(content: bytes, network: Network) -> Contents:
     try:
         return _read(content, network, {name: info.value.spec for name, info in infos.items()})
     except FormatError:
-        # A model's file also serves the same layers with LoRA, whose own weights it lacks.
+        # The file may come from the same layers without LoRA, and so lack the adapters' weights.
         base = {name: info.value.spec for name, info in infos.items() if not info.optional}
         if len(base) < len(infos):
             with suppress(FormatError):
@@ -70,19 +70,22 @@ def _read(content: bytes, network: Network, specs: Mapping[str, Spec]) -> Conten
         position += values.nbytes
         return values.reshape(specs[name].shape).astype(np.float32, copy=False)
 
-    # A model in half precision may well start from weights in single.
+    # A half-precision model may also start from a file of single-precision weights.
     own = _weight_type(network)
-    dtype = next((each for each in (own, _SINGLE) if _holds(content, count, each)), None)
+    dtype = next((each for each in (own, _SINGLE) if _has_weight_count(content, count, each)), None)
     if dtype is None:
         raise FormatError(
-            f"it has {len(content):,} bytes ({_weights_in(content, own):,} weights), but this "
-            f"model's {count:,} weights take {count * own.itemsize:,}; use the layers that it was "
-            "saved from"
+            f"it has {len(content):,} bytes ({_estimate_weight_count(content, own):,} weights), "
+            f"but this model's {count:,} weights take {count * own.itemsize:,}; use the layers "
+            "that it was saved from"
         )
     weights, moments = {name: take(name, dtype) for name in specs}, {}
     if broken := next((name for name, x in weights.items() if np.isnan(x).any()), None):
         raise FormatError(f"{broken} holds NaN, so it is corrupt or no .bin file; use another copy")
-    tail, trained = len(content) - position, [name for name in _trained(network) if name in specs]
+    tail, trained = (
+        len(content) - position,
+        [name for name in _trained_weights(network) if name in specs],
+    )
     if tail == 12 + 8 * sum(specs[name].size for name in trained):
         position += len(_TAG)
         moments = {name: (take(name, _SINGLE), take(name, _SINGLE)) for name in trained}
@@ -90,11 +93,11 @@ def _read(content: bytes, network: Network, specs: Mapping[str, Spec]) -> Conten
     return Contents(weights=weights, complete=True, trained=True, progress=progress)
 
 
-def _holds(content: bytes, count: int, dtype: np.dtype[Any]) -> bool:
-    """Whether a file is so many weights and a proper ending. Little but its length tells."""
+def _has_weight_count(content: bytes, count: int, dtype: np.dtype[Any]) -> bool:
+    """Whether the file is `count` weights and a valid ending, judged mostly by its length."""
     size = count * dtype.itemsize
     tail, (epochs, steps) = len(content) - size, _counters(content)
-    if tail == 0:  # Two weights too few would be made up for by the counters.
+    if tail == 0:  # A file with counters and two weights too few has this length too.
         return not (0 < epochs < _SUBNORMAL and 0 < steps < _SUBNORMAL and epochs <= steps + 1)
     if tail == _COUNTERS.size:
         return epochs < _SUBNORMAL
@@ -106,12 +109,12 @@ def _counters(content: bytes) -> tuple[int, int]:
     return _COUNTERS.unpack(content[-8:].rjust(8, b"\xff"))
 
 
-def _trained(network: Network) -> list[str]:
+def _trained_weights(network: Network) -> list[str]:
     return [name for name, info in network.trace.weights.items() if info.trained]
 
 
-def _weights_in(content: bytes, dtype: np.dtype[Any]) -> int:
-    """A guess at how many weights a file holds, for a message."""
+def _estimate_weight_count(content: bytes, dtype: np.dtype[Any]) -> int:
+    """Estimate how many weights a file holds, for an error message."""
     size = content.find(_TAG)
     if size < 0 or size % dtype.itemsize:
         size = len(content) - _COUNTERS.size * (max(_counters(content)) < _SUBNORMAL)

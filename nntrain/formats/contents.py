@@ -1,4 +1,4 @@
-"""What a file can hold."""
+"""What a model's file can hold, in any format, and whether its weights fit a network."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,28 +17,28 @@ class Progress:
     epochs: int = 0
     steps: int = 0
     moments: Mapping[str, tuple[Array, ...]] = field(default_factory=dict)
-    """Adam's first and second, by weight."""
+    """Adam's first and second moment, by the weight's name."""
 
 
 @dataclass(frozen=True)
 class Contents:
     description: Description | None = None
     weights: Mapping[str, Array] = field(default_factory=dict)
-    """By `layer.weight`, in their logical shapes. An INI file brings its backbones'."""
+    """The weights by `layer.weight`, in their logical shapes. An INI file has its backbones'."""
     complete: bool = False
-    """It has all the weights, so the model is ready for use."""
+    """Whether it has all the weights, so that the model is ready for use."""
     trained: bool = False
     preprocessing: Preprocessing | None = None
     progress: Progress | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
-    """Text that others keep in our own format, as they do the arrays below."""
+    """Extra text for our own model file, such as a checkpoint's. `arrays` holds extra tensors."""
     arrays: Mapping[str, Array] = field(default_factory=dict)
     calibration: Callable[[], Sequence[Array]] | None = None
-    """Gives raw training samples for each input, or nothing, to a writer that makes int8."""
+    """Returns raw training samples for each input, if there are any, to calibrate int8 on."""
 
 
 def check_fit(weights: Mapping[str, Array], network: Network, *, complete: bool = True) -> None:
-    """Refuse weights that are not the network's, with all that differs."""
+    """Raise an error that lists the differences, if the weights are not the network's."""
     wanted, problems = network.trace.weights, []
     for name, array in weights.items():
         if name not in wanted:
@@ -56,9 +56,13 @@ def check_fit(weights: Mapping[str, Array], network: Network, *, complete: bool 
             if not (name in weights or info.optional)
         ]
     if problems:
-        listed = "; ".join(problems[:8]) + (
-            f"; and {len(problems) - 8} more" if problems[8:] else ""
-        )
+        listed = abridged(problems, 8, "; ")
         raise FormatError(
             f"the weights do not fit: {listed}. Use the layers that they were saved from"
         )
+
+
+def abridged(items: Sequence[str], limit: int, separator: str) -> str:
+    """Join the first few items for a message, and say how many more there are."""
+    rest = [f"and {len(items) - limit} more"] if len(items) > limit else []
+    return separator.join([*items[:limit], *rest])

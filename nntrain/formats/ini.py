@@ -1,4 +1,4 @@
-"""INI files as models."""
+"""Saving a model as an INI file, alone or with a `.bin` file of its weights."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from nntrain.config import Section, render_ini
 from nntrain.errors import note
 from nntrain.formats import bin as bin_format
-from nntrain.formats import portable
+from nntrain.formats import nntrainer_dialect
 from nntrain.formats.atomic import check_writable, replacing
 from nntrain.formats.contents import Contents
 from nntrain.network import Description, Network
@@ -17,7 +17,7 @@ def write(path: Path, network: Network, contents: Contents) -> None:
 
 
 def write_with_bin(path: Path, network: Network, contents: Contents) -> None:
-    """`x.ini` and `x.bin`, where the first names the second as its `save_path`."""
+    """Write `x.ini` and `x.bin`. The INI file names the other as its `save_path`."""
     path = (
         path.with_suffix(".ini") if path.suffix.lower() in (".ini", ".bin") else Path(f"{path}.ini")
     )
@@ -25,18 +25,20 @@ def write_with_bin(path: Path, network: Network, contents: Contents) -> None:
     model = description.model.without("save_path", "weights")
     model = model.with_values(save_path=weights.absolute())
     sections = _sections(path, network, replace(description, model=model))
-    # What can fail does so before either file is replaced.
+    # Whatever can fail is done first, so that a failure replaces neither file.
     text = render_ini(sections)
     check_writable(path)
     bin_format.write(weights, network, contents)
     _write(path, text)
-    if unknown := portable.unknown_to_nntrainer(sections):
+    if unknown := nntrainer_dialect.unknown_names(sections):
         note(f"{path} is beyond NNTrainer, which does not know: {', '.join(unknown)}")
 
 
 def _sections(path: Path, network: Network, description: Description) -> list[Section]:
-    description = portable.respelled(network, description)
-    return list(portable.without_idle_keys(description, description.canonical(path.parent)))
+    description = nntrainer_dialect.translated(network, description)
+    return list(
+        nntrainer_dialect.without_default_keys(description, description.canonical(path.parent))
+    )
 
 
 def _write(path: Path, text: str) -> None:

@@ -22,8 +22,8 @@ def integer_products(path):
         products = [op for op in flat.operators if flat.kind(op) in ("FULLY_CONNECTED", "CONV_2D")]
         return [all(flat.dtype(x) == np.int8 for x in op.inputs[:2]) for op in products]
     nodes = onnx.load(path).graph.node
-    widened = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
-    return [widened >= set(node.input) for node in nodes if node.op_type in ("Gemm", "Conv")]
+    dequantized = {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
+    return [dequantized >= set(node.input) for node in nodes if node.op_type in ("Gemm", "Conv")]
 
 
 @pytest.mark.parametrize("path", ["d.tflite", "d.onnx"])
@@ -34,9 +34,11 @@ def test_convert_prints_sizes_and_accuracies(path, capsys):
     model.save("d.safetensors")
     assert main(["convert", "d.safetensors", path, "--int8"]) == 0
     heading, *rows = capsys.readouterr().out.replace(",", "").splitlines()
-    (wide, before), (size, after) = (map(float, re.findall(r" ([\d.]+)", row)) for row in rows)
+    (float_size, before), (size, after) = (
+        map(float, re.findall(r" ([\d.]+)", row)) for row in rows
+    )
     assert heading.endswith("accuracy on 359 validation samples")
-    assert size == Path(path).stat().st_size < wide / 2
+    assert size == Path(path).stat().st_size < float_size / 2
     assert before == pytest.approx(100 * model.evaluate()["accuracy"], abs=0.005)
     assert after > before - 1
     assert integer_products(path) == [True, True]
@@ -76,7 +78,7 @@ def test_onnx_weights_cannot_overflow_on_a_cpu_without_vnni():
 @pytest.mark.parametrize(
     ("output", "message"), [("m.bin", "for .tflite and .onnx"), ("m.tflite", "training data")]
 )
-def test_what_int8_needs_is_said(output, message, capsys):
+def test_a_wrong_format_or_a_missing_training_set_is_refused(output, message, capsys):
     Path("m.ini").write_text("[x]\ntype = input\ninput_shape = 3\n")
     assert main(["convert", "m.ini", output, "--int8"]) == 2
     assert message in capsys.readouterr().err

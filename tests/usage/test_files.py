@@ -57,7 +57,7 @@ def test_counters_and_weights_are_not_taken_for_each_other(line):
 
 
 @pytest.mark.parametrize("edits", [[NO_OPTIMIZER], []], ids=["no optimizer", "sgd"])
-def test_the_state_of_another_optimizer_is_passed_over(edits, line):
+def test_the_state_of_another_optimizer_is_ignored(edits, line):
     trained = compiled(line(ADAM))
     trained.run()
     trained.save("a.bin")
@@ -97,7 +97,7 @@ def test_half_precision_weights_take_two_bytes_as_in_nntrainer(line):
         assert half.predict([1]).item() == value
 
 
-def test_a_broken_model_file_is_refused_or_read_right(line, rng):
+def test_a_corrupt_model_file_is_refused_or_read_correctly(line, rng):
     model = compiled(line(("zeros", "ones")))
     model.save("good.safetensors")
     good, refused = Path("good.safetensors").read_bytes(), 0

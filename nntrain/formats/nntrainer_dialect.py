@@ -1,4 +1,4 @@
-"""Spelling a model so that NNTrainer reads it too, as far as its vocabulary goes."""
+"""Writing a model's INI sections so that NNTrainer can read them too, where it has the keys."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -61,8 +61,8 @@ def _vocabulary(section: Section) -> tuple[frozenset[str], frozenset[str] | None
     return _KEYS_AND_TYPES.get(section.name, (_LAYER_KEYS, _LAYER_TYPES))
 
 
-def respelled(network: Network, description: Description) -> Description:
-    """The same model, in the terms that NNTrainer takes to mean it."""
+def translated(network: Network, description: Description) -> Description:
+    """Rewrite a description so that it means the same model to NNTrainer."""
     model = description.model.without("type").with_values(type="NeuralNetwork")
     if "label_layers" in model:
         model = model.with_values(label_layers=_loss_names(network))
@@ -70,18 +70,21 @@ def respelled(network: Network, description: Description) -> Description:
     optimizer = network.optimizer
     if optimizer and description.optimizer and not description.scheduler:
         # NNTrainer rounds an optimizer's rates to 6 decimals, but not a scheduler's.
-        keys = ("learning_rate", "decay_rate", "decay_steps")
-        rates = {key: getattr(optimizer, key) for key in keys}
+        rates = {
+            "learning_rate": optimizer.learning_rate,
+            "decay_rate": optimizer.decay_rate,
+            "decay_steps": optimizer.decay_steps,
+        }
         if any(rate and round(rate, 6) != rate for rate in rates.values()):
             kind = "exponential" if optimizer.decay_rate else "constant"
             scheduler = Section.of("LearningRateScheduler", type=kind, **rates)
-            bare = description.optimizer.without(*keys)
+            bare = description.optimizer.without(*rates)
             description = replace(description, optimizer=bare, scheduler=scheduler)
     return description
 
 
 def _loss_names(network: Network) -> list[str]:
-    """The labels, where a loss that `[Model]` adds goes by its type and a number."""
+    """The output layers as NNTrainer names them: a loss that `[Model]` adds is type + number."""
     outputs, loss = network.trace.outputs, network.settings.loss
     nodes = [network.layers[s.name] for s in network.description.layers if s.name in outputs]
     bare = [node for node in nodes if not isinstance(node.layer, Loss)]
@@ -93,8 +96,8 @@ def _loss_names(network: Network) -> list[str]:
     return [names.get(name, name) for name in outputs]
 
 
-def without_idle_keys(description: Description, sections: list[Section]) -> Iterator[Section]:
-    """A description's canonical sections, less the keys of ours that say what goes anyway."""
+def without_default_keys(description: Description, sections: list[Section]) -> Iterator[Section]:
+    """Drop the keys that NNTrainer does not know, where they have their default value."""
     for section, (_, _, registry) in zip(sections, description.parts(), strict=True):
         cls: type = registry[section.get("type")] if registry else Settings
         ours = section.entries.keys() - _vocabulary(section)[0]
@@ -102,7 +105,7 @@ def without_idle_keys(description: Description, sections: list[Section]) -> Iter
         yield section.without(*(key for key in ours if section.get(key) == defaults[key]))
 
 
-def unknown_to_nntrainer(sections: list[Section]) -> list[str]:
+def unknown_names(sections: list[Section]) -> list[str]:
     """The types and keys for which NNTrainer would refuse these sections."""
     found = []
     for section in sections:

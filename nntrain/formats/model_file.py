@@ -20,12 +20,12 @@ from nntrain.network import Description, Network
 
 VERSION = 1
 
-_OURS = "nntrain."
-_NOT_A_WEIGHT = "@"  # No layer's name starts with it.
-_OWN_PATHS = ("save_path", "save_best_path", "checkpoint", "tensorboard", "weights")
-"""A model that was passed on must not read or write its maker's paths."""
-_ABOUT_ONE_RUN = ("threads", "checkpoint_steps")
-"""Only a file that a run is to go on from keeps these."""
+_KEY_PREFIX = "nntrain."
+_EXTRA_PREFIX = "@"  # It marks tensors that are not weights. No layer's name starts with it.
+_PATH_KEYS = ("save_path", "save_best_path", "checkpoint", "tensorboard", "weights")
+"""These keys are not saved: a model that is passed on must not use its author's paths."""
+_RUN_KEYS = ("threads", "checkpoint_steps")
+"""These keys are saved only in a checkpoint, from which a run is resumed."""
 
 
 def recognizes(head: bytes) -> bool:
@@ -34,7 +34,7 @@ def recognizes(head: bytes) -> bool:
 
 def write(path: Path, network: Network, contents: Contents) -> None:
     description = network.description
-    local = _OWN_PATHS if contents.metadata else (*_OWN_PATHS, *_ABOUT_ONE_RUN)
+    local = _PATH_KEYS if contents.metadata else (*_PATH_KEYS, *_RUN_KEYS)
     description = replace(description, model=description.model.without(*local))
     ours = {
         **contents.metadata,
@@ -44,26 +44,26 @@ def write(path: Path, network: Network, contents: Contents) -> None:
     }
     if contents.preprocessing:
         ours["preprocessing"] = contents.preprocessing.to_json()
-    named = {**contents.weights, **{_NOT_A_WEIGHT + name: x for name, x in contents.arrays.items()}}
+    named = {**contents.weights, **{_EXTRA_PREFIX + name: x for name, x in contents.arrays.items()}}
     with replacing(path) as temporary, temporary.open("wb") as file:
         _store(file, named, ours)
 
 
 def _store(file: BinaryIO, tensors: Mapping[str, Array], ours: Mapping[str, str]) -> None:
-    """A tensor at a time.
+    """Write the safetensors layout, one tensor at a time.
 
     The library's writer wants them all in row-major order at once, which would copy most weights
     and their optimizer state at every checkpoint.
     """
     entries, offsets, end = {}, {}, 0
-    for name in sorted(tensors, key=lambda name: -tensors[name].itemsize):  # So each is aligned.
+    for name in sorted(tensors, key=lambda name: -tensors[name].itemsize):  # This aligns each.
         x = tensors[name]
         offsets[name], end = span = end, end + x.nbytes
         kind = f"{x.dtype.kind.upper()}{8 * x.itemsize}"
         entries[name] = {"dtype": kind, "shape": x.shape, "data_offsets": span}
 
     def header(checksum: str) -> bytes:
-        metadata = {_OURS + key: text for key, text in {**ours, "checksum": checksum}.items()}
+        metadata = {_KEY_PREFIX + key: text for key, text in {**ours, "checksum": checksum}.items()}
         text = json.dumps({"__metadata__": metadata, **entries}, separators=(",", ":")).encode()
         text += b" " * (-len(text) % 8)
         return len(text).to_bytes(8, "little") + text
@@ -79,9 +79,9 @@ def _store(file: BinaryIO, tensors: Mapping[str, Array], ours: Mapping[str, str]
 
 
 def read(source: Path | bytes, origin: Origin) -> Contents:
-    """A file of another maker gives its tensors as weights, and no description."""
+    """Read a model. A file from another tool gives its tensors as weights, and no description."""
     tensors, metadata = _load(source)
-    if not (ours := _ours(metadata)):
+    if not (ours := _own_metadata(metadata)):
         return Contents(weights=tensors, trained=True)
     if (version := ours.get("version")) != str(VERSION):
         raise FormatError(
@@ -95,38 +95,42 @@ def read(source: Path | bytes, origin: Origin) -> Contents:
         Description.of(
             map(_without_lines, parse_ini(ours.pop("model", "").encode(), origin)), origin
         ),
-        {name: x for name, x in tensors.items() if not name.startswith(_NOT_A_WEIGHT)},
+        {name: x for name, x in tensors.items() if not name.startswith(_EXTRA_PREFIX)},
         complete=True,
         trained=ours.pop("trained", None) == "true",
         preprocessing=Preprocessing.from_json(preprocessing) if preprocessing else None,
         metadata=ours,
-        arrays={name[1:]: x for name, x in tensors.items() if name.startswith(_NOT_A_WEIGHT)},
+        arrays={name[1:]: x for name, x in tensors.items() if name.startswith(_EXTRA_PREFIX)},
     )
 
 
 def _without_lines(section: Section) -> Section:
-    """Nobody can open the INI text in a model file, so a line's number would not help."""
+    """Drop line numbers from errors, since users cannot open the INI text in a model file."""
     origin = replace(section.origin, line=0)
     entries = (replace(entry, origin=origin) for entry in section.entries.values())
     return Section(section.name, origin=origin).updated(entries)
 
 
 def read_metadata(path: Path) -> dict[str, str]:
-    """Without the tensors, and so unchecked."""
+    """Read only the metadata. The checksum is not verified, as that needs the tensors."""
     from safetensors import safe_open
 
-    with _decoding(), safe_open(path, "numpy") as file:
-        return _ours(file.metadata() or {})
+    with _read_errors(), safe_open(path, "numpy") as file:
+        return _own_metadata(file.metadata() or {})
 
 
-def _ours(metadata: Mapping[str, str]) -> dict[str, str]:
-    return {k.removeprefix(_OURS): text for k, text in metadata.items() if k.startswith(_OURS)}
+def _own_metadata(metadata: Mapping[str, str]) -> dict[str, str]:
+    return {
+        k.removeprefix(_KEY_PREFIX): text
+        for k, text in metadata.items()
+        if k.startswith(_KEY_PREFIX)
+    }
 
 
 def _load(source: Path | bytes) -> tuple[dict[str, Array], dict[str, str]]:
     import safetensors
 
-    with _decoding():
+    with _read_errors():
         if isinstance(source, Path):
             with safetensors.safe_open(source, "numpy") as file:
                 names = file.keys()
@@ -146,7 +150,7 @@ def _tensor(dtype: str, shape: list[int], data: bytes) -> Array:
 
 
 @contextmanager
-def _decoding() -> Iterator[None]:
+def _read_errors() -> Iterator[None]:
     from safetensors import SafetensorError
 
     try:
@@ -162,12 +166,12 @@ def _decoding() -> Iterator[None]:
 def _checksum(
     tensors: Mapping[str, Array],
     metadata: Mapping[str, str],
-    see: Callable[[str, memoryview], None] = lambda name, content: None,
+    visit: Callable[[str, memoryview], None] = lambda name, content: None,
 ) -> str:
-    """`see` gets each tensor's bytes on the way."""
+    """Compute the CRC-32. `visit` gets each tensor's bytes, so a writer need not copy twice."""
     layout = {name: [x.dtype.str, x.shape] for name, x in tensors.items()}
     crc = zlib.crc32(json.dumps([metadata, layout], sort_keys=True).encode())
     for name in sorted(tensors):
-        see(name, content := tensors[name].ravel().view(np.uint8).data)
+        visit(name, content := tensors[name].ravel().view(np.uint8).data)
         crc = zlib.crc32(content, crc)
     return f"{crc:08x}"
