@@ -82,10 +82,8 @@ def _read(content: bytes, network: Network, specs: Mapping[str, Spec]) -> Conten
     weights, moments = {name: take(name, dtype) for name in specs}, {}
     if broken := next((name for name, x in weights.items() if np.isnan(x).any()), None):
         raise FormatError(f"{broken} holds NaN, so it is corrupt or no .bin file; use another copy")
-    tail, trained = (
-        len(content) - position,
-        [name for name in _trained_weights(network) if name in specs],
-    )
+    tail = len(content) - position
+    trained = [name for name in _trained_weights(network) if name in specs]
     if tail == 12 + 8 * sum(specs[name].size for name in trained):
         position += len(_TAG)
         moments = {name: (take(name, _SINGLE), take(name, _SINGLE)) for name in trained}

@@ -6,9 +6,9 @@ from pathlib import Path
 from nntrain.config import Section, render_ini
 from nntrain.errors import note
 from nntrain.formats import bin as bin_format
-from nntrain.formats import nntrainer_dialect
 from nntrain.formats.atomic import check_writable, replacing
 from nntrain.formats.contents import Contents
+from nntrain.formats.nntrainer_dialect import translated, unknown_names, without_default_keys
 from nntrain.network import Description, Network
 
 
@@ -30,15 +30,13 @@ def write_with_bin(path: Path, network: Network, contents: Contents) -> None:
     check_writable(path)
     bin_format.write(weights, network, contents)
     _write(path, text)
-    if unknown := nntrainer_dialect.unknown_names(sections):
+    if unknown := unknown_names(sections):
         note(f"{path} is beyond NNTrainer, which does not know: {', '.join(unknown)}")
 
 
 def _sections(path: Path, network: Network, description: Description) -> list[Section]:
-    description = nntrainer_dialect.translated(network, description)
-    return list(
-        nntrainer_dialect.without_default_keys(description, description.canonical(path.parent))
-    )
+    description = translated(network, description)
+    return list(without_default_keys(description, description.canonical(path.parent)))
 
 
 def _write(path: Path, text: str) -> None:

@@ -20,7 +20,7 @@ from nntrain.network import Description, Network
 
 VERSION = 1
 
-_KEY_PREFIX = "nntrain."
+_PREFIX = "nntrain."
 _EXTRA_PREFIX = "@"  # It marks tensors that are not weights. No layer's name starts with it.
 _PATH_KEYS = ("save_path", "save_best_path", "checkpoint", "tensorboard", "weights")
 """These keys are not saved: a model that is passed on must not use its author's paths."""
@@ -63,7 +63,7 @@ def _store(file: BinaryIO, tensors: Mapping[str, Array], ours: Mapping[str, str]
         entries[name] = {"dtype": kind, "shape": x.shape, "data_offsets": span}
 
     def header(checksum: str) -> bytes:
-        metadata = {_KEY_PREFIX + key: text for key, text in {**ours, "checksum": checksum}.items()}
+        metadata = {_PREFIX + key: text for key, text in {**ours, "checksum": checksum}.items()}
         text = json.dumps({"__metadata__": metadata, **entries}, separators=(",", ":")).encode()
         text += b" " * (-len(text) % 8)
         return len(text).to_bytes(8, "little") + text
@@ -120,11 +120,7 @@ def read_metadata(path: Path) -> dict[str, str]:
 
 
 def _own_metadata(metadata: Mapping[str, str]) -> dict[str, str]:
-    return {
-        k.removeprefix(_KEY_PREFIX): text
-        for k, text in metadata.items()
-        if k.startswith(_KEY_PREFIX)
-    }
+    return {k.removeprefix(_PREFIX): text for k, text in metadata.items() if k.startswith(_PREFIX)}
 
 
 def _load(source: Path | bytes) -> tuple[dict[str, Array], dict[str, str]]:

@@ -12,14 +12,7 @@ from nntrain.interop import metadata
 from nntrain.interop.exporting import rules  # noqa: F401, as importing registers them
 from nntrain.interop.exporting.fusion import fuse
 from nntrain.interop.exporting.layout import TensorView, sizes
-from nntrain.interop.exporting.operators import (
-    FLOAT,
-    SCALING,
-    WEIGHTED,
-    Listing,
-    Operator,
-    Tensor,
-)
+from nntrain.interop.exporting.operators import FLOAT, SCALING, WEIGHTED, Listing, Operator, Tensor
 from nntrain.interop.exporting.translate import Translator
 from nntrain.interop.scaling import Steps, input_steps, output_steps
 from nntrain.network import Network

@@ -65,15 +65,15 @@ class Tensor:
     def of(data: Array) -> "Tensor":
         return Tensor(data.shape, data.dtype, np.asarray(data, order="C"))
 
-    @staticmethod
-    def int32(values: Any) -> "Tensor":
-        return Tensor.of(np.array(values, np.int32))
-
     @property
     def values(self) -> Array:
         """The values of a tensor that is known to be a constant."""
         assert self.data is not None
         return self.data
+
+
+def int32(values: Any) -> Tensor:
+    return Tensor.of(np.array(values, np.int32))
 
 
 @dataclass(eq=False)

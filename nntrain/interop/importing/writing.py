@@ -7,7 +7,7 @@ weight belongs to, even if the model has since been saved as an INI file and reo
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,8 @@ from nntrain.interop.importing.options import ImportOptions, OptionError
 from nntrain.interop.importing.reading import Source
 from nntrain.interop.importing.tidying import Drafts, tidy
 from nntrain.interop.scaling import Steps, input_steps, output_steps
+from nntrain.layers.convolution import Conv2D, Conv2DTranspose
+from nntrain.layers.dense import FullyConnected
 from nntrain.network import Network
 
 
@@ -53,16 +55,6 @@ class ScaledPort(NamedTuple):
     shape: Shape
     """The shape of one sample in the model."""
     steps: Steps
-
-
-@runtime_checkable
-class _HasUnits(Protocol):
-    unit: int
-
-
-@runtime_checkable
-class _HasFilters(Protocol):
-    filters: int | None
 
 
 @dataclass(frozen=True)
@@ -102,7 +94,10 @@ def write_back(
 ) -> bytes:
     """Return the original file with the model's weights in it."""
     source, preprocessing = Source(original), contents.preprocessing or Preprocessing()
-    contents = _without_pixel_scaling(contents)
+    inside, samples = preprocessing, contents.calibration
+    if pixels := metadata.pixel_scaling(preprocessing):
+        note(f"as in training, the file takes {metadata.formula(pixels)}")
+        inside = replace(preprocessing, input_codings=())
     shapes = {name: x.shape[1:] for name, x in network.trace.inputs.items()}
     try:
         b = source.build(ImportOptions(input_shape=shapes), dict(_layer_sizes(network)))
@@ -122,10 +117,10 @@ def write_back(
         tensors=b.tensors,
         reshaped=b.reshaped,
         new_head=bool(b.heads),
-        scalings=_scalings(network, contents.preprocessing or Preprocessing(), inputs, outputs),
+        scalings=_scalings(network, inside, inputs, outputs),
         metadata=_changed_metadata(b, preprocessing, outputs),
         inference=inference,
-        calibration=contents.calibration,
+        calibration=samples and (lambda: metadata.as_taken(samples(), pixels)),
     )
     content = source.importer.write_back(source.file, tuned)
     if tuned.scalings and not FOREIGN[original.format].holds_scaling:
@@ -144,9 +139,9 @@ def with_free_sizes(shape: Iterable[int], original: Iterable[int]) -> list[int]:
 
 def _layer_sizes(network: Network) -> Iterator[tuple[str, int]]:
     for name, node in network.layers.items():
-        if isinstance(node.layer, _HasUnits) and node.layer.unit:
+        if isinstance(node.layer, FullyConnected):
             yield name, node.layer.unit
-        elif isinstance(node.layer, _HasFilters) and node.layer.filters:
+        elif isinstance(node.layer, Conv2D | Conv2DTranspose):
             yield name, node.layer.filters
 
 
@@ -182,19 +177,6 @@ def _changed_metadata(
         **metadata.describe(preprocessing, outputs, positions, takes_raw=False),
     }
     return {key: text for key, text in entries.items() if text != b.metadata.get(key)}
-
-
-def _without_pixel_scaling(contents: Contents) -> Contents:
-    if not (scaling := metadata.pixel_scaling(contents.preprocessing)):
-        return contents
-    note(f"as in training, the file takes {metadata.formula(scaling)}")
-    assert contents.preprocessing
-    raw = contents.calibration
-    return replace(
-        contents,
-        preprocessing=replace(contents.preprocessing, input_codings=()),
-        calibration=raw and (lambda: metadata.as_taken(raw(), scaling)),
-    )
 
 
 def _in_model_order(names: Mapping[str, str], order: Collection[str]) -> list[str]:

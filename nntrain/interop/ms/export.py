@@ -11,7 +11,7 @@ from nntrain.formats.contents import Contents
 from nntrain.graph import Shape
 from nntrain.graph.spec import broadcast
 from nntrain.interop.exporting import Listing, Operator, Tensor, list_operators
-from nntrain.interop.exporting.operators import ARITHMETIC
+from nntrain.interop.exporting.operators import ARITHMETIC, int32
 from nntrain.interop.ms import container, schema
 from nntrain.interop.ms.schema import Act, Reduce
 from nntrain.interop.ms.steps import ACTIVATIONS
@@ -19,10 +19,10 @@ from nntrain.network import Network
 from nntrain.version import VERSION
 
 _TYPES = {"f": schema.FLOAT32, "i": schema.INT32, "u": schema.INT32, "b": schema.BOOL}
-_ACTIVATIONS = {name: act for act, name in ACTIVATIONS.items() if act != Act.LINEAR}
+_ACT_CODES = {name: act for act, name in ACTIVATIONS.items() if act != Act.LINEAR}
 
 _DIRECT: dict[str, tuple[str, dict[str, Any]]] = {
-    **{name: ("Activation", {"act": act}) for name, act in _ACTIVATIONS.items()},
+    **{name: ("Activation", {"act": act}) for name, act in _ACT_CODES.items()},
     "tanh_gelu": ("Activation", {"act": Act.GELU, "approximate": True}),
     "leaky_relu": ("Activation", {"act": Act.LEAKY_RELU, "alpha": 0.01}),
     "elu": ("Activation", {"act": Act.ELU, "alpha": 1}),
@@ -43,6 +43,7 @@ _DIRECT: dict[str, tuple[str, dict[str, Any]]] = {
 }
 """The operators that map one to one, with their fields."""
 
+_WINDOWED = ("convolve", "convolve_transposed", "max_pool", "average_pool")
 _REDUCTIONS = {"sum": Reduce.SUM, "mean": Reduce.MEAN, "min": Reduce.MIN}
 
 
@@ -54,7 +55,8 @@ def encode(network: Network, contents: Contents) -> bytes:
 class _Writer:
     def __init__(self, listing: Listing) -> None:
         self.listing = listing
-        self.convolution_inputs = _convolution_inputs(listing)
+        windowed = (op.output for op in listing.operators if op.kind in _WINDOWED)
+        self.before_windows = listing.needed_for(windowed)
         self.numbers: dict[Tensor, int] = {}
         self.tensors: list[container.Tensor] = []
         self.nodes: dict[str, container.Node] = {}
@@ -110,12 +112,6 @@ class _Writer:
         self.write(Operator(kind, list(inputs), operator.output, operator.layer, **fields))
 
 
-def _convolution_inputs(listing: Listing) -> set[Tensor]:
-    """The tensors that a convolution or a pooling depends on."""
-    windowed = (op for op in listing.operators if op.kind.startswith("conv") or "pool" in op.kind)
-    return listing.needed_for(x for operator in windowed for x in operator.inputs)
-
-
 def _window(operator: Operator) -> dict[str, Any]:
     window = operator.window
     return {
@@ -124,7 +120,7 @@ def _window(operator: Operator) -> dict[str, Any]:
         "stride": window.stride,
         "dilation": window.dilation,
         "pads": (*window.padding[0], *window.padding[1]),
-        "act": _ACTIVATIONS[operator.activation],
+        "act": _ACT_CODES[operator.activation],
     }
 
 
@@ -142,7 +138,7 @@ def _convolve(w: _Writer, operator: Operator, x: Tensor, filters: Tensor, bias: 
         w.add(operator, "Conv2DFusion", [x, filters, bias], **_window(operator), **sizes)
     # The runtime's kernel for other groups crashes once its caller has changed the batch size.
     elif width == 1:
-        indices = Tensor.int32(np.arange(outputs) // (outputs // groups))
+        indices = int32(np.arange(outputs) // (outputs // groups))
         x = w.step(operator, "gather", (*x.shape[:3], outputs), x, indices, axes=(3,))
         _convolve(w, replace(operator, groups=outputs), x, filters, bias)
     else:
@@ -183,7 +179,7 @@ def _pool(w: _Writer, operator: Operator, x: Tensor) -> None:
 
 
 def _dense(w: _Writer, operator: Operator, *inputs: Tensor) -> None:
-    w.add(operator, "MatMulFusion", inputs, transpose_b=True, act=_ACTIVATIONS[operator.activation])
+    w.add(operator, "MatMulFusion", inputs, transpose_b=True, act=_ACT_CODES[operator.activation])
 
 
 def _arithmetic(w: _Writer, operator: Operator, *inputs: Tensor) -> None:
@@ -191,12 +187,8 @@ def _arithmetic(w: _Writer, operator: Operator, *inputs: Tensor) -> None:
         difference = w.step(operator, "subtract", operator.output.shape, *inputs)
         w.last_step(operator, operator.activation, difference)
         return
-    w.add(
-        operator,
-        f"{ARITHMETIC[operator.kind]}Fusion",
-        inputs,
-        act=_ACTIVATIONS[operator.activation],
-    )
+    kind = f"{ARITHMETIC[operator.kind]}Fusion"
+    w.add(operator, kind, inputs, act=_ACT_CODES[operator.activation])
 
 
 def _clip(w: _Writer, operator: Operator, x: Tensor) -> None:
@@ -216,7 +208,7 @@ def _reduce(w: _Writer, operator: Operator, x: Tensor) -> None:
         w.last_step(operator, "negative", w.step(operator, "min", shape, negated, axes=axes))
     else:
         fields = {"keep": True, "mode": _REDUCTIONS[operator.kind], "coefficient": 1}
-        w.add(operator, "ReduceFusion", [x, Tensor.int32(axes)], **fields)
+        w.add(operator, "ReduceFusion", [x, int32(axes)], **fields)
 
 
 def _standardize(w: _Writer, operator: Operator, x: Tensor) -> None:
@@ -228,25 +220,20 @@ def _standardize(w: _Writer, operator: Operator, x: Tensor) -> None:
 def _slice(w: _Writer, operator: Operator, x: Tensor) -> None:
     (axis,), taken = operator.axes, operator.taken
     if taken.step != 1:
-        w.add(operator, "Gather", [x, Tensor.int32(taken), Tensor.int32([axis])])
+        w.add(operator, "Gather", [x, int32(taken), int32([axis])])
         return
     starts, sizes = [0] * len(x.shape), [-1] * len(x.shape)
     starts[axis], sizes[axis] = taken.start, len(taken)
-    w.add(
-        operator,
-        "SliceFusion",
-        [x, Tensor.int32(starts), Tensor.int32(sizes)],
-        axes=range(len(sizes)),
-    )
+    w.add(operator, "SliceFusion", [x, int32(starts), int32(sizes)], axes=range(len(sizes)))
 
 
 def _tile(w: _Writer, operator: Operator, x: Tensor) -> None:
-    w.add(operator, "TileFusion", [x, Tensor.int32(operator.repeats)], axes=range(len(x.shape)))
+    w.add(operator, "TileFusion", [x, int32(operator.repeats)], axes=range(len(x.shape)))
 
 
 def _transpose(w: _Writer, operator: Operator, x: Tensor) -> None:
     axes, shape = operator.axes, operator.output.shape
-    if axes in (schema.TO_NCHW, (0, 2, 1)) and operator.output in w.convolution_inputs:
+    if axes in (schema.TO_NCHW, (0, 2, 1)) and operator.output in w.before_windows:
         # After these permutations the runtime assumes NCHW, and refuses to convolve what follows.
         batch, cells, channels = x.shape[0], math.prod(x.shape[1:-1]), x.shape[-1]
         rows = w.step(operator, "reshape", (batch, 1, cells, channels), x)
@@ -255,10 +242,10 @@ def _transpose(w: _Writer, operator: Operator, x: Tensor) -> None:
     elif all(abs(new) in (abs(old), 1) for old, new in zip(x.shape, shape)):
         # The runtime drops a transposition that leaves the shape alone, if a Reshape comes next.
         transposed = replace(operator, output=Tensor(shape, x.dtype))
-        w.add(transposed, "Transpose", [x, Tensor.int32(axes)])
+        w.add(transposed, "Transpose", [x, int32(axes)])
         w.last_step(operator, "multiply", transposed.output, Tensor.of(np.ones(1, x.dtype)))
     else:
-        w.add(operator, "Transpose", [x, Tensor.int32(axes)])
+        w.add(operator, "Transpose", [x, int32(axes)])
 
 
 def _where(w: _Writer, operator: Operator, condition: Tensor, *choices: Tensor) -> None:
@@ -274,11 +261,11 @@ def _where(w: _Writer, operator: Operator, condition: Tensor, *choices: Tensor) 
 
 def _with_int32_input(kind: str, numbers: Callable[[Operator], Any]) -> Callable[..., None]:
     """The writer for an operator that takes its settings as one more input."""
-    return lambda w, operator, *xs: w.add(operator, kind, [*xs, Tensor.int32(numbers(operator))])
+    return lambda w, operator, *xs: w.add(operator, kind, [*xs, int32(numbers(operator))])
 
 
 def _pad(w: _Writer, operator: Operator, x: Tensor) -> None:
-    w.add(operator, "PadFusion", [x, Tensor.int32(operator.widths)], value=operator.numbers[0])
+    w.add(operator, "PadFusion", [x, int32(operator.widths)], value=operator.numbers[0])
 
 
 _WRITERS: dict[str, Callable[..., None]] = {

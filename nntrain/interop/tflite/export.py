@@ -9,8 +9,9 @@ import numpy as np
 from nntrain.formats.contents import Contents
 from nntrain.graph import Shape
 from nntrain.interop.exporting import Listing, Operator, Tensor, list_operators
-from nntrain.interop.exporting.operators import ARITHMETIC
+from nntrain.interop.exporting.operators import ARITHMETIC, int32
 from nntrain.interop.tflite.schema import TYPE_OF, Flat, tfl
+from nntrain.interop.tflite.writing import put_metadata
 from nntrain.layers.padding import same_padding
 from nntrain.network import Network
 from nntrain.ops.window import Pair, Window
@@ -54,10 +55,7 @@ class _Writer:
                 _WRITERS[self.operator.kind](self, self.operator, *self.operator.inputs)
         flat.graph.outputs = [self.number(y) for y in listing.outputs]
         flat.graph.name, flat.model.description = "main", f"nntrain {VERSION}"
-        flat.model.metadata = [
-            tfl.MetadataT(key, flat.add_buffer(value.encode()))
-            for key, value in listing.metadata.items()
-        ]
+        put_metadata(flat, listing.metadata)
         flat.add_signature()
 
     def number(self, x: Tensor) -> int:
@@ -91,9 +89,7 @@ class _Writer:
     def pad(self, x: Tensor, widths: Sequence[Pair], value: float, last: bool = False) -> Tensor:
         shape = None if last else tuple(n + sum(width) for n, width in zip(x.shape, widths))
         filling = [Tensor.of(np.array(value, x.dtype))] if value else []
-        return self.add(
-            "PADV2" if value else "PAD", [x, Tensor.int32(widths), *filling], shape=shape
-        )
+        return self.add("PADV2" if value else "PAD", [x, int32(widths), *filling], shape=shape)
 
     def windowed(
         self, x: Tensor, window: Window, border: float = 0
@@ -141,11 +137,11 @@ def _convolve_transposed(
     uncropped = (shape[0], *window.padded(shape[1:3]), shape[-1]) if crops else shape
     padding = tfl.Padding.SAME if same else tfl.Padding.VALID
     table = tfl.TransposeConvOptionsT(padding, *window.stride[::-1], **_fused(operator))
-    inputs = [Tensor.int32([1, *uncropped[1:]]), Tensor.of(whole), x, bias]
+    inputs = [int32([1, *uncropped[1:]]), Tensor.of(whole), x, bias]
     y = w.add("TRANSPOSE_CONV", inputs, table, shape=uncropped if crops else None, version=4)
     if crops:
         (top, _), (left, _) = window.padding
-        w.add("SLICE", [y, Tensor.int32([0, top, left, 0]), Tensor.int32(shape)])
+        w.add("SLICE", [y, int32([0, top, left, 0]), int32(shape)])
 
 
 def _dense(w: _Writer, operator: Operator, x: Tensor, *weights: Tensor) -> None:
@@ -159,10 +155,8 @@ def _pool_options(window: Window, options: dict[str, Any]) -> Any:
 
 def _max_pool(w: _Writer, operator: Operator, x: Tensor) -> None:
     # After a ReLU, padding with zeros cannot change the maximum, and every runtime supports it.
-    rectified = x in w.producers and "relu" in (
-        w.producers[x].kind[:4],
-        w.producers[x].activation[:4],
-    )
+    source = w.producers.get(x)
+    rectified = source and {source.kind, source.activation} & {"relu", "relu6"}
     x, options = w.windowed(x, operator.window, 0 if rectified else float(np.finfo(x.dtype).min))
     w.add("MAX_POOL_2D", [x], _pool_options(operator.window, options))
 
@@ -184,7 +178,7 @@ def _arithmetic(w: _Writer, operator: Operator, *inputs: Tensor) -> None:
 
 
 def _reduce(w: _Writer, operator: Operator, x: Tensor) -> None:
-    w.add(_REDUCTIONS[operator.kind], [x, Tensor.int32(operator.axes)], tfl.ReducerOptionsT(True))
+    w.add(_REDUCTIONS[operator.kind], [x, int32(operator.axes)], tfl.ReducerOptionsT(True))
 
 
 def _slice(w: _Writer, operator: Operator, x: Tensor) -> None:
@@ -195,12 +189,12 @@ def _slice(w: _Writer, operator: Operator, x: Tensor) -> None:
     others = whole ^ (1 << axis)
     # A negative end would count from the back of the axis.
     table = tfl.StridedSliceOptionsT(beginMask=others, endMask=whole if taken.stop < 0 else others)
-    w.add("STRIDED_SLICE", [x, *map(Tensor.int32, limits)], table, version=4 if rank > 4 else 1)
+    w.add("STRIDED_SLICE", [x, *map(int32, limits)], table, version=4 if rank > 4 else 1)
 
 
 def _reshape(w: _Writer, operator: Operator, x: Tensor) -> None:
     shape = operator.output.shape
-    w.add("RESHAPE", [x, Tensor.int32(shape)], tfl.ReshapeOptionsT(list(shape)))
+    w.add("RESHAPE", [x, int32(shape)], tfl.ReshapeOptionsT(list(shape)))
 
 
 def _cast(w: _Writer, operator: Operator, x: Tensor) -> None:
@@ -218,13 +212,13 @@ _WRITERS: dict[str, Callable[..., object]] = {
     "leaky_relu": lambda w, op, x: w.add("LEAKY_RELU", [x], tfl.LeakyReluOptionsT(alpha=0.01)),
     "gelu": lambda w, op, x: w.add("GELU", [x], tfl.GeluOptionsT(approximate=False)),
     "tanh_gelu": lambda w, op, x: w.add("GELU", [x], tfl.GeluOptionsT(approximate=True)),
-    "transpose": lambda w, op, x: w.add("TRANSPOSE", [x, Tensor.int32(op.axes)]),
+    "transpose": lambda w, op, x: w.add("TRANSPOSE", [x, int32(op.axes)]),
     "concat": lambda w, op, *xs: w.add("CONCATENATION", xs, tfl.ConcatenationOptionsT(*op.axes)),
     "pad": lambda w, op, x: w.pad(x, op.widths, *op.numbers, last=True),
     "gather": lambda w, op, *inputs: w.add("GATHER", inputs, tfl.GatherOptionsT(*op.axes)),
     "pick": lambda w, op, *xs: w.add("GATHER", xs, tfl.GatherOptionsT(1, batchDims=1), version=5),
     "slice": _slice,
-    "tile": lambda w, op, x: w.add("TILE", [x, Tensor.int32(op.repeats)]),
+    "tile": lambda w, op, x: w.add("TILE", [x, int32(op.repeats)]),
     "reshape": _reshape,
     "cast": _cast,
     **dict.fromkeys(ARITHMETIC, _arithmetic),

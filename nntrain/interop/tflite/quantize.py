@@ -104,12 +104,8 @@ def _pin_port_ranges(flat: Flat, ends: Ends, ranges: Ranges, new_outputs: bool) 
             continue
         (_, scale, zero), limits = stated, np.iinfo(Flat.dtype_of(end))
         lowest, highest = min(found["min"].item(), 0), max(found["max"].item(), 0)
-        if (
-            new_outputs
-            and number in flat.graph.outputs
-            and number not in bounded
-            and lowest < highest
-        ):
+        is_free = new_outputs and number in flat.graph.outputs and number not in bounded
+        if is_free and lowest < highest:
             scale = (highest - lowest) / (limits.max - limits.min)
             zero = limits.min - round(lowest / scale)
             end.quantization = tfl.QuantizationParametersT(scale=[scale], zeroPoint=[zero])

@@ -39,7 +39,7 @@ def write_back(file: File, tuned: Tuned) -> bytes:
         _replace_constant(flat, flat.operators[index], position, array)
     for port in tuned.scalings:
         _add_scaling(file, port)
-    _put_metadata(flat, tuned.metadata)
+    put_metadata(flat, tuned.metadata)
     restore(flat, file.ends)
     flat.drop_unused()
     samples = calibration() if calibration and file.is_quantized else []
@@ -117,7 +117,7 @@ def _add_scaling(file: File, port: ScaledPort) -> None:
     flat.move_ends(inputs, outputs)
 
 
-def _put_metadata(flat: Flat, changes: Mapping[str, str | None]) -> None:
+def put_metadata(flat: Flat, changes: Mapping[str, str | None]) -> None:
     kept = [each for each in flat.model.metadata or [] if text(each.name) not in changes]
     added = (tfl.MetadataT(key, flat.add_buffer(x.encode())) for key, x in changes.items() if x)
     flat.model.metadata = [*kept, *added]
