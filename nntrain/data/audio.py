@@ -4,7 +4,7 @@ import math
 import struct
 import threading
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,10 +13,10 @@ from typing import Annotated, Any
 import numpy as np
 
 from nntrain.config import AtLeast, AtMost, ByteSize, InputPath
-from nntrain.data.decoder import Decoder, is_channels_first
+from nntrain.data.decoder import is_channels_first
 from nntrain.data.files import reading
-from nntrain.data.folders import DecodeCache, FolderSamples, as_paths, find_files, only_input
-from nntrain.data.ports import Array, Rows, Signature
+from nntrain.data.folders import FileDecoder, FolderSamples, only_input
+from nntrain.data.ports import Array, Signature
 from nntrain.data.preprocessing import Coding, Preprocessing
 from nntrain.data.samples import Samples, Selection, Shapes
 from nntrain.data.source import Augmented, sources
@@ -49,8 +49,8 @@ class Audio(Augmented):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AudioDecoder(Decoder):
-    kind = "audio"
+class AudioDecoder(FileDecoder):
+    kind, noun, suffixes = "audio", "sounds", SUFFIXES
 
     sample_rate: int
     duration: float
@@ -64,12 +64,6 @@ class AudioDecoder(Decoder):
     @property
     def frames(self) -> int:
         return max(1, round(self.duration / _HOP_SECONDS))
-
-    def decode(self, x: Any, signature: Signature) -> Sequence[Array] | None:
-        if (paths := as_paths(x)) is None:
-            return None
-        files = [file for path in paths for file in find_files(path, SUFFIXES, "sounds")]
-        return [np.stack(list(map(self.reader(signature), files)))]
 
     def reader(self, signature: Signature) -> Callable[[Path], Array]:
         port = only_input(signature, "sounds")
@@ -110,7 +104,7 @@ class AudioDecoder(Decoder):
     def _mel_filters(self) -> Any:
         """Triangles, evenly spaced on the mel scale 2595 log10(1 + f / 700), up to half the rate.
 
-        Being sparse, their product needs no BLAS, whose thread count belongs to the running step.
+        The matrix is sparse so that using it needs no BLAS, whose threads the training step owns.
         """
         from scipy.sparse import csr_array
 
@@ -124,11 +118,11 @@ _WARNING_FILTERS = threading.Lock()
 
 
 def read_wav(path: Path) -> tuple[Array, int]:
-    """A file's mean over its channels, from -1 to 1, and its rate."""
+    """Read a file as one channel of values from -1 to 1, and return it with its sample rate."""
     from scipy.io import wavfile
 
     try:
-        # SciPy warns of metadata that it skips, and of the open length that a pipe leaves.
+        # SciPy warns of skipped metadata, and of the unset length in a file from a pipe.
         with reading(path), _WARNING_FILTERS, warnings.catch_warnings():
             warnings.simplefilter("ignore", wavfile.WavFileWarning)
             rate, stored = wavfile.read(path)
@@ -151,9 +145,7 @@ class AudioSamples(FolderSamples):
     decoder_type = AudioDecoder
 
     def __init__(self, source: Audio, *, labelled: bool) -> None:
-        paths = find_files(source.path, SUFFIXES, "sounds")
-        super().__init__(source.path, paths, source.classes, labelled=labelled)
-        self._cache = source.cache
+        super().__init__(source.path, source.classes, source.cache, labelled)
         self._decoder = AudioDecoder(
             sample_rate=source.sample_rate, duration=source.duration, mels=source.mels
         )
@@ -163,8 +155,3 @@ class AudioSamples(FolderSamples):
 
     def fit(self, rows: Selection, signature: Signature) -> Preprocessing:
         return Preprocessing((), (Coding(classes=self.classes_of(rows)),), self._decoder)
-
-    def inputs(self, signature: Signature, learned: Preprocessing) -> list[Rows]:
-        assert isinstance(learned.decoder, AudioDecoder)
-        read = learned.decoder.reader(signature)
-        return [DecodeCache(self.paths, read, signature.inputs[0].shape, self._cache)]

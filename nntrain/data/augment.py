@@ -18,7 +18,7 @@ class Augmentation:
         return self.flip or any(self.shift) or self.crop < 1
 
     def apply(self, pictures: Array, rows: Array, seed: int, epoch: int) -> Array:
-        """New pictures (n, channels, height, width). Where a shift leaves a gap, edges repeat."""
+        """Augment pictures of shape (n, channels, height, width). A shift repeats the edge."""
         key = np.random.SeedSequence((seed, epoch, 1)).generate_state(6, np.uint64)
         draws = (splitmix64(splitmix64(rows.astype(np.uint64))[:, None] + key) >> 11) / 2.0**53
         flipped, zoom, down, across, top, left = draws.T[:, :, None]
@@ -36,7 +36,7 @@ class Augmentation:
 
 
 def _coordinates(size: int, side: Array, start: Array, limit: int, draw: Array) -> Array:
-    """For each picture, where along one axis its new pixels lie in the old."""
+    """For each picture, the source coordinate of each new pixel along one axis."""
     centres = (np.arange(size) + 0.5) * side - 0.5 + (1 - side) * size * start
     return np.clip(centres + np.floor(draw * (2 * limit + 1)) - limit, 0, size - 1)
 

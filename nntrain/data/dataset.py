@@ -1,17 +1,18 @@
-"""A model's sets: opening them, holding samples out, and learning from the training rows."""
+"""Opening a model's data sets, splitting off validation, and fitting the preprocessing."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 
 from nntrain.config import Section, bind
 from nntrain.data.augment import Augmentation
 from nntrain.data.feed import Feed, Randomness, SampleFeed
 from nntrain.data.labels import check_units
-from nntrain.data.ports import Array, Signature, chunks
+from nntrain.data.ports import Array, Shape, Signature, chunks
 from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import Samples, Selection, Shapes
-from nntrain.data.scaling import default_granularity, fit_scaling
-from nntrain.data.source import Augmented, Source, open_content, sources
+from nntrain.data.scaling import Granularity, default_granularity, fit_scaling
+from nntrain.data.source import Augmented, Source, open_content, sources, values_of
 from nntrain.data.stream import Stream, StreamFeed
 from nntrain.errors import ConfigError, DataError, Problems, located, suggest, warn
 
@@ -48,11 +49,11 @@ class Dataset:
                         problems.add(DataError(message, self.section.origin_of(key)))
 
     def natural_shapes(self, unsized: Signature) -> Shapes:
-        """The shapes of the inputs and the widths of the labels, for ports that lack them yet."""
+        """The input shapes and label widths that the data has, which replace `auto` in a model."""
         samples = self._opened = self._open(unsized, None)
         with located(self.origin):
             if isinstance(samples, Stream):
-                raise DataError("a generator does not tell its shapes; write them in place of auto")
+                raise DataError("a generator's shapes are unknown; write them in place of auto")
             return samples.natural_shapes(self._split(samples)[0], unsized)
 
     def _open(self, signature: Signature, learned: Preprocessing | None) -> Samples | Stream:
@@ -93,18 +94,15 @@ class Dataset:
             known = samples.adopt(known, samples.fit(rows, signature))
         _check_classes(known, signature)
         arrays = [*samples.inputs(signature, known), *samples.labels(signature, known)]
+
+        def blocks(index: int) -> Iterable[Array]:
+            size = (*signature.inputs, *signature.labels)[index].size
+            return (arrays[index][chunk] for chunk in chunks(rows, size))
+
         if learned is None:
-            sizes = [port.size for port in (*signature.inputs, *signature.labels)]
-            known = self._with_scalings(
-                known, signature, samples, lambda i: (arrays[i][r] for r in chunks(rows, sizes[i]))
-            )
-
-        def feed(rows: Selection, randomness: Randomness) -> Feed:
-            depth = self.source.buffer_size
-            return SampleFeed(
-                samples, rows, arrays, signature, known, self.origin, randomness, depth
-            )
-
+            known = self._with_scalings(known, signature, blocks, samples.granularity)
+        depth = self.source.buffer_size
+        feed = partial(SampleFeed, signature, known, self.origin, samples, arrays, depth)
         if name != "train":
             return {name: feed(rows, Randomness())}
         randomness = Randomness(seed % 2**64, self.source.shuffle, self._augmentation(signature))
@@ -141,27 +139,24 @@ class Dataset:
             named = stream.fit().inheriting(backbone)
             _check_classes(named, signature)
             learned = self._with_scalings(
-                named, signature, None, lambda i: (b[i] for b in stream.blocks(signature, named))
+                named, signature, lambda i: (b[i] for b in stream.blocks(signature, named))
             )
-        return StreamFeed(stream, signature, learned, self.origin)
+        return StreamFeed(signature, learned, self.origin, stream)
 
     def _with_scalings(
         self,
         known: Preprocessing,
         signature: Signature,
-        samples: Samples | None,
         blocks: Callable[[int], Iterable[Array]],
+        default: Callable[[Shape], Granularity] = default_granularity,
     ) -> Preprocessing:
-        """Add the means and deviations of `blocks`, the training values of each input and label."""
+        """Fit the scalings that the keys ask for. `blocks(i)` yields port i's training values."""
         inputs, labels, asked = [], [], self.source.standardize
         for i, port in enumerate(signature.inputs):
             coding = known.input_coding(i)
             if asked and not (port.categorical or port.bounded or coding.scaling):
-                usual = (
-                    samples.granularity(port.shape) if samples else default_granularity(port.shape)
-                )
-                scaling, _ = fit_scaling(blocks(i), port.shape, usual if asked is True else asked)
-                coding = replace(coding, scaling=scaling)
+                granularity = default(port.shape) if asked is True else asked
+                coding = replace(coding, scaling=fit_scaling(blocks(i), port.shape, granularity)[0])
             inputs.append(coding)
         for i, port in enumerate(signature.labels):
             coding = known.label_coding(i)
@@ -190,8 +185,8 @@ def prepare(
 ) -> tuple[dict[str, Feed], Preprocessing]:
     """The feeds of the sets `train`, `valid` and `test`, and the preprocessing that they apply.
 
-    Unless one is given, it is learned from the training rows, or else from the first set there is.
-    What is `inherited` from a trained backbone is kept, and only the rest is learned.
+    Unless `preprocessing` is given, it is fitted on the training rows, or else on the first set.
+    What is `inherited` from a trained backbone is kept, and only the rest is fitted.
     """
     backbone = inherited or Preprocessing()
     if any(coding.classes or coding.scaling for coding in backbone.label_codings):
@@ -209,15 +204,13 @@ def prepare(
         with located(dataset.origin):
             (preprocessing or backbone).check(signature)
             feeds |= dataset.feeds(name, signature, seed, preprocessing, backbone.for_new_labels())
-        # The first set decides. A later one of another kind completes this only for itself.
+        # The first set decides. A later set of another type may add a decoder, for itself only.
         preprocessing = next(iter(feeds.values())).learned
     return feeds, preprocessing or Preprocessing()
 
 
 def _warn_of_training_keys(dataset: Dataset, train: Dataset) -> None:
+    given, used = values_of(dataset.source), values_of(train.source)
     for key in _TRAINING_KEYS:
-        if key in dataset.section and getattr(dataset.source, key) != getattr(
-            train.source, key, None
-        ):
-            message = f"{key} is ignored here; set it in [train_set]"
-            warn(message, dataset.section.origin_of(key))
+        if key in dataset.section and given[key] != used.get(key):
+            warn(f"{key} is ignored here; set it in [train_set]", dataset.section.origin_of(key))

@@ -1,31 +1,35 @@
-"""The base of what turns raw things (rows, pictures, sounds) into numbers, and its stored form."""
+"""Decoders turn raw samples (rows, pictures, sounds) into numbers, and are saved with a model."""
 
 import dataclasses
-import importlib
 import math
+import pkgutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self, get_args, get_origin, get_type_hints
 
-from nntrain.data.ports import Array, Port, Shape, Signature, format_shape
+from nntrain.data.ports import Array, Port, Shape, Signature, as_sample_shape, format_shape
 from nntrain.errors import DataError
 
-_MODULES = {"csv": "tables.layout", "images": "images", "audio": "audio"}
-"""Where each kind is defined. Only a model that has one pays for its import."""
+_CLASSES = {
+    "csv": "nntrain.data.tables.layout:Layout",
+    "images": "nntrain.data.images:ImageDecoder",
+    "audio": "nntrain.data.audio:AudioDecoder",
+}
+"""The class of each kind of decoder, which is imported only when a model needs it."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Decoder:
-    """Its fields are stored in model files: a new one needs a default that keeps old meanings."""
+    """The fields are stored in model files, so a new field's default must suit older files."""
 
     kind: ClassVar[str]
 
     def decode(self, x: Any, signature: Signature) -> Sequence[Array] | None:
-        """The unscaled inputs for raw things from Python, or None if `x` is numbers already."""
+        """Decode raw samples from Python to unscaled inputs. Return None if `x` is numbers."""
         raise NotImplementedError
 
     def with_labels_of(self, other: "Decoder | None") -> Self:
-        """The same way to read inputs, with another decoder's way to read labels, or with none."""
+        """A copy that reads inputs as this decoder does, and labels as `other` does."""
         return self
 
     def store(self) -> dict[str, Any]:
@@ -33,13 +37,12 @@ class Decoder:
 
 
 def restore_decoder(stored: dict[str, Any]) -> Decoder:
-    importlib.import_module(f"nntrain.data.{_MODULES[stored['kind']]}")
-    kinds = {cls.kind: cls for cls in Decoder.__subclasses__()}
-    return _restore(kinds[stored["kind"]], {k: v for k, v in stored.items() if k != "kind"})
+    cls = pkgutil.resolve_name(_CLASSES[stored["kind"]])
+    return _restore(cls, {key: value for key, value in stored.items() if key != "kind"})
 
 
 def _restore(hint: Any, stored: Any) -> Any:
-    """A value of the type `hint` from JSON's. It raises what `Preprocessing.from_json` catches."""
+    """Convert parsed JSON to the type `hint`. `Preprocessing.from_json` catches the errors."""
     if isinstance(hint, type) and dataclasses.is_dataclass(hint) and isinstance(stored, dict):
         hints = get_type_hints(hint)
         return hint(**{key: _restore(hints[key], value) for key, value in stored.items()})
@@ -51,13 +54,13 @@ def _restore(hint: Any, stored: Any) -> Any:
         return float(stored)
     if hint in (int, str, bool) and type(stored) is hint:
         return stored
-    raise TypeError(f"{stored!r:.40} is no {getattr(hint, '__name__', hint)}")
+    raise TypeError(f"{stored!r:.40} is not of the type {hint}")
 
 
 def is_channels_first(port: Port, steps: int, features: int, what: str) -> bool:
     """Whether an input takes a sequence as `features:1:steps`, and not as `1:steps:features`."""
     rows_first: list[Shape] = [(1, steps, features), (1, 1, steps * features)]
-    shape = (1,) * (3 - len(port.shape)) + port.shape
+    shape = as_sample_shape(port.shape)
     if shape in rows_first or shape in ((features, 1, steps), (features, steps, 1)):
         return shape not in rows_first
     raise DataError(

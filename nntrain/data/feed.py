@@ -1,8 +1,8 @@
-"""A set that is ready for a model: it fills the model's buffers, one batch after another."""
+"""A feed is a data set prepared for one model. It fills the model's buffers batch by batch."""
 
 import zlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from nntrain.errors import DataError, Origin, located
 
 
 class Batch(NamedTuple):
-    """What one process holds of a batch."""
+    """One rank's share of a batch."""
 
     count: int  # type: ignore[assignment]
     """How many leading rows of the buffers were filled."""
@@ -29,16 +29,21 @@ class Batch(NamedTuple):
     """The samples' numbers in their source."""
 
 
+Share = Callable[[Array], Batch]
+"""Takes the rows of a whole batch, and gives this rank's share of them."""
+
+
+@dataclass(eq=False, repr=False)
 class Feed:
-    """The batches of one set."""
+    """The batches of one data set."""
 
-    count: int | None = None
-    """How many samples an epoch has. A generator does not say."""
-    varies: bool = False
+    signature: Signature
+    learned: Preprocessing
+    origin: Origin
+    count: int | None = field(default=None, init=False)
+    """The number of samples in an epoch. It is unknown for a generator."""
+    varies: bool = field(default=True, init=False)
     """Whether a sample's inputs can differ between epochs."""
-
-    def __init__(self, signature: Signature, learned: Preprocessing, origin: Origin) -> None:
-        self.signature, self.learned, self.origin = signature, learned, origin
 
     def batches(
         self,
@@ -52,27 +57,35 @@ class Feed:
         ranks: int = 1,
     ) -> Iterator[Batch]:
         """Fill the leading rows of the buffers, whose length is the size of a whole batch."""
+        share = partial(share_of, rank=rank, ranks=ranks)
+        with located(self.origin):
+            yield from self._batches([*inputs, *labels], epoch, skip, drop_last, share)
+
+    def _batches(
+        self, buffers: Sequence[Array], epoch: int, skip: int, drop_last: bool, share: Share
+    ) -> Iterator[Batch]:
         raise NotImplementedError
 
     def fingerprint(self) -> dict[str, str]:
-        """A few facts that change when the data does."""
+        """A short summary that changes when the data changes."""
         raise NotImplementedError
 
     def verify(self) -> None:
-        """Raise the faults that only reading every sample shows. A generator is left alone."""
+        """Read every sample, and raise the errors that this finds. A generator is not read."""
 
     def describe(self, row: int) -> str:
         """A sample's file name, or its number."""
         return str(row)
 
     def captions(self, rows: Array) -> tuple[list[str], list[list[str]]]:
-        """What to write beside predictions: a header, and cells for each row."""
+        """The header and the cells that identify each of `rows` in a file of predictions."""
         return ["sample"], [[self.describe(row)] for row in rows]
 
-    def _scalings(self, labels: Sequence[Array]) -> list[Scaling | None]:
-        codings = [self.learned.input_coding(i) for i in range(len(self.signature.inputs))]
-        codings += map(self.learned.label_coding, range(len(labels)))
-        return [coding.scaling for coding in codings]
+    def _scalings(self) -> list[Scaling | None]:
+        """The scaling of each input, and then of each label."""
+        inputs = map(self.learned.input_coding, range(len(self.signature.inputs)))
+        labels = map(self.learned.label_coding, range(len(self.signature.labels)))
+        return [coding.scaling for coding in (*inputs, *labels)]
 
 
 def share_of(rows: Array, rank: int, ranks: int) -> Batch:
@@ -97,51 +110,36 @@ class Randomness:
     augmentation: Augmentation | None = None
 
 
+@dataclass(eq=False, repr=False)
 class SampleFeed(Feed):
-    """Some rows of samples that can be read in any order."""
+    """A feed of some rows of `samples`. `arrays` holds each input, and then each label."""
 
-    def __init__(
-        self,
-        samples: Samples,
-        rows: Selection,
-        arrays: Sequence[Rows],
-        signature: Signature,
-        learned: Preprocessing,
-        origin: Origin,
-        randomness: Randomness,
-        depth: int,
-    ) -> None:
-        super().__init__(signature, learned, origin)
-        self._samples, self._rows, self._arrays = samples, rows, arrays
-        self._randomness, self._depth = randomness, depth
-        self.count, self.varies = len(rows), bool(randomness.augmentation)
+    samples: Samples
+    arrays: Sequence[Rows]
+    prefetch_depth: int
+    rows: Selection
+    randomness: Randomness
 
-    def batches(
-        self,
-        inputs: Sequence[Array],
-        labels: Sequence[Array],
-        *,
-        epoch: int = 0,
-        skip: int = 0,
-        drop_last: bool = False,
-        rank: int = 0,
-        ranks: int = 1,
+    def __post_init__(self) -> None:
+        self.count, self.varies = len(self.rows), bool(self.randomness.augmentation)
+
+    def _batches(
+        self, buffers: Sequence[Array], epoch: int, skip: int, drop_last: bool, share: Share
     ) -> Iterator[Batch]:
-        buffers, scalings = [*inputs, *labels], self._scalings(labels)
-        order = self.order(len(buffers[0]), epoch, skip, drop_last)
-        batches = (share_of(rows, rank, ranks) for rows in order)
+        scalings = self._scalings()[: len(buffers)]
+        batches = map(share, self.order(len(buffers[0]), epoch, skip, drop_last))
         read = partial(self._read, len(buffers), epoch)
 
         def deliver(batch: Batch, arrays: Sequence[Array]) -> None:
             for array, scaling, buffer in zip(arrays, scalings, buffers):
                 write_scaled(array, scaling, buffer[: batch.count])
 
-        with located(self.origin), self._samples.direct_reader(buffers) as fill:
+        with self.samples.direct_reader(buffers) as fill:
             if fill and not (self.varies or any(scalings)):
                 yield from read_while_fast(batches, lambda batch: fill(batch.rows))
             else:
                 yield from read_while_fast(batches, lambda batch: deliver(batch, read(batch)))
-            for batch, arrays in prefetch(batches, read, self._depth):
+            for batch, arrays in prefetch(batches, read, self.prefetch_depth):
                 deliver(batch, arrays)
                 yield batch
 
@@ -149,15 +147,15 @@ class SampleFeed(Feed):
         """The unscaled values of the first `count` inputs and labels."""
         if not batch.count:
             return []
-        arrays = [array[batch.rows] for array in self._arrays[:count]]
-        if augmentation := self._randomness.augmentation:
+        arrays = [array[batch.rows] for array in self.arrays[:count]]
+        if augmentation := self.randomness.augmentation:
             pictures = arrays[0].reshape(-1, *self.signature.inputs[0].shape)
-            arrays[0] = augmentation.apply(pictures, batch.rows, self._randomness.seed, epoch)
+            arrays[0] = augmentation.apply(pictures, batch.rows, self.randomness.seed, epoch)
         return arrays
 
     def order(self, size: int, epoch: int, skip: int, drop_last: bool) -> Iterator[Array]:
-        """The rows of each whole batch of an epoch. Nothing is read."""
-        rows, key = self._rows, (self._randomness.seed, epoch) if self._randomness.shuffle else None
+        """The row numbers of each whole batch of an epoch, without reading any sample."""
+        rows, key = self.rows, (self.randomness.seed, epoch) if self.randomness.shuffle else None
         if drop_last and len(rows) < size:
             raise no_full_batch(len(rows), size)
         for places in positions(len(rows), size, skip, key):
@@ -171,18 +169,16 @@ class SampleFeed(Feed):
     def _checksum(self) -> str:
         count = len(self.signature.inputs)
         with located(self.origin):
-            parts = [
-                self._samples.input_checksum(each, self._rows) for each in self._arrays[:count]
-            ]
-            parts += [checksum(each, self._rows) for each in self._arrays[count:]]
+            parts = [self.samples.input_checksum(each, self.rows) for each in self.arrays[:count]]
+            parts += [checksum(each, self.rows) for each in self.arrays[count:]]
         return f"{zlib.crc32(repr(parts).encode()):08x}"
 
     def verify(self) -> None:
         with located(self.origin):
-            self._samples.verify(self._arrays, self._rows)
+            self.samples.verify(self.arrays, self.rows)
 
     def describe(self, row: int) -> str:
-        return self._samples.describe(row)
+        return self.samples.describe(row)
 
     def captions(self, rows: Array) -> tuple[list[str], list[list[str]]]:
-        return self._samples.captions(rows)
+        return self.samples.captions(rows) or super().captions(rows)

@@ -1,6 +1,6 @@
 """Rows of binary files, read straight into arrays.
 
-Nothing is mapped: mapped pages count as resident, so memory would grow with the file.
+Files are not memory-mapped: mapped pages count as resident, so memory would grow with the file.
 """
 
 import math
@@ -26,7 +26,7 @@ _SEEKING = threading.Lock()
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Turn complaints about reading `path` into ours."""
+    """Turn errors in reading `path` into a `DataError`."""
     try:
         yield
     except OSError as error:
@@ -36,7 +36,7 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def read_at(file: FileIO, targets: Sequence[Sequence[Any]], offsets: Sequence[int]) -> int:
-    """Fill each list of buffers from its offset, and count the bytes."""
+    """Fill each list of buffers from its offset in the file. Return the number of bytes read."""
     if hasattr(os, "preadv"):
         return sum(map(partial(os.preadv, file.fileno()), targets, offsets))
     total = 0
@@ -48,7 +48,7 @@ def read_at(file: FileIO, targets: Sequence[Sequence[Any]], offsets: Sequence[in
 
 
 def truncated(path: Path) -> DataError:
-    return DataError(f"{path} became shorter while it was read; leave it alone during a run")
+    return DataError(f"{path} became shorter while it was read; do not change it during a run")
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class FileArray:
     offset: int
     stride: int
     file: FileIO | None = None
-    """The file, if it stays open."""
+    """An open file to read from. Without one, `path` is opened for each read."""
 
     def __getitem__(self, rows: Array) -> Array:
         size = math.prod(self.shape[1:]) * self.dtype.itemsize

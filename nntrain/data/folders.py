@@ -6,12 +6,13 @@ import unicodedata
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from nntrain.data.decoder import Decoder
 from nntrain.data.files import reading
-from nntrain.data.labels import dense_labels, unknown_class
+from nntrain.data.labels import class_numbers, dense_labels
 from nntrain.data.ports import Array, Port, Rows, Shape, Signature
 from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import Samples, Selection
@@ -22,7 +23,7 @@ _MAX_ERRORS = 20
 
 
 def visible(folder: Path) -> list[Path]:
-    """What a folder holds, without what systems and editors hide there, in an order for people."""
+    """A folder's entries in natural order, without hidden files and those of operating systems."""
     with reading(folder):
         paths = [
             p for p in folder.iterdir() if p.name[0] != "." and p.name.lower() not in _SYSTEM_FILES
@@ -31,13 +32,13 @@ def visible(folder: Path) -> list[Path]:
 
 
 def natural_order(name: str) -> tuple[list[Any], str]:
-    """Sorts `2` before `10`, whatever the letter case."""
+    """A sort key that puts `2` before `10`, and ignores letter case."""
     parts = re.split(r"(\d{1,18})", unicodedata.normalize("NFC", name).casefold())
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
 
 
 def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """The visible files at any depth. Links are followed, but not in circles."""
+    """The visible files at any depth. Links are followed, unless they form a cycle."""
     if (real := folder.resolve()) not in above:
         for path in visible(folder):
             yield from walk(path, (*above, real)) if path.is_dir() else [path]
@@ -59,7 +60,7 @@ def find_files(root: Path, suffixes: Collection[str], noun: str) -> list[Path]:
 
 
 def class_of(path: Path, root: Path) -> str | None:
-    """The name of the folder in `root` that a file lies under."""
+    """The name of the subfolder of `root` that holds a file, at any depth."""
     parts = path.relative_to(root).parts
     return unicodedata.normalize("NFC", parts[0]) if len(parts) > 1 else None
 
@@ -68,11 +69,22 @@ def _subject(paths: Sequence[Path]) -> str:
     return f"{paths[0]} is" if len(paths) == 1 else f"{paths[0]} and {len(paths) - 1} more are"
 
 
-def as_paths(x: object) -> list[Path] | None:
-    """The files that a Python caller names, if that is what `x` does."""
-    items = x if isinstance(x, list | tuple) else [x]
-    named = items and all(isinstance(item, str | os.PathLike) for item in items)
-    return [Path(item) for item in items] if named else None  # type: ignore[arg-type]
+class FileDecoder(Decoder):
+    """A decoder that makes one sample of each file, for a model with a single input."""
+
+    suffixes: ClassVar[tuple[str, ...]]
+    noun: ClassVar[str]
+
+    def reader(self, signature: Signature) -> Callable[[Path], Array]:
+        """The function that decodes a file to the shape of the model's input."""
+        raise NotImplementedError
+
+    def decode(self, x: Any, signature: Signature) -> Sequence[Array] | None:
+        items = x if isinstance(x, list | tuple) else [x]
+        if not (items and all(isinstance(item, str | os.PathLike) for item in items)):
+            return None
+        paths = [p for item in items for p in find_files(Path(item), self.suffixes, self.noun)]
+        return [np.stack(list(map(self.reader(signature), paths)))]
 
 
 def only_input(signature: Signature, noun: str) -> Port:
@@ -85,7 +97,7 @@ def only_input(signature: Signature, noun: str) -> Port:
 
 
 class DecodeCache:
-    """Files that are decoded when they are first read, and kept while `room` bytes last."""
+    """Decodes files when they are read, and keeps the first results, up to `room` bytes."""
 
     def __init__(
         self, paths: Sequence[Path], decode: Callable[[Path], Array], shape: Shape, room: int
@@ -108,10 +120,11 @@ class DecodeCache:
 class FolderSamples(Samples):
     """Files under `root`. Those with labels lie in a folder that is named after their class."""
 
-    def __init__(
-        self, root: Path, paths: list[Path], classes: tuple[str, ...], *, labelled: bool
-    ) -> None:
-        self._classes, self._names = classes, np.array([], str)
+    decoder_type: ClassVar[type[FileDecoder]]
+
+    def __init__(self, root: Path, classes: tuple[str, ...], cache: int, labelled: bool) -> None:
+        paths = find_files(root, self.decoder_type.suffixes, self.decoder_type.noun)
+        self._classes, self._cache, self._names = classes, cache, np.array([], str)
         if labelled:
             paths = _in_classes(root, paths)
             self._names = np.array([class_of(path, root) for path in paths])
@@ -122,17 +135,19 @@ class FolderSamples(Samples):
             return self._classes or None
         return tuple(sorted(set(self._names[rows].tolist()), key=natural_order))
 
+    def inputs(self, signature: Signature, learned: Preprocessing) -> list[Rows]:
+        assert isinstance(learned.decoder, FileDecoder)
+        read = learned.decoder.reader(signature)
+        return [DecodeCache(self.paths, read, signature.inputs[0].shape, self._cache)]
+
     def labels(self, signature: Signature, learned: Preprocessing) -> list[Rows]:
         if not signature.labels:
             return []
         if len(signature.labels) > 1:
             raise DataError(f"a folder gives one label, but the model has {len(signature.labels)}")
         classes = learned.classes(0) or ()
-        known = {name.casefold(): i for i, name in enumerate(classes)}
-        known |= {name: i for i, name in enumerate(classes)}
-        numbers = np.array([known.get(n, known.get(n.casefold(), -1)) for n in self._names])
-        for row in np.flatnonzero(numbers < 0)[:1]:
-            raise unknown_class(str(self._names[row]), classes, self.describe(row))
+        names, codes = np.unique(self._names, return_inverse=True)
+        numbers = class_numbers(codes, names.tolist(), classes, self.describe, str.casefold)
         return [dense_labels(numbers, signature.labels[0], classes, self.describe)]
 
     def strata(self) -> Array | None:
@@ -147,7 +162,7 @@ class FolderSamples(Samples):
                     break
 
     def input_checksum(self, array: Rows, rows: Selection) -> int:
-        """Of names and sizes, since decoding all files would take an epoch's time."""
+        """Use only the files' names and sizes, since decoding them takes as long as an epoch."""
         crc = 0
         for path in (self.paths[row] for row in rows):
             with reading(path):

@@ -1,8 +1,12 @@
-"""The IDX files of MNIST and its kin."""
+"""IDX files, the format of MNIST and similar data sets."""
 
+import gzip
+import io
 import math
 import re
+import shutil
 import struct
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +21,6 @@ from nntrain.data.source import Augmented, sources
 from nntrain.errors import DataError
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
-_CHUNK = 1 << 20
 
 
 @sources.register("idx")
@@ -42,9 +45,6 @@ class Idx(Augmented):
 
 
 def _read_idx(path: Path) -> Array:
-    import gzip
-    import zlib
-
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with reading(path), opener(path, "rb") as file:
@@ -52,12 +52,11 @@ def _read_idx(path: Path) -> Array:
             if zero or code not in _TYPES or not 0 < rank <= 4:
                 raise ValueError("it lacks the header; a gzipped one needs the suffix .gz")
             shape = struct.unpack(f">{rank}I", file.read(4 * rank))
-            # Grown in pieces: a wrong header must not reserve memory, nor a right one double it.
-            content = bytearray()
-            while piece := file.read(_CHUNK):
-                content += piece
+            # Copying in chunks neither trusts the header's size nor holds the data twice.
+            shutil.copyfileobj(file, buffer := io.BytesIO())
+        content = buffer.getbuffer()
         if len(content) != (size := math.prod(shape) * np.dtype(_TYPES[code]).itemsize):
             raise ValueError(f"its header promises {size} bytes, and {len(content)} follow")
         return np.frombuffer(content, _TYPES[code]).reshape(shape)
     except (ValueError, EOFError, struct.error, zlib.error) as error:
-        raise DataError(f"{path} is no sound IDX file ({error}); get it again") from None
+        raise DataError(f"{path} is not a valid IDX file ({error}); download it again") from None

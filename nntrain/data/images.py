@@ -1,18 +1,17 @@
 """Pictures, with a folder for each class."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 
 from nntrain.config import Above, AtMost, ByteSize, InputPath, Positive, PropertyError
-from nntrain.data.decoder import Decoder
-from nntrain.data.folders import DecodeCache, FolderSamples, as_paths, find_files, only_input
-from nntrain.data.ports import Array, Rows, Shape, Signature, as_sample_shape
+from nntrain.data.folders import FileDecoder, FolderSamples, only_input
+from nntrain.data.ports import Array, Shape, Signature, as_sample_shape
 from nntrain.data.preprocessing import Coding, Preprocessing
 from nntrain.data.samples import Samples, Selection, Shapes
 from nntrain.data.scaling import Granularity, Scaling
@@ -62,9 +61,14 @@ class Images(Augmented):
         return ImageSamples(self, labelled=bool(signature.labels))
 
 
+@runtime_checkable
+class PillowImage(Protocol):
+    def getbands(self) -> tuple[str, ...]: ...
+
+
 @dataclass(frozen=True, kw_only=True)
-class ImageDecoder(Decoder):
-    kind = "images"
+class ImageDecoder(FileDecoder):
+    kind, noun, suffixes = "images", "pictures", SUFFIXES
 
     resize: Literal["crop", "stretch"] = "crop"
     central: float = 1.0
@@ -76,23 +80,22 @@ class ImageDecoder(Decoder):
 
     def decode(self, x: Any, signature: Signature) -> Sequence[Array] | None:
         images = x if isinstance(x, list | tuple) else [x]
-        if images and all(hasattr(image, "getbands") for image in images):
+        if images and all(isinstance(image, PillowImage) for image in images):
             with _decoding("from Python"):
                 return [np.stack([self._pixels(each, _image_shape(signature)) for each in images])]
-        if (paths := as_paths(x)) is None:
-            return None
-        shape = _image_shape(signature)
-        files = [file for path in paths for file in find_files(path, SUFFIXES, "pictures")]
-        return [np.stack([self.read(file, shape) for file in files])]
+        return super().decode(x, signature)
 
-    def read(self, path: Path, shape: Shape) -> Array:
+    def reader(self, signature: Signature) -> Callable[[Path], Array]:
+        return partial(self._read, shape=_image_shape(signature))
+
+    def _read(self, path: Path, shape: Shape) -> Array:
         with _opened(path) as image:
-            # A JPEG decodes much faster at a fraction of its size. Twice the need stays sharp.
+            # A JPEG decodes much faster at a fraction of its size. Twice the final size is sharp.
             image.draft(None, (round(2 * max(shape[1:]) / self.central),) * 2)
             return self._pixels(image, shape)
 
     def _pixels(self, image: Any, shape: Shape) -> Array:
-        """A picture as a viewer shows it, from 0 to 255, with the channels first."""
+        """Rotate, crop and resize a picture to `shape`. Its values go from 0 to 255."""
         from PIL import Image, ImageOps
 
         channels, height, width = shape
@@ -120,12 +123,12 @@ def _opened(path: Path) -> Iterator[Any]:
 
 @contextmanager
 def _decoding(name: object) -> Iterator[Any]:
-    """Pillow's `Image` module, whose complaints become ours."""
+    """Yield Pillow's `Image` module, and turn its exceptions into a `DataError`."""
     pillow = require("PIL.Image", "images", "reading pictures")
     try:
         yield pillow
     except (OSError, ValueError, SyntaxError, EOFError, pillow.DecompressionBombError) as error:
-        reason = getattr(error, "strerror", None) or str(error).partition(" '")[0]
+        reason = (isinstance(error, OSError) and error.strerror) or str(error).partition(" '")[0]
         raise DataError(f"cannot read the picture {name}: {reason}; replace or remove it") from None
 
 
@@ -159,8 +162,7 @@ class ImageSamples(FolderSamples):
 
     def __init__(self, source: Images, *, labelled: bool) -> None:
         require("PIL.Image", "images", "reading pictures")
-        paths = find_files(source.path, SUFFIXES, "pictures")
-        super().__init__(source.path, paths, source.classes, labelled=labelled)
+        super().__init__(source.path, source.classes, source.cache, labelled)
         self._source = source
 
     def natural_shapes(self, rows: Selection, unsized: Signature) -> Shapes:
@@ -199,12 +201,6 @@ class ImageSamples(FolderSamples):
         adopted = super().adopt(given, own)
         scaled = given.input_coding(0).scaling
         return adopted if scaled else replace(adopted, input_codings=own.input_codings)
-
-    def inputs(self, signature: Signature, learned: Preprocessing) -> list[Rows]:
-        assert isinstance(learned.decoder, ImageDecoder)
-        shape = _image_shape(signature)
-        read = partial(learned.decoder.read, shape=shape)
-        return [DecodeCache(self.paths, read, shape, self._source.cache)]
 
     def granularity(self, shape: Shape) -> Granularity:
         return "channel"

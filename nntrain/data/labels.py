@@ -1,4 +1,4 @@
-"""Labels as people have them (names, class numbers or whole rows), checked and made dense."""
+"""Checking labels (names, class numbers or whole rows), and bringing them to an output's shape."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -12,6 +12,7 @@ from nntrain.data.ports import (
     Shape,
     check_finite,
     chunks,
+    find_invalid,
     fits,
     format_list,
     format_shape,
@@ -26,7 +27,7 @@ def _sample_place(row: int) -> str:
 
 
 class OneHot:
-    """Class numbers that read as one-hot rows."""
+    """Class numbers that become one-hot rows when they are indexed."""
 
     def __init__(self, numbers: Array, shape: Shape) -> None:
         self.numbers = numbers.reshape(len(numbers), *shape[:-1], 1)
@@ -45,23 +46,29 @@ def dense_labels(
     *,
     numbered: bool = False,
 ) -> Rows:
-    """Labels with as many values in a sample as `port` has."""
+    """Expand labels to the shape of `port`. `numbered` says that they are class numbers."""
     count, shape, units = values.shape[0], values.shape[1:], port.shape[-1]
     if isinstance(values, np.ndarray) and values.dtype.kind == "U":
-        values = class_numbers(values, classes, place)
+        if classes is None:
+            raise DataError("the labels are names, but the model has no class names; give numbers")
+        names, codes = np.unique(values, return_inverse=True)
+        values = class_numbers(codes, names.tolist(), classes, place)
     check_finite(values, f"the label of {port.name!r}")
     if fits(shape, port.shape):
-        if port.categorical:
-            _check_probabilities(values, port, place)
+        if port.categorical and (bad := find_invalid(values, lambda y: (y >= 0) & (y <= 1))):
+            raise DataError(
+                f"{place(bad[0])} has the label {bad[1]:g}, but under a cross-entropy the output "
+                f"{port} takes 0 to 1; give it a unit for each class, or for regression use "
+                "loss = mse"
+            )
         return values
     single = fits(shape, port.shape[:-1])
     if single and (numbered or port.categorical or classes):
         numbers = values[np.arange(count)].reshape(count, math.prod(shape))
-        if (wrong := (numbers < 0) | (numbers >= units) | (numbers != np.floor(numbers))).any():
-            row, column = np.argwhere(wrong)[0]
+        if bad := find_invalid(numbers, lambda y: (y >= 0) & (y < units) & (y == np.floor(y))):
             raise DataError(
-                f"{place(row)} has the label {numbers[row, column]:g}, but the output {port} takes "
-                f"the class numbers 0 to {units - 1}; correct the label, or the layer's unit"
+                f"{place(bad[0])} has the label {bad[1]:g}, but the output {port} takes the "
+                f"class numbers 0 to {units - 1}; correct the label, or the layer's unit"
             )
         return OneHot(numbers.astype(np.int32), port.shape)
     hint = "make the layer's unit and the labels agree"
@@ -73,20 +80,8 @@ def dense_labels(
     raise DataError(f"the output {port} cannot take labels of shape {given}; {hint}")
 
 
-def _check_probabilities(values: Rows, port: Port, place: Locate) -> None:
-    for rows in chunks(range(values.shape[0]), port.size):
-        block = values[rows].reshape(len(rows), -1)
-        if (wrong := (block < 0) | (block > 1)).any():
-            row, column = np.argwhere(wrong)[0]
-            raise DataError(
-                f"{place(rows[row])} has the label {block[row, column]:g}, but under a "
-                f"cross-entropy the output {port} takes 0 to 1; give it a unit for each class, "
-                "or use loss = mse for amounts"
-            )
-
-
 def as_names(values: Array, classes: Sequence[str]) -> Array:
-    """Numbers as text, if the classes are named by numbers that are not their positions."""
+    """Turn numbers into class names, if the classes are named by numbers other than 0, 1, 2..."""
     try:
         named = [float(name) for name in classes]
     except ValueError:
@@ -97,27 +92,28 @@ def as_names(values: Array, classes: Sequence[str]) -> Array:
     return np.array([names.get(value, f"{value:g}") for value in values.ravel().tolist()], str)
 
 
-def class_numbers(names: Array, classes: Sequence[str] | None, place: Locate) -> Array:
-    if classes is None:
-        raise DataError("the labels are names, but the model has no class names; give numbers")
-    distinct, inverse = np.unique(names, return_inverse=True)
-    known = {name: number for number, name in enumerate(classes)}
-    numbers = np.array([known.get(name, -1) for name in distinct.tolist()], np.int32)[inverse]
-    if (numbers < 0).any():
-        index = tuple(np.argwhere(numbers < 0)[0])
-        raise unknown_class(str(names[index]), classes, place(index[0]))
+def class_numbers(
+    codes: Array,
+    names: Sequence[str],
+    classes: Sequence[str],
+    place: Locate,
+    key: Callable[[str], str] = str,
+) -> Array:
+    """The class of each label `names[code]`: that of the same name, or else of the same `key`."""
+    exact = {name: number for number, name in enumerate(classes)}
+    by_key = {key(name): number for name, number in exact.items()}
+    numbers = np.array([exact.get(n, by_key.get(key(n), -1)) for n in names], np.int32)[codes]
+    for index in map(tuple, np.argwhere(numbers < 0)):
+        raise DataError(
+            f"{place(index[0])} has the label {names[codes[index]]!r}, which is none of the "
+            f"model's classes ({format_list(classes)}); correct it, or list it in classes = ... "
+            "and give it a unit"
+        )
     return numbers
 
 
-def unknown_class(name: str, classes: Sequence[str], place: str) -> DataError:
-    return DataError(
-        f"{place} has the label {name!r}, which is none of the model's classes "
-        f"({format_list(classes)}); correct it, or list it in classes = ... and give it a unit"
-    )
-
-
 def check_units(classes: Sequence[str], port: Port) -> None:
-    """Refuse an output that has not one unit for each class, or one for two."""
+    """Check that an output has one unit for each class. Two classes may share a single unit."""
     units = port.shape[-1]
     if len(classes) == 1 < units:
         raise DataError(
@@ -133,7 +129,7 @@ def check_units(classes: Sequence[str], port: Port) -> None:
 
 
 def strata_of(values: Rows) -> Array | None:
-    """A number for each sample's class, if the labels look like classes."""
+    """Each sample's class number for a stratified split, if the labels look like classes."""
     count, size, parts = values.shape[0], math.prod(values.shape[1:]), []
     for rows in chunks(range(count), size):
         block = values[rows].reshape(len(rows), size)

@@ -2,11 +2,14 @@
 
 import math
 import struct
+import tokenize
+import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
@@ -52,13 +55,12 @@ class Npz(Augmented):
     """The arrays for its labels; by default `y`, or those named after the outputs."""
 
     def open(self, signature: Signature, learned: Preprocessing | None) -> Samples:
-        import zipfile
-
-        with _parsing(self.path, ".npz", zipfile.BadZipFile), zipfile.ZipFile(self.path) as archive:
+        with _parsing(self.path, ".npz"), zipfile.ZipFile(self.path) as archive:
             members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
 
             def read(key: str, ports: Sequence[Port], usual: Sequence[str]) -> tuple[Rows, ...]:
-                names = getattr(self, key) or self._guess(key, ports, usual, list(members))
+                stated = self.inputs if key == "inputs" else self.label
+                names = stated or self._default_names(key, ports, usual, list(members))
                 if missing := [name for name in names if name not in members]:
                     hint = suggest(missing[0], members)
                     raise DataError(f"{self.path} has no array {missing[0]!r}; {hint}")
@@ -68,7 +70,7 @@ class Npz(Augmented):
             y = read("label", signature.labels, _USUAL_LABELS) if signature.labels else None
         return ArraySamples(x, y, self.classes)
 
-    def _guess(
+    def _default_names(
         self, key: str, ports: Sequence[Port], usual: Sequence[str], names: list[str]
     ) -> list[str]:
         lower = {name.lower(): name for name in names}
@@ -82,7 +84,7 @@ class Npz(Augmented):
             f"{self.path} holds the arrays {', '.join(names)}; say which to use with '{key} = ...'"
         )
 
-    def _read(self, archive: Any, member: Any) -> Rows:
+    def _read(self, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Rows:
         start = None
         if not member.compress_type:
             with self.path.open("rb") as file:
@@ -99,32 +101,21 @@ def _read_npy(path: Path) -> Rows:
 
 
 @contextmanager
-def _parsing(
-    path: Path, suffix: str, archive_error: type[Exception] = ValueError
-) -> Iterator[None]:
-    import tokenize
-    import zlib
-
-    broken = (
-        ValueError,
-        EOFError,
-        RuntimeError,
-        SyntaxError,
-        struct.error,
-        zlib.error,
-        tokenize.TokenError,
-        archive_error,
-    )
+def _parsing(path: Path, suffix: str) -> Iterator[None]:
+    """Turn the exceptions that a damaged file causes into a `DataError`."""
+    in_header = (ValueError, SyntaxError, tokenize.TokenError)
+    in_archive = (EOFError, RuntimeError, struct.error, zlib.error, zipfile.BadZipFile)
     try:
         with files.reading(path):
             yield
-    except broken as error:
-        message = f"{path} is no sound {suffix} file ({error}); check the type, or save it again"
-        raise DataError(message) from None
+    except in_header + in_archive as error:
+        raise DataError(
+            f"{path} is not a valid {suffix} file ({error}); check the type, or save it again"
+        ) from None
 
 
 def _read_array(file: IO[bytes], length: int, path: Path, start: int | None) -> Rows:
-    """The array in `file`, whose bytes also lie in `path` from `start` on, unless that is None."""
+    """Read the array in `file`. A large one stays on disk if `start` gives its offset in `path`."""
     npy = np.lib.format
     old = npy.read_magic(file) == (1, 0)
     shape, fortran, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)

@@ -1,7 +1,7 @@
 """What a model asks of its data, and how a user's arrays are matched to that."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -22,13 +22,13 @@ class Port:
 
     name: str
     shape: Shape
-    """Of one sample."""
+    """The shape of one sample."""
     categorical: bool = False
     """A label whose loss is a cross-entropy, or an input that holds an embedding's indices."""
     bounded: bool = False
-    """Scaling would not suit: a label after a sigmoid, say, or an input of weights or a mask."""
+    """Whether it must stay unscaled, as a sigmoid's label, a mask and sample weights must."""
     index_count: int = 0
-    """For an input of indices, how many its embedding has, if that is known."""
+    """For an input of indices, the size of its embedding, or 0 if that is unknown."""
 
     @property
     def size(self) -> int:
@@ -64,7 +64,7 @@ def format_list(names: Sequence[str], limit: int = 12) -> str:
 
 
 def as_sample_shape(shape: Shape) -> Shape:
-    """`channel:height:width`, aligned to the right."""
+    """Pad a shape with leading ones to `channel:height:width`."""
     return (1,) * (3 - len(shape)) + shape
 
 
@@ -76,14 +76,14 @@ def fits(shape: Shape, wanted: Shape) -> bool:
 
 
 def shape_error(shape: Shape, port: Port, otherwise: str) -> DataError:
-    """`shape` is that of the whole array."""
+    """`shape` includes the samples' axis. `otherwise` is the hint unless channels come last."""
     transposed = len(shape) > 2 and (shape[-1], *shape[-3:-1]) == port.shape
     hint = "put the channels first, as np.moveaxis(x, -1, -3) does" if transposed else otherwise
     return DataError(f"the input {port} cannot take an array of shape {shape}; {hint}")
 
 
 def chunks(rows: Array | range, size: int) -> Iterator[Array]:
-    """Pieces of `rows`, so that a pass over samples of `size` values needs little memory."""
+    """Split `rows`, so that reading a chunk of samples with `size` values needs little memory."""
     step = max(1, CHUNK_VALUES // max(size, 1))
     for start in range(0, len(rows), step):
         yield as_array(rows[start : start + step])
@@ -122,7 +122,7 @@ def to_array(given: object, what: str, *, text: bool = False) -> Array:
         if array.dtype == object and given is not None:
             array = np.array(array.tolist())
     except (ValueError, TypeError, RuntimeError) as error:
-        raise DataError(f"{what} is no array ({error}); give samples of one shape") from None
+        raise DataError(f"{what} is not an array ({error}); give samples of one shape") from None
     if array.dtype.kind in "SU" and text:
         return array.astype(str, copy=False)
     if array.dtype.kind not in "biuf":
@@ -130,19 +130,28 @@ def to_array(given: object, what: str, *, text: bool = False) -> Array:
     return array
 
 
+def find_invalid(
+    values: Rows, valid: Callable[[Array], Array], among: Array | range | None = None
+) -> tuple[int, Any] | None:
+    """The first value that is not `valid`, after the number of its sample."""
+    among = range(values.shape[0]) if among is None else among
+    for rows in chunks(among, math.prod(values.shape[1:])):
+        block = values[rows].reshape(len(rows), -1)
+        if not (mask := valid(block)).all():
+            row, column = np.argwhere(~mask)[0]
+            return rows[row], block[row, column]
+    return None
+
+
 def check_finite(values: Rows, what: str, among: Array | range | None = None) -> None:
     """Refuse NaN, infinity, and what would become infinity in float32."""
     if isinstance(values, np.ndarray) and values.dtype.kind != "f":
         return
-    among = range(values.shape[0]) if among is None else among
-    for rows in chunks(among, math.prod(values.shape[1:])):
-        block = values[rows].reshape(len(rows), -1)
-        if not (valid := np.abs(block) <= np.finfo(np.float32).max).all():
-            row, column = np.argwhere(~valid)[0]
-            raise DataError(
-                f"{what} holds {block[row, column]} in sample {rows[row]} (counted from 0); "
-                "replace the value, or leave the sample out"
-            )
+    if bad := find_invalid(values, lambda x: np.abs(x) <= np.finfo(np.float32).max, among):
+        raise DataError(
+            f"{what} holds {bad[1]} in sample {bad[0]} (counted from 0); "
+            "replace the value, or leave the sample out"
+        )
 
 
 def as_samples(given: object, port: Port) -> Array:

@@ -1,4 +1,4 @@
-"""Predictions as CSV: each sample's file name or cells, the answer, and each class's odds."""
+"""Predictions as CSV: each sample's file name or cells, the answer, and class probabilities."""
 
 import csv
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ class PredictionWriter:
 
     def __init__(self, file: TextIO, signature: Signature, learned: Preprocessing) -> None:
         self._file, self._ports, self._learned = file, signature.labels, learned
-        # A writer quotes only the line ends that its own terminator has, so it keeps both.
+        # csv quotes only its terminator's characters, so it gets both, and `write` drops the \r.
         self._writer = csv.writer(self, lineterminator="\r\n")
         self._header: list[str] | None = None
 
@@ -74,12 +74,12 @@ def _class_columns(probabilities: Array, classes: Sequence[str], noun: str) -> C
 
 
 def _format_floats(values: Array) -> list[str]:
-    """The fewest digits that give the same float32."""
+    """Format values with the fewest digits that give the same float32."""
     return values.astype(np.float32).astype(str).tolist()
 
 
 def _escape_formula(cell: str) -> str:
-    """A cell that no spreadsheet takes for a formula: an apostrophe marks it as text."""
+    """Put an apostrophe before a cell that a spreadsheet would run as a formula."""
     risky = cell.lstrip().startswith(
         ("=", "+", "-", "@", "＝", "＋", "－", "＠")
     ) or cell.startswith(("\t", "\r"))

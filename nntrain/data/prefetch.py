@@ -1,4 +1,4 @@
-"""Reading that overlaps computing, where that pays."""
+"""Prefetching: a thread reads the next batches while the model computes, if reading is slow."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 SLOW_SECONDS = 0.002
-"""A quicker read is not worth a thread, which would contend with the step for the interpreter."""
+"""A faster read is not worth a thread, which would compete with the step for the GIL."""
 _SLOW_STREAK = 3
 
 

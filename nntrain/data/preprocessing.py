@@ -1,4 +1,4 @@
-"""What was learned from the training data. It is saved with the model, and applied ever after."""
+"""Preprocessing is fitted on the training data, saved with the model, and applied to all data."""
 
 import json
 import math
@@ -29,7 +29,7 @@ VERSION = 1
 
 @dataclass(frozen=True)
 class Coding:
-    """How the values of one input or label are brought into the model's terms."""
+    """The scaling and the class names of one input or label."""
 
     scaling: Scaling | None = None
     classes: tuple[str, ...] | None = None
@@ -37,7 +37,7 @@ class Coding:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """The way from raw samples to a model's inputs, and back from its outputs."""
+    """Converts raw samples to a model's inputs, and its outputs back to the original units."""
 
     input_codings: tuple[Coding, ...] = ()
     label_codings: tuple[Coding, ...] = ()
@@ -51,16 +51,16 @@ class Preprocessing:
         return self.label_codings[index] if index < len(self.label_codings) else Coding()
 
     def classes(self, label_index: int = 0) -> tuple[str, ...] | None:
-        """The names of an output's classes. One unit has two: it gives the second one's odds."""
+        """The names of an output's classes. A single unit gives the second one's probability."""
         return self.label_coding(label_index).classes
 
     def for_new_labels(self) -> Self:
-        """The part that concerns the inputs."""
+        """A copy without the labels' scalings, classes and columns."""
         decoder = self.decoder.with_labels_of(None) if self.decoder else None
         return replace(self, label_codings=(), decoder=decoder)
 
     def inheriting(self, backbone: "Preprocessing") -> Self:
-        """With the inputs read and scaled as a trained backbone's were, as far as it says."""
+        """A copy that takes the inputs' decoder and scalings from `backbone`, where it has them."""
         count = max(len(self.input_codings), len(backbone.input_codings))
         inputs = tuple(
             (backbone if backbone.input_coding(i).scaling else self).input_coding(i)
@@ -72,7 +72,7 @@ class Preprocessing:
         return replace(self, input_codings=inputs, decoder=decoder)
 
     def check(self, signature: Signature) -> None:
-        """Refuse a model that this was not learned for."""
+        """Refuse a model whose shapes do not fit the stored means."""
         for ports, codings in (
             (signature.inputs, self.input_codings),
             (signature.labels, self.label_codings),
@@ -88,7 +88,7 @@ class Preprocessing:
                     )
 
     def inputs(self, x: object, signature: Signature) -> list[Array]:
-        """Raw samples from Python, as an array (n, *shape) for each input."""
+        """Decode and scale raw samples from Python, to an array (n, *shape) for each input."""
         self.check(signature)
         decoded = self.decoder.decode(x, signature) if self.decoder else None
         arrays = decoded or raw_inputs(x, signature)
@@ -109,9 +109,9 @@ class Preprocessing:
         return arrays
 
     def dense(self, index: int, values: Rows, port: Port, *, numbered: bool = False) -> Rows:
-        """An array of labels, checked and in the port's shape, but not scaled."""
+        """Check labels and expand them to the port's shape, without scaling them."""
         classes = self.classes(index)
-        # Where a table's classes are 3 to 9, the label 5 names one: it is no position.
+        # If a table's classes are named 3 to 9, the label 5 is a name and not a position.
         if self.decoder and classes and math.prod(values.shape[1:]) == 1:
             values = as_names(values[np.arange(values.shape[0])], classes)
         return dense_labels(values, port, classes, numbered=numbered)
@@ -175,7 +175,7 @@ def label_items(y: object, signature: Signature) -> list[Any]:
 
 
 def label_rows(given: object, port: Port, count: int) -> Array:
-    """Labels with an axis of samples, which those of a single sample may lack."""
+    """Labels as an array whose first axis is the samples. A single sample may omit that axis."""
     array = to_array(given, f"the label of {port.name!r}", text=True)
     if array.shape[:1] == (count,):
         return array

@@ -31,7 +31,7 @@ NOUNS = {"csv": "tables", "images": "pictures", "audio": "sounds"}
 
 
 def kind_of(path: Path) -> str | None:
-    """The source that reads a file, or most of the files in a folder, going by their names."""
+    """The type of source for a file, or for most files in a folder, judged by their names."""
     if not path.is_dir():
         return "idx" if re.search(r"idx\d", path.name) else _KINDS.get(path.suffix.lower())
     found = (_KINDS.get(file.suffix.lower(), "") for file in islice(walk(path), 1000))
@@ -67,7 +67,7 @@ def open_inputs(path: Path, signature: Signature, learned: Preprocessing, **keys
         signature = replace(signature, labels=())
     feed = prepare({"test": dataset}, signature, 0, learned)[0]["test"]
     if not trained and isinstance(layout := feed.learned.decoder, Layout):
-        # The categories of this file alone would stand for other numbers than those of training.
+        # Categories fitted on this file alone would get other codes than they had in training.
         for name in (name for name, kind in layout.kinds().items() if kind == "category"):
             raise DataError(
                 f"{path} has names in the column {name!r}, and the model does not say what "
@@ -78,7 +78,7 @@ def open_inputs(path: Path, signature: Signature, learned: Preprocessing, **keys
 
 
 def _has_labels(path: Path, signature: Signature) -> bool:
-    """Whether raw records are those of a data set, or inputs alone."""
+    """Whether raw records include labels, judged by the size of the file."""
     inputs, labels = (
         4 * sum(p.size for p in side) for side in (signature.inputs, signature.labels)
     )

@@ -24,14 +24,14 @@ _FLOAT = np.dtype("<f4")
 @sources.register("file")
 @dataclass(frozen=True, kw_only=True)
 class Records(Augmented):
-    """A run of records with no header: each input, then each label, as little-endian float32."""
+    """Records with no header: each input, then each label, as little-endian float32."""
 
     path: InputPath
     """The file."""
 
     def open(self, signature: Signature, learned: Preprocessing | None) -> Samples:
         if not signature.inputs[0].shape:
-            raise DataError("raw records do not tell their shapes; write them in place of auto")
+            raise DataError("raw records do not store their shapes; write them in place of auto")
         return RecordSamples(self.path, signature, self.classes)
 
 
@@ -99,13 +99,13 @@ class RecordSamples(Samples):
 
         def fill(rows: Array) -> None:
             for array, buffer in pairs:
-                # The default mode checks the rows, and to do so works on a copy.
+                # The mode "clip" writes in place, whereas the default mode makes a copy.
                 array.take(rows, 0, buffer[: len(rows)], "clip")
 
         return fill
 
     def _reader(self, file: FileIO, buffers: Sequence[Array]) -> Fill:
-        """One call for each record scatters it over the buffers."""
+        """Read each record straight into the buffers, with one system call."""
         targets = [[row.data.cast("B") for row in rows] for rows in zip(*buffers)]
         size, stride = sum(map(len, targets[0])), self._size
 

@@ -43,18 +43,18 @@ class Samples:
 
     count: int
     decoder_type: ClassVar[type[Decoder] | None] = None
-    """What a preprocessing must hold for these samples to be read."""
+    """The type of decoder that is needed to read these samples, if any."""
 
     def natural_shapes(self, rows: Selection, unsized: Signature) -> Shapes:
-        """The shapes of the inputs and the widths of the labels, when training on `rows`."""
+        """The input shapes and label widths, given the training `rows`."""
         raise NotImplementedError
 
     def fit(self, rows: Selection, signature: Signature) -> Preprocessing:
-        """All that reading needs to know of the training rows, except for standardization."""
+        """Fit the preprocessing on the training `rows`. `Dataset` adds missing scalings later."""
         return Preprocessing()
 
     def adopt(self, given: Preprocessing, own: Preprocessing) -> Preprocessing:
-        """Complete what was learned from another kind of data by what these samples need."""
+        """Add these samples' `own` decoder and classes to what was fitted on other data."""
         labels = tuple(
             replace(given.label_coding(i), classes=given.classes(i) or own.classes(i))
             for i in range(max(len(given.label_codings), len(own.label_codings)))
@@ -70,7 +70,7 @@ class Samples:
         raise NotImplementedError
 
     def strata(self) -> Array | None:
-        """A number for each sample's class, if there are classes."""
+        """Each sample's class number for a stratified split, or None if there are no classes."""
         return None
 
     def split(self, share: float, by: str | None, seed: int) -> tuple[Selection, Selection]:
@@ -93,22 +93,22 @@ class Samples:
         return nullcontext()
 
     def verify(self, arrays: Sequence[Rows], rows: Selection) -> None:
-        """Check what opening left unread of the inputs' and labels' `arrays`."""
+        """Check the samples that were not read when the source was opened."""
 
     def input_checksum(self, array: Rows, rows: Selection) -> int:
-        """A number that changes when these rows of an input do."""
+        """A checksum of these rows of an input."""
         return checksum(array, rows)
 
     def describe(self, row: int) -> str:
         return str(row)
 
-    def captions(self, rows: Array) -> tuple[list[str], list[list[str]]]:
-        """What to write beside predictions: a header, and cells for each row."""
-        return ["sample"], [[self.describe(row)] for row in rows]
+    def captions(self, rows: Array) -> tuple[list[str], list[list[str]]] | None:
+        """See `Feed.captions`. None stands for the samples' numbers."""
+        return None
 
 
 class ArraySamples(Samples):
-    """Samples in arrays. Each side is an array, or a tuple or dict of arrays."""
+    """Samples in arrays. Each of `x` and `y` is an array, or a tuple or dict of arrays."""
 
     def __init__(
         self,
@@ -185,7 +185,7 @@ class ArraySamples(Samples):
 
 
 def checksum(array: Rows, rows: Selection) -> int:
-    """A checksum of all the rows if that is quick, and else of rows from all over."""
+    """A checksum of all rows of an array in memory, or of evenly spaced rows of any other."""
     size, crc = math.prod(array.shape[1:]), 0
     limit = len(rows) if isinstance(array, np.ndarray) else min(1 << 16, (1 << 24) // size + 1)
     for piece in chunks(rows[:: -(-len(rows) // limit)], size):

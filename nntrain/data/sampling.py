@@ -1,4 +1,4 @@
-"""Which samples come when: the validation split, and each epoch's order."""
+"""The validation split, and the order of the samples in each epoch."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from nntrain.data.ports import Array
 from nntrain.errors import DataError
 
 _MAX_PERMUTATION = 1 << 16
-"""The most samples whose order is held as a list. That of more is computed piece by piece."""
+"""Up to this many samples, an epoch's order is an array. Beyond, it is computed in chunks."""
 _CHUNK = 1 << 12
 
 
@@ -22,7 +22,7 @@ def splitmix64(values: Array) -> Array:
 def positions(
     count: int, batch_size: int, skip: int, key: tuple[int, int] | None
 ) -> Iterator[Array]:
-    """The numbers below `count` in batches, shuffled by `key`, in memory that does not grow."""
+    """Yield 0 to `count - 1` in batches, shuffled by `key` if there is one, in bounded memory."""
     piece = max(1, _CHUNK // batch_size) * batch_size
     listed = (
         np.random.default_rng(key).permutation(count) if key and count <= _MAX_PERMUTATION else None
@@ -76,7 +76,7 @@ def split_stratified(strata: Array, share: float, seed: int) -> Array:
 
 
 def split_groups(groups: Array, strata: Array | None, share: float, seed: int) -> Array:
-    """A mask of the samples of a share of the groups."""
+    """A mask of held-out samples that takes a share of the groups, each one whole."""
     _, first, members = np.unique(groups, return_index=True, return_inverse=True)
     validation_count(len(first), share, "group")
     # Where each group has one class, as a recording of one gesture has, classes can be balanced.

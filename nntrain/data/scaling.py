@@ -1,4 +1,4 @@
-"""Means and deviations: measuring them in one pass, and applying them."""
+"""Standardization: computing means and deviations in one pass, and applying them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,27 +18,24 @@ class Scaling:
     mean: Array
     deviation: Array
 
-    def apply(self, values: Array, out: Array) -> None:
-        # Values that float32 holds exactly take the faster way; the others could lose their
-        # differences before the mean is gone.
-        exact = np.result_type(values.dtype, out.dtype)
-        np.subtract(values, self.mean.astype(exact), out=out)
-        np.divide(out, self.deviation.astype(out.dtype), out=out)
-
     def undo(self, values: Array) -> Array:
         return (values * self.deviation + self.mean).astype(values.dtype)
 
 
 def write_scaled(values: Array, scaling: Scaling | None, out: Array) -> None:
-    """Write raw samples into `out`, which has room for just these."""
+    """Scale raw samples into `out`, which has exactly their size."""
     if scaling:
-        scaling.apply(values.reshape(out.shape), out)
+        # Subtract in float32 only if that holds the values exactly. Rounding wider values first
+        # could erase differences that are small beside the mean.
+        exact = np.result_type(values.dtype, out.dtype)
+        np.subtract(values.reshape(out.shape), scaling.mean.astype(exact), out=out)
+        np.divide(out, scaling.deviation.astype(out.dtype), out=out)
     else:
         out[...] = values.reshape(out.shape)
 
 
 def default_granularity(shape: Shape) -> Granularity:
-    """What most likely has a unit of its own: a feature, a channel, or a sequence's column."""
+    """Standardize flat inputs per value, pictures per channel, and sequences per column."""
     if sum(size > 1 for size in shape) <= 1:
         return "value"
     return "channel" if shape[0] > 1 and len(shape) > 2 else "column"
@@ -47,7 +44,7 @@ def default_granularity(shape: Shape) -> Granularity:
 def fit_scaling(
     blocks: Iterable[Array], shape: Shape, granularity: Granularity
 ) -> tuple[Scaling, Array]:
-    """The scaling that standardizes samples, and a mask of where they never vary."""
+    """The scaling that standardizes the samples in `blocks`, and a mask of constant values."""
     every = range(1, len(shape) + 1)
     kept = {"value": every, "column": every[-1:], "channel": every[:1], "all": every[:0]}[
         granularity
@@ -59,12 +56,12 @@ def fit_scaling(
         centre = block.mean(axes, keepdims=True)
         added, step = block.size // centre.size, centre[0] - mean
         block -= centre
-        # Chan's merge of two groups, which keeps its digits when the mean dwarfs the deviation.
+        # Chan's parallel variance, which stays precise when the mean is far above the deviation.
         within = np.square(block, out=block).sum(axes, keepdims=True)[0]
         squares = squares + within + step**2 * (count * added / (count + added))
         count += added
         mean = mean + step * (added / count)
     deviation = np.sqrt(squares / count)
-    # Rounding leaves the deviation of a constant a hair above zero.
+    # Rounding leaves the deviation of a constant slightly above zero.
     constant = deviation <= 1e-13 * np.abs(mean) + np.finfo(np.float32).tiny
     return Scaling(mean, np.where(constant, 1.0, deviation)), constant

@@ -1,7 +1,7 @@
-"""The base of data sources, with the keys that all of them take."""
+"""The base class of data sources, with the keys that all of them take."""
 
-import dataclasses
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -20,7 +20,7 @@ class Source:
     shuffle: bool = True
     """Take the training samples in a new order each epoch."""
     standardize: bool | Literal["value", "column", "channel", "all"] = False
-    """Give the inputs mean 0 and deviation 1; a word says what gets a mean of its own."""
+    """Scale inputs to mean 0 and deviation 1: per value, column or channel, or all together."""
     scale_labels: bool | None = None
     """Standardize regression labels for training; by default, only those of a table."""
     validation_split: Fraction = 0.0
@@ -28,7 +28,7 @@ class Source:
     split_by: Literal["random", "latest"] | None = None
     """Hold out random samples, with each class in proportion, or the last ones."""
     split_seed: Annotated[int, AtLeast(0)] = 0
-    """Picks the held-out samples, so that runs with any `[Model] seed` are judged on the same."""
+    """The seed that picks the held-out samples, which do not depend on `[Model] seed`."""
     classes: tuple[str, ...] = ()
     """The names of the classes, in the order of the output's units."""
     buffer_size: Count = 1
@@ -39,20 +39,19 @@ class Source:
             raise PropertyError("classes", f"classes has {min(twice)!r} twice; remove one")
 
     def load(self) -> Any:
-        """`(x, y)` as arrays, or a function that yields such pairs anew each time it is called."""
+        """`(x, y)` as arrays, or a function that yields such pairs each time it is called."""
         raise DataError(f"{type(self).__name__} gives no samples; define its load()")
 
     def open(self, signature: Signature, learned: Preprocessing | None) -> Samples | Stream:
-        """Find the samples, for a model whose preprocessing may be `learned` already.
+        """Find the samples. `learned` is the model's preprocessing, if it has one already.
 
-        The ports' shapes are empty while the model waits to hear them from the data.
+        A port's shape is empty when the model says `auto`, and the data is to decide it.
         """
         return open_content(self.load(), self.classes)
 
     def files(self) -> dict[str, list[Path]]:
         """The files and folders that must exist, by the key that names them."""
-        values = ((field.name, getattr(self, field.name)) for field in dataclasses.fields(self))
-        return {key: [value] for key, value in values if isinstance(value, Path)}
+        return {key: [value] for key, value in values_of(self).items() if isinstance(value, Path)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,16 +66,19 @@ class Augmented(Source):
     """Zoom into a random part of each training picture, with at least this share of its area."""
 
 
+def values_of(source: Source) -> dict[str, Any]:
+    return {field.name: getattr(source, field.name) for field in fields(source)}
+
+
 def open_content(content: Any, classes: tuple[str, ...]) -> Samples | Stream:
     if callable(content):
         return Stream(content, classes)
     if isinstance(content, tuple | list) and len(content) == 2:
         return ArraySamples(content[0], content[1], classes)
-    hint = "pass the function itself, as each epoch needs it anew" * hasattr(content, "__next__")
-    raise DataError(
-        f"data is (x, y), or a function that yields (x, y), got {type(content).__name__}"
-        + (hint and f"; {hint}")
-    )
+    message = f"data is (x, y), or a function that yields (x, y), got {type(content).__name__}"
+    if isinstance(content, Iterator):
+        message += "; pass the function itself, since each epoch calls it again"
+    raise DataError(message)
 
 
 _MODULES = ("records", "digits", "numpy_files", "idx", "images", "audio", "tables.source")

@@ -1,15 +1,16 @@
 """Samples from a generator, which gives them once an epoch and in its own order."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from nntrain.data.feed import Batch, Feed, no_full_batch, share_of
+from nntrain.data.feed import Batch, Feed, Share, no_full_batch
 from nntrain.data.ports import Array, Signature
 from nntrain.data.preprocessing import Coding, Preprocessing, raw_inputs
 from nntrain.data.scaling import write_scaled
-from nntrain.errors import DataError, Origin, located
+from nntrain.errors import DataError
 
 
 class Stream:
@@ -22,7 +23,7 @@ class Stream:
         return Preprocessing((), (Coding(classes=self._classes or None),))
 
     def blocks(self, signature: Signature, learned: Preprocessing) -> Iterator[list[Array]]:
-        """For each item, its raw inputs and then its raw, dense labels."""
+        """Yield each item's unscaled inputs, followed by its unscaled, dense labels."""
         items = self._start()
         if not isinstance(items, Iterable) or isinstance(items, Mapping):
             raise DataError(f"the data's function must yield (x, y), but returned {items!r:.60}")
@@ -39,43 +40,29 @@ class Stream:
                 empty = False
                 yield [*inputs, *labels]
         if empty:
-            raise DataError("the generator gave no samples; it must start anew at each call")
+            raise DataError("the generator gave no samples; it must start again at each call")
 
 
+@dataclass(eq=False, repr=False)
 class StreamFeed(Feed):
-    varies = True
+    stream: Stream
 
-    def __init__(
-        self, stream: Stream, signature: Signature, learned: Preprocessing, origin: Origin
-    ) -> None:
-        super().__init__(signature, learned, origin)
-        self.stream = stream
-
-    def batches(
-        self,
-        inputs: Sequence[Array],
-        labels: Sequence[Array],
-        *,
-        epoch: int = 0,
-        skip: int = 0,
-        drop_last: bool = False,
-        rank: int = 0,
-        ranks: int = 1,
+    def _batches(
+        self, buffers: Sequence[Array], epoch: int, skip: int, drop_last: bool, share: Share
     ) -> Iterator[Batch]:
-        buffers, size = [*inputs, *labels], len(inputs[0])
-        with located(self.origin):
-            for number, total in enumerate(self._fill(buffers, self._scalings(labels))):
-                if drop_last and total < size and not number:
-                    raise no_full_batch(total, size)
-                if number >= skip and (total == size or not drop_last):
-                    batch = share_of(np.arange(total) + number * size, rank, ranks)
-                    for buffer in buffers if batch.offset else ():
-                        buffer[: batch.count] = buffer[batch.offset : batch.offset + batch.count]
-                    yield batch
+        size = len(buffers[0])
+        for number, total in enumerate(self._fill(buffers)):
+            if drop_last and total < size and not number:
+                raise no_full_batch(total, size)
+            if number >= skip and (total == size or not drop_last):
+                batch = share(np.arange(total) + number * size)
+                for buffer in buffers if batch.offset else ():
+                    buffer[: batch.count] = buffer[batch.offset : batch.offset + batch.count]
+                yield batch
 
-    def _fill(self, buffers: Sequence[Array], scalings: Sequence[Any]) -> Iterator[int]:
-        """Cut and join the items into whole batches, and yield the size of each."""
-        size, filled = len(buffers[0]), 0
+    def _fill(self, buffers: Sequence[Array]) -> Iterator[int]:
+        """Regroup the generator's items into batches in `buffers`, and yield the size of each."""
+        size, filled, scalings = len(buffers[0]), 0, self._scalings()
         for block in self.stream.blocks(self.signature, self.learned):
             while taken := min(size - filled, len(block[0])):
                 for array, scaling, buffer in zip(block, scalings, buffers):

@@ -58,7 +58,7 @@ def bench():
 
 @pytest.fixture
 def table():
-    """A bench on a CSV file, in whose text ` / ` stands for a line break."""
+    """Makes a `Bench` from the text of a CSV file, in which ` / ` stands for a line break."""
 
     def make(text, /, *ports, **keys):
         content = text if isinstance(text, bytes) else text.replace(" / ", "\n").encode()

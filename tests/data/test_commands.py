@@ -219,7 +219,7 @@ def test_nothing_is_overwritten_and_faults_are_named(learn, run):
         "new t.csv --label lable": "did you mean 'label'",
         "new bad.csv": "bad.csv:4: 'two'",
         "new absent.csv": "cannot read absent.csv",
-        "new p.png": "is no table",
+        "new p.png": "is neither a table",
         "predict m.safetensors t.csv --output t.csv": "would replace the input",
         "predict m.safetensors bad.csv --output out.csv": "bad.csv:4: 'two'",
         "predict m.safetensors p.png": "trained on tables",
@@ -271,10 +271,10 @@ def test_a_workbook_is_named_as_one(run):
     assert "t.xlsx is not a CSV file; save its sheet" in run("new t.xlsx", status=2).err
 
 
-def test_new_takes_several_amounts_and_says_what_it_leaves_out(run):
+def test_new_takes_several_regression_targets_and_says_what_it_leaves_out(run):
     write("t.csv", ["id,a,up,down", *([f"n{i}", i, 2 * i, 100 - i] for i in range(100))])
     assert "leaving out 'id' (ID)" in run("new t.csv --label up --label down").err
-    assert Path("t.ini").read_text().startswith("# Predicts the amounts 'up', 'down' from a\n")
+    assert Path("t.ini").read_text().startswith("# Predicts the values 'up', 'down' from a\n")
     run("train t.ini --save m.safetensors")
     answer = nntrain.Model("m.safetensors").predict({"a": 30})
     assert answer.ravel().tolist() == pytest.approx([60, 70], abs=4)

@@ -36,7 +36,7 @@ def test_verifying_names_every_broken_picture(bench):
 
 @pytest.mark.parametrize("units", ["auto", 1, 3])
 def test_whole_regression_targets_are_not_taken_for_classes(table, units):
-    with pytest.raises(DataError, match="holds amounts, not classes; set loss = mse"):
+    with pytest.raises(DataError, match="holds regression targets, not classes; set loss = mse"):
         table(PRICES, (1, 1, 1), units, label="price")
 
 

@@ -151,7 +151,7 @@ def test_a_spent_generator_is_reported(bench):
     once = zip(X, Y)
     made = bench((1, 4, 4), 3, content=lambda: once)
     made.read()
-    with pytest.raises(DataError, match="start anew"):
+    with pytest.raises(DataError, match="start again"):
         made.read()
 
 
@@ -201,7 +201,7 @@ def test_the_fingerprint_follows_the_content(bench):
         ((np.where(X == 40, np.nan, X), Y), "nan in sample 2"),
         (((X, X), Y), "1 input .* has 2"),
         (({"z": X}, Y), "names z"),
-        (([[1, 2], [3]], [0, 1]), "no array"),
+        (([[1, 2], [3]], [0, 1]), "not an array"),
         ((X[:0], Y[:0]), "no samples"),
         ((X, None), "no labels"),
         (zip(X, Y), "pass the function"),

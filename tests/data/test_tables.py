@@ -72,6 +72,35 @@ def test_a_row_of_totals_is_no_sample(table):
         assert table(CLEAN + "Total,5235.25,,\n").read().x.tolist() == X
 
 
+def test_a_word_for_totals_that_another_row_has_is_a_category(table, monkeypatch):
+    monkeypatch.setattr(reader, "_CHUNK_CELLS", (0, 0))
+    rows = ["mean,x", *["median,y"] * 600, "mean,x"]
+    assert table("\n".join(["method,label", *rows])).feeds["train"].count == len(rows)
+
+
+@pytest.mark.parametrize(
+    ("text", "has_header"),
+    [
+        ("1,label / 2,x / 3,y", True),
+        ("size,7 / 2,3 / 4,5", True),
+        ("colour,shape / red,round / red,long", True),
+        ("red,round / red,long / red,flat", False),
+        ("2022,2023,2024,churn / 5,1,3,yes / 2,2,8,no", True),
+        ("1,2,3,yes / 5,1,3,yes / 2,2,8,no", False),
+        ("0,1,2 / 5,1,3 / 2,2,8", True),
+        ("1,2,3 / 5,1,3 / 2,2,8", False),
+    ],
+)
+def test_the_rules_that_tell_a_header_from_a_sample(text, has_header):
+    Path("t.csv").write_text(text.replace(" / ", "\n"))
+    assert reader.TableReader(Path("t.csv"), ["label"], "utf-8", None).has_header == has_header
+
+
+def test_one_unambiguous_number_settles_the_decimal_mark(table):
+    made = table("a;b;label / 1.250;3;x / 2.000;0,5;y")
+    assert made.read().x.tolist() == [[1250, 3], [2000, 0.5]]
+
+
 def test_another_encoding_is_named_by_its_key(table):
     for encoding in ("cp1252", "utf-16"):
         with pytest.raises(DataError, match=r"not UTF-8 text; .* encoding = "):

@@ -1,4 +1,4 @@
-"""A first INI file for a table or a folder: a model that is likely to train well as it is."""
+"""`nntrain new`: a starter INI file for a table or folder, likely to train well unchanged."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,7 +25,7 @@ def propose(data: Path, folder: Path, labels: Sequence[str] = (), **table_keys: 
     kind = kind_of(sets["train"]) or ("csv" if data.is_file() else None)
     if kind not in NOUNS or (kind != "csv" and not data.is_dir()):
         raise DataError(
-            f"{data} is no table, nor a folder of tables, pictures or WAV files; "
+            f"{data} is neither a table nor a folder of tables, pictures or WAV files; "
             "for other data, start from one of the example models"
         )
     if (labels or table_keys) and kind != "csv":
@@ -40,7 +40,7 @@ def propose(data: Path, folder: Path, labels: Sequence[str] = (), **table_keys: 
 
 
 def _sets(data: Path) -> dict[str, Path]:
-    """The folders `train`, `valid` and `test`, where the data is divided so already."""
+    """The subfolders for `train`, `valid` and `test`, or else all the data as `train`."""
     parts = [path for path in visible(data) if path.is_dir()] if data.is_dir() else []
     sets = {_ROLES.get(path.name.lower()): path for path in parts}
     if "train" not in sets or None in sets:

@@ -1,4 +1,4 @@
-"""Guessing from a sample of its cells what each column of a table is good for."""
+"""Proposing a use for each column of a table, from a sample of its cells."""
 
 import re
 from collections import Counter
@@ -9,7 +9,7 @@ from nntrain.data.tables import cells
 from nntrain.data.tables.reader import TableReader
 
 Use = Literal["number", "category", "coded", "text", "ID", "time", "empty", "many values"]
-"""`coded` is a category that looks like a number; the last four are of no use."""
+"""`coded` is a category that looks like a number; the last four are left out of the model."""
 
 _SAMPLE_ROWS = 5000
 _MAX_CATEGORIES = 200
@@ -18,7 +18,7 @@ _ID_NAME = r"(?i:(.*[ _.-])?(id|uuid|n[or]\.?|number)|.*#|index|row|unnamed: 0)|
 
 
 def sample_columns(readers: Sequence[TableReader]) -> dict[str, list[str]]:
-    """Cells from all over the files, by the first one's names, in the order of the rows."""
+    """Evenly spaced cells of each column, in row order. The first file names the columns."""
     columns: dict[str, list[str]] = {name: [] for name in readers[0].names}
     names, room = {cells.name_key(name): name for name in columns}, _SAMPLE_ROWS // len(readers)
     for reader in readers:
@@ -49,15 +49,15 @@ def use_of(name: str, column: Sequence[str]) -> Use:
     if len(counts) == len(present) > 3 and whole and re.fullmatch(_ID_NAME, name):
         return "ID"
     if kind == "number":
-        # A few words among numbers are typos, which reading will report. Many are a code,
-        # and so are numbers with a zero in front, such as postcodes.
+        # A few words among numbers are typos, which reading will report. Many words mean codes,
+        # and so do numbers with a leading zero, such as postcodes.
         odd = sum(count for key, count in counts.items() if not cells.is_number(key))
         padded = whole and not varied and any(re.fullmatch(r"0\d{3,}", key) for key in counts)
         if odd < max(5, len(present) / 20) and not padded:
             return "number"
         return "many values" if varied else "coded"
     words = [word for cell in present for word in cell.split()]
-    # Names and addresses can be as long as sentences, but have capitals all through.
+    # Names and addresses can be as long as sentences, but most of their words are capitalized.
     prose = len(words) >= 4.5 * len(present) and 2 * sum(map(str.istitle, words)) < len(words)
     if prose and (varied or 2 * len(counts) > len(present)):
         return "text"
@@ -65,7 +65,7 @@ def use_of(name: str, column: Sequence[str]) -> Use:
 
 
 def holds_classes(column: Sequence[str]) -> bool:
-    """Whether a label is a class: a name, or one of a few whole numbers that each come often."""
+    """Whether a label is a class: a name, or one of a few whole numbers that often repeat."""
     keys = Counter(map(cells.name_key, cells.present_cells(column)))
     if cells.kind_of(column, ()) == "category":
         return True

@@ -1,4 +1,4 @@
-"""An INI file in the making: sections whose entries may have a comment."""
+"""A builder for the starter INI file, whose entries may have comments."""
 
 import math
 import os
@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from nntrain.config import Section, render_ini
 from nntrain.data.dataset import Dataset
+from nntrain.data.ports import Port, Signature
 from nntrain.errors import Origin
 
 Value = object
@@ -33,7 +34,7 @@ class Draft:
         self._layers: list[str] = []
 
     def dataset(self) -> Dataset:
-        """The training set as it stands."""
+        """The training set with the keys that have been chosen so far."""
         entries = self._set_entries("train") | {"path": self.sets["train"]}
         return Dataset(Section.of("", Origin(), **_given(entries)))
 
@@ -89,6 +90,10 @@ class Draft:
         return "\n".join([f"# {_one_line(self.title)}\n", *self._training, *sets, *self._layers])
 
 
+def unsized_signature(classes: bool, *inputs: Port) -> Signature:
+    return Signature(inputs or (Port("row", ()),), (Port("output", (), classes),))
+
+
 def _given(entries: Mapping[str, Value]) -> dict[str, object]:
     """The values without their comments, and without those that are empty."""
     bare = {key: v.value if isinstance(v, Commented) else v for key, v in entries.items()}
@@ -105,5 +110,5 @@ def _section(name: str, entries: Mapping[str, Value]) -> str:
 
 
 def _one_line(comment: str) -> str:
-    """Names from the data must not end a comment, nor join the next line to it."""
+    """Remove line breaks and a final backslash, so that names from the data stay in a comment."""
     return " ".join("".join(c if c.isprintable() else " " for c in comment).split()).rstrip("\\ ")

@@ -6,18 +6,17 @@ import numpy as np
 
 from nntrain.data import audio
 from nntrain.data.folders import FolderSamples
-from nntrain.data.ports import Port, Signature, format_list
-from nntrain.data.starter.draft import Commented, Draft
+from nntrain.data.ports import format_list
+from nntrain.data.starter.draft import Commented, Draft, unsized_signature
 from nntrain.errors import DataError
 
 _MAX_SIDE = 64
 _FILTERS = (16, 32, 64, 128)
-_UNSIZED = Signature((Port("input", ()),), (Port("output", (), categorical=True),))
 
 
 def propose_images(draft: Draft) -> None:
     samples = _open(draft, "pictures")
-    channels, *size = draft.dataset().natural_shapes(_UNSIZED)[0][0]
+    channels, *size = draft.dataset().natural_shapes(unsized_signature(classes=True))[0][0]
     height, width = (max(4, round(side * min(1, _MAX_SIDE / max(size)))) for side in size)
     draft.data = {
         "shift": Commented(min(height, width) // 14, "moves pictures at random, by pixels"),
@@ -57,7 +56,7 @@ def propose_audio(draft: Draft) -> None:
 
 
 def _open(draft: Draft, noun: str) -> FolderSamples:
-    samples = draft.dataset().source.open(_UNSIZED, None)
+    samples = draft.dataset().source.open(unsized_signature(classes=True), None)
     assert isinstance(samples, FolderSamples)
     classes = samples.classes_of(range(samples.count)) or ()
     if len(classes) < 2:
@@ -72,7 +71,7 @@ def _open(draft: Draft, noun: str) -> FolderSamples:
 
 
 def _stages(draft: Draft, height: int, width: int, limit: int = 4) -> tuple[int, int]:
-    """Add convolutions that halve the size each, and give the size that is left."""
+    """Add convolution blocks that each halve the height and width, and return the final size."""
     draft.layer("_conv", type="conv2d", kernel_size=3, padding="same", disable_bias=True)
     draft.layer("_norm", type="batch_normalization", momentum=0.9, activation="relu")
     draft.layer("_pool", type="pooling2d", pooling="max", pool_size=2, stride=2)

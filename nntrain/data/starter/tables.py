@@ -8,7 +8,7 @@ import numpy as np
 from nntrain.data.dataset import prepare
 from nntrain.data.ports import Port, Signature, format_list
 from nntrain.data.starter.columns import Use, holds_classes, likely_label, sample_columns, use_of
-from nntrain.data.starter.draft import Commented, Draft
+from nntrain.data.starter.draft import Commented, Draft, unsized_signature
 from nntrain.data.tables.cells import find_column
 from nntrain.data.tables.layout import Layout
 from nntrain.data.tables.paths import TableFiles
@@ -39,7 +39,7 @@ def propose(draft: Draft, stated: Sequence[str], keys: Mapping[str, str]) -> Non
     label = next(iter(labels), None)
     classes = label is None or (len(labels) == 1 and holds_classes(columns[label]))
     window = source.window or (None if label else _usual_window(readers))
-    # A forecast goes by the label's own past too.
+    # In a forecast, the label's past values are an input too.
     reserved = set(() if source.horizon else labels)
     reserved |= {readers[0].resolve(source.group)} if source.group else set()
     reserved |= set(readers[0].unnamed)
@@ -49,10 +49,10 @@ def propose(draft: Draft, stated: Sequence[str], keys: Mapping[str, str]) -> Non
         draft.validation_share = None
     elif label and classes and 2 * len(set(columns[label])) > max(len(columns[label]), 40):
         raise DataError(
-            f"the column {label!r} has another value in most rows, so it holds no classes to "
-            "learn; name the label with --label"
+            f"the column {label!r} differs in most rows, so it holds no classes to learn; "
+            "name the label with --label"
         )
-    noun = "class" if classes else "amount" + "s" * (len(labels) > 1)
+    noun = "class" if classes else "value" + "s" * (len(labels) > 1)
     what = f"the {noun} {format_list(list(map(repr, labels)))}" if labels else "the folder"
     draft.title = f"Predicts {what} from {format_list([n for n in uses if uses[n] in _USABLE], 3)}"
     if not classes:
@@ -75,7 +75,7 @@ def _check_size(columns: Mapping[str, list[str]], files: TableFiles, *, windowed
 
 
 def _choose_labels(reader: TableReader, files: TableFiles, stated: Sequence[str]) -> list[str]:
-    """The label's columns; none where folders name the classes."""
+    """The label columns. There are none if folders name the classes."""
     if stated:
         return list(dict.fromkeys(reader.resolve(name) for name in stated))
     if len(set(map(files.folder_of, files.paths))) > 1 and not find_column("label", reader.names):
@@ -86,7 +86,7 @@ def _choose_labels(reader: TableReader, files: TableFiles, stated: Sequence[str]
 
 
 def _usual_window(readers: list[TableReader]) -> int:
-    """A length that nearly all recordings reach."""
+    """A window length that nine in ten recordings reach."""
     lengths = [sum(map(len, reader.chunks())) for reader in readers]
     return int(np.clip(np.quantile(lengths, 0.1, method="lower"), 1, 128))
 
@@ -94,7 +94,7 @@ def _usual_window(readers: list[TableReader]) -> int:
 def _choose_columns(
     draft: Draft, labels: list[str], uses: dict[str, Use], window: int | None
 ) -> list[str]:
-    """Write the keys that name columns. `uses` is settled, and the text's column returned."""
+    """Finalize `uses` in place, write the keys that name columns, and return the text column."""
     if window:
         uses |= {name: "time" for name in uses if name.lower() in _TIME_NAMES}
     elif not any(use in _USABLE for use in uses.values()):
@@ -123,7 +123,7 @@ def _choose_columns(
 
 
 def _fit(draft: Draft, unsized: Signature) -> tuple[int, Layout]:
-    """Read all the data, so that a bad cell shows now: the samples' number, and their layout."""
+    """Count the samples and fit their layout. This reads all cells, so a bad one shows now."""
     dataset = draft.dataset()
     shapes, widths = dataset.natural_shapes(unsized)
     inputs = tuple(replace(port, shape=shape) for port, shape in zip(unsized.inputs, shapes))
@@ -133,16 +133,12 @@ def _fit(draft: Draft, unsized: Signature) -> tuple[int, Layout]:
     return feeds["train"].count or 0, learned.decoder
 
 
-def _unsized_signature(classes: bool, *inputs: Port) -> Signature:
-    return Signature(inputs or (Port("row", ()),), (Port("output", (), classes),))
-
-
 def _row_model(draft: Draft, classes: bool) -> None:
-    count, _ = _fit(draft, _unsized_signature(classes))
+    count, _ = _fit(draft, unsized_signature(classes))
     draft.layer(
         "row", type="input", input_shape=Commented("auto", "a category takes one value each")
     )
-    # On few rows, a second layer and a weak decay would learn the noise.
+    # On few rows, a second layer and weak weight decay would overfit.
     few = count < 2000
     for number in (1,) if few else (1, 2):
         draft.layer(f"hidden{number}", type="fully_connected", unit=128, activation="relu")
@@ -163,11 +159,11 @@ def _window_model(draft: Draft, window: int, classes: bool, *, forecast: bool) -
         "window": Commented(window, "rows in a sample"),
         # With a longer stride, the last window of a prediction could miss the latest rows.
         "stride": 1 if forecast else max(1, window // 4),
-        "split_by": Commented("random", "whole groups, files or stretches; or latest")
+        "split_by": Commented("random", "whole groups, files or blocks; or latest")
         if classes and not forecast
         else None,
     }
-    count, layout = _fit(draft, _unsized_signature(classes))
+    count, layout = _fit(draft, unsized_signature(classes))
     features = sum(column.width for column in layout.inputs[0])
     shape = Commented(f"{features}:1:{window}", "columns:1:window")
     draft.layer("log", type="input", input_shape=shape)
@@ -186,11 +182,11 @@ def _text_model(draft: Draft, text: str, others: list[str], classes: bool) -> No
     ports = [Port("words", (), categorical=True), *[Port("row", ())] * bool(others)]
     if others:
         draft.data["inputs"] = [f"words: {text}", f"row: {others[0]}", *others[1:]]
-    count, layout = _fit(draft, _unsized_signature(classes, *ports))
+    count, layout = _fit(draft, unsized_signature(classes, *ports))
     (column,) = layout.inputs[0]
     shape = Commented(f"1:1:{column.length}", "words; longer texts are cut")
     draft.layer("words", type="input", input_shape=shape)
-    size = Commented(len(column.values) + RESERVED, "the commonest words get a vector each")
+    size = Commented(len(column.values) + RESERVED, "the most frequent words get a vector each")
     draft.layer("vectors", type="embedding", in_dim=size, out_dim=32, padding_index=0)
     draft.layer("gist", type="reduce_mean", axis=Commented(2, "over the words"))
     if others:
@@ -213,5 +209,5 @@ def _text_model(draft: Draft, text: str, others: list[str], classes: bool) -> No
 
 def _loss(classes: bool) -> Commented:
     if classes:
-        return Commented("cross", "if the label is an amount: mse, and no softmax")
-    return Commented("mse", "if the label is a class: cross, and a softmax")
+        return Commented("cross", "for regression, use mse and remove the softmax")
+    return Commented("mse", "for classification, use cross and add a softmax")

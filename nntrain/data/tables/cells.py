@@ -1,6 +1,5 @@
 """What the text in a cell means: a number, a date, a name, or nothing."""
 
-import functools
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
@@ -139,13 +138,14 @@ def decimal_marks(cell: str) -> list[Decimal]:
 
 
 def parse_column(
-    cells: Sequence[str], kind: Kind, decimal: Decimal, markers: frozenset[str]
+    cells: Sequence[str], kind: Kind, decimal: Decimal, missing: Collection[str]
 ) -> tuple[Array, int | None]:
     """Parse numbers or dates, with NaN for missing ones. Also return the first bad cell's index."""
     values = _parse_floats(cells, decimal) if kind == "number" else np.full(len(cells), np.nan)
     unparsed = np.flatnonzero(~(np.abs(values) <= _FLOAT32_MAX)).tolist()
-    for marker in _numeric_markers(markers):
-        values[values == marker] = np.nan
+    for marker in missing:  # A marker may be a number, such as -999.
+        values[values == _float_or_nan(name_key(marker))] = np.nan
+    markers = missing_markers(missing, kind)
     parse = to_number if kind == "number" else to_date
     for index in unparsed:
         if cells[index].strip().casefold() in markers:
@@ -167,12 +167,6 @@ def _parse_floats(cells: Sequence[str], decimal: Decimal) -> Array:
         return np.fromiter(map(float, plain), np.float64, len(cells))
     except ValueError:
         return np.fromiter(map(_float_or_nan, plain), np.float64, len(cells))
-
-
-@functools.lru_cache(maxsize=8)
-def _numeric_markers(markers: frozenset[str]) -> list[float]:
-    """The numbers, such as -999, among the markers of a missing value."""
-    return [value for value in map(_float_or_nan, markers) if not np.isnan(value)]
 
 
 def _float_or_nan(text: str) -> float:

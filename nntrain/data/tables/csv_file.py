@@ -67,11 +67,11 @@ class CsvFile:
         """Take what the file's first line, its suffix or the wanted names say, or ask CleverCSV."""
         if stated := re.fullmatch(_SEP_LINE, head[0]):
             return stated[1]
+        if len(wanted) == 1 and name_key(head[0]).strip('"') in wanted:
+            return _ONE_COLUMN
         sample = "".join(line[:2000].rstrip("\r\n") + "\n" for line in head[:40] if line.strip())
         if self._path.suffix.lower() in (".tsv", ".tab") and "\t" in sample:
             return "\t"
-        if len(wanted) == 1 and name_key(head[0]).strip('"') in wanted:
-            return _ONE_COLUMN
         present = [each for each in _SEPARATORS if each in sample]
         candidates = [each for each in present if _isolates(each, head[:40], wanted)] or present
         if len(candidates) <= 1:

@@ -24,9 +24,9 @@ class Column:
     name: str
     kind: Kind = "number"
     form: Form = "value"
-    """An index counts from 1, and is 0 for a category that training never saw."""
+    """The encoding. An `index` counts from 1, and is 0 for a category that training never saw."""
     fill: float = 0.0
-    """What stands in for a gap: the mean, or the position of the commonest category."""
+    """What replaces a missing cell: the mean, or the position of the most frequent category."""
     values: tuple[str, ...] = ()
     """The categories, or the vocabulary."""
     length: int = 1
@@ -36,9 +36,9 @@ class Column:
         forms = {"category": ("value", "one_hot", "index"), "text": ("tokens", "mask", "zeros")}
         known = self.kind != "category" or 0 <= self.fill < max(len(self.values), 1)
         if not (known and self.form in forms.get(self.kind, ("value",))):
-            raise ValueError(f"the column {self.name!r} contradicts itself")
+            raise ValueError(f"the column {self.name!r} has fields that do not agree")
         if not 0 < self.length <= _MAX_TOKENS:
-            raise ValueError(f"the column {self.name!r} has no sound length")
+            raise ValueError(f"the column {self.name!r} has an invalid length")
 
     @property
     def width(self) -> int:
@@ -64,7 +64,7 @@ class Features:
         self._texts = [(c, at, tokens(c)) for c, at in placed if c.kind == "text"]
 
     def _positions(self, column: Column) -> Array:
-        """For each of the table's names, its position in `column` or -1; last, that of a gap."""
+        """Map the table's codes to positions in `column`, or -1. The last entry is the fill."""
         exact = self._table.case_sensitive
         known = {name_key(value, exact): at for at, value in enumerate(column.values)}
         names = [each[0] for each in self._table.spellings(column.name)]
@@ -94,11 +94,11 @@ class Features:
             for row in np.flatnonzero(~valid)[:1]:
                 raise DataError(
                     f"{self._table.place(row)}: {values[row]:g} in the column {column.name!r} is "
-                    f"no index of the embedding after {port.name!r}; raise its in_dim, or list the "
-                    "column in categories = ..., which numbers its values"
+                    f"not an index of the embedding after {port.name!r}; raise its in_dim, or list "
+                    "the column in categories = ..., which numbers its values"
                 )
 
-    def held(self) -> Rows:
+    def cached(self) -> Rows:
         if self.shape[0] * self.shape[1] > MAX_CACHED_VALUES:
             return self
         return np.concatenate([self[rows] for rows in chunks(range(self.shape[0]), self.shape[1])])

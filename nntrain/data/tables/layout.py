@@ -17,7 +17,7 @@ from nntrain.data.tables.from_python import NamedColumns, as_text, by_column, na
 from nntrain.data.tables.paths import SUFFIXES, TableFiles
 from nntrain.data.tables.table import Table
 from nntrain.data.tables.text import FileTokenizer, Tokenizer, WordTokenizer
-from nntrain.data.tables.windows import Windowed, Windows, make_windows
+from nntrain.data.tables.windows import Windowed, Windows
 from nntrain.errors import DataError, note
 
 
@@ -76,7 +76,12 @@ class Layout(Decoder):
     def windows(self, table: Table, *, labelled: bool) -> Windows | None:
         if not self.window:
             return None
-        return make_windows(table, self.group, self.window, self.stride, self.horizon * labelled)
+        # Windows never cross from one file or group to another.
+        runs = np.searchsorted(table.file_starts, np.arange(table.count), "right")
+        if self.group in table.kinds:
+            groups, names = table.categories(self.group)
+            runs = runs * len(names) + groups
+        return Windows(runs, self.window, self.stride, self.horizon * labelled)
 
     def arrays(self, table: Table, windows: Windows | None, ports: Sequence[Port]) -> list[Rows]:
         """The unscaled values of each input."""
@@ -88,8 +93,8 @@ class Layout(Decoder):
             transposed = self.is_transposed(columns, port)
             features = Features(columns, table, self.tokenizer_of)
             features.check(port)
-            held = features.held()
-            arrays.append(Windowed(held, windows, port.shape, transposed) if windows else held)
+            rows = features.cached()
+            arrays.append(Windowed(rows, windows, port.shape, transposed) if windows else rows)
         return arrays
 
     def is_transposed(self, columns: Sequence[Column], port: Port) -> bool:

@@ -26,7 +26,7 @@ _MIN_FILES_TO_SPLIT = 5
 
 @dataclass(frozen=True)
 class TableOptions:
-    """What a section asks for, with the names as the header spells them."""
+    """The keys of a `csv` section, with column names as the header spells them."""
 
     source: Source
     inputs: Sequence[Assignment] = ()
@@ -74,7 +74,7 @@ class TableSamples(Samples):
         return np.flatnonzero(kept), np.flatnonzero(held)
 
     def _groups(self) -> Array | None:
-        """What a split keeps together: the groups, or else a log's files, if it has many."""
+        """Each sample's group for a split: the `group` column, or its file if there are many."""
         table, rows = self._table, self._label_rows(range(self.count))
         if self._layout.group in table.kinds:
             return table.categories(self._layout.group)[0][rows]
@@ -166,7 +166,7 @@ class TableSamples(Samples):
         targets = [[column.name for column in columns] for columns in learned.decoder.labels]
         if len(targets) < len(signature.labels):
             raise DataError(f"the table has {len(targets)} labels, not {len(signature.labels)}")
-        rows = self._windows.label_rows if self._windows else None
+        rows = self._label_rows(range(self.count))
         return [
             label_values(self._table, targets[i], rows, port, learned.classes(i))
             for i, port in enumerate(signature.labels)

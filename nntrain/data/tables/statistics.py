@@ -1,4 +1,4 @@
-"""What the training rows say about each input column."""
+"""Fitting each input column on the training rows: its mean, categories or vocabulary."""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -83,7 +83,7 @@ class ColumnStatistics:
             yield from self._table.texts(block[:, self._table.index[name]])
 
     def review(self, columns: Sequence[Column]) -> None:
-        """Speak up about columns that are probably not what the user thinks."""
+        """Report columns that are empty, or have too many categories to be useful."""
         for column in columns:
             name, count = column.name, len(column.values)
             if not self._present[self._table.index[name]]:
@@ -96,13 +96,13 @@ class ColumnStatistics:
             if count > _MAX_CATEGORIES:
                 raise DataError(
                     f"the column {name!r} has {count} different values, and categories may have "
-                    f"{_MAX_CATEGORIES}; {hint}, or route it to an input with an embedding"
+                    f"{_MAX_CATEGORIES}; {hint}, or assign it to an input with an embedding"
                 )
             if count > max(20, len(self._rows) / 2):
-                warn(f"the column {name!r} has another value in most rows, as an ID has; {hint}")
+                warn(f"the column {name!r} differs in most rows, like an ID; {hint}")
 
     def scaling(self, columns: Sequence[Column], unscaled: Collection[str]) -> Scaling:
-        """What standardizes the numbers among an input's features, and leaves the others alone."""
+        """A scaling that standardizes an input's numeric columns, and no others."""
         starts = np.cumsum([0, *(column.width for column in columns)])
         mean, deviation = np.zeros(starts[-1]), np.ones(starts[-1])
         chosen = [i for i, c in enumerate(columns) if c.form == "value" and c.name not in unscaled]
@@ -113,15 +113,13 @@ class ColumnStatistics:
             found, constant = fit_scaling(filled, (len(at),), "value")
             mean[starts[chosen]], deviation[starts[chosen]] = found.mean, found.deviation
             if names := [repr(columns[i].name) for i, same in zip(chosen, constant) if same]:
-                note(
-                    f"the same in all training rows, and so only centred: the column"
-                    f"{'s' * (len(names) > 1)} {format_list(names)}"
-                )
+                what = f"column{'s' * (len(names) > 1)} {format_list(names)}"
+                note(f"only centring the {what}, since all training rows have the same value")
         return Scaling(mean, deviation)
 
 
 def note_spellings(table: Table) -> None:
-    """Say where names that differ only in letter case were taken for one."""
+    """Tell the user of categories that were merged because they differ only in letter case."""
     for name in (name for name, kind in table.kinds.items() if kind == "category"):
         if merged := next((each for each in table.spellings(name) if len(each) > 1), None):
             note(

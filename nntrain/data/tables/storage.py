@@ -1,5 +1,6 @@
-"""Bytes that stay in memory while they are few, and else go to a temporary file."""
+"""A growing buffer that moves from memory to a temporary file when it becomes large."""
 
+import tempfile
 import weakref
 from io import FileIO
 from pathlib import Path
@@ -14,6 +15,8 @@ MAX_BYTES_IN_MEMORY = 16 << 20
 
 
 class SpillBuffer:
+    """Unlike `tempfile.SpooledTemporaryFile`, it can be read by several threads at once."""
+
     def __init__(self) -> None:
         self.size, self._held = 0, bytearray()
         self._file: FileIO | None = None
@@ -25,8 +28,6 @@ class SpillBuffer:
             self._spill()
 
     def _spill(self) -> None:
-        import tempfile
-
         try:
             if self._file is None:
                 self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
@@ -47,14 +48,14 @@ class SpillBuffer:
         return content
 
     def matrix(self, width: int) -> Rows:
-        """All that was written, as rows of float64. It is valid while the spool lives."""
+        """All that was written, as rows of float64. It is valid while the buffer exists."""
         if self._file is None:
             return np.frombuffer(self._held).reshape(-1, width)
         shape = (self.size // (8 * width), width)
         return FileArray(Path("a temporary file"), shape, np.dtype(float), 0, 8 * width, self._file)
 
     def add_texts(self, texts: list[str]) -> Array:
-        """Keep texts, and give the offset of each."""
+        """Append texts, each after its length, and return their offsets."""
         encoded = [text.encode(errors="surrogatepass") for text in texts]
         sizes = np.array([len(each) + 4 for each in encoded], np.int64)
         offsets = self.size + np.cumsum(sizes) - sizes

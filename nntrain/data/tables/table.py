@@ -144,8 +144,7 @@ class Table:
             elif kind == "category":
                 out[:] = self._categories[name].encode(columns[name])
             elif kind:
-                markers = cells.missing_markers(self._missing, kind)
-                out[:], bad = cells.parse_column(columns[name], kind, decimal, markers)
+                out[:], bad = cells.parse_column(columns[name], kind, decimal, self._missing)
                 if bad is not None:
                     place = _place(self.files[-1], lines[bad])
                     raise _bad_cell(place, name, columns[name][bad], kind, decimal)
@@ -181,15 +180,10 @@ class Table:
             if name == FOLDER:
                 raise DataError(f"{self.file_of(row)} has no label; move it to a class's folder")
             count = self.missing_counts[name]
-            if row in self.file_starts and count <= len(self.files):
-                raise DataError(
-                    f"{self.place(row)}: the first row has no value in the column {name!r}; "
-                    "if it holds units or a second header, remove it; otherwise fill it in"
-                )
-            more = f" and {count - 1} more" * (count > 1)
             raise DataError(
-                f"{self.place(row)}: this row has no value in the column {name!r}, which cannot be "
-                f"guessed; fill in or remove this row{more} (missing = ... lists such cells)"
+                f"{self.place(row)}: this row has no value in the column {name!r} (such rows: "
+                f"{count}); fill it in, or remove the row, which may hold units or a second header "
+                "(missing = ... lists the cells that count as no value)"
             )
         return column
 

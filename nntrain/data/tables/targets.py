@@ -1,21 +1,22 @@
-"""A table's labels: classes or amounts."""
+"""A table's labels: classes or regression targets."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
-from nntrain.data.labels import Locate, dense_labels, unknown_class
+from nntrain.data.labels import class_numbers, dense_labels
 from nntrain.data.ports import Array, Port, Rows, format_list
 from nntrain.data.tables.cells import name_key, sort_names, to_number
 from nntrain.data.tables.table import Table
 from nntrain.errors import DataError, note
 
 _FEW_ROWS = 40
-"""In so few rows, whole numbers that seldom repeat may still be classes."""
+"""With this many rows or fewer, whole numbers that seldom repeat may still be classes."""
 
 
 def find_classes(table: Table, name: str, rows: Array, port: Port) -> tuple[str, ...] | None:
-    """The classes in a label column's training rows, or None if it holds amounts."""
+    """The classes in a label column's training rows, or None for regression targets."""
     if table.kinds[name] != "category" and not port.categorical:
         return None
     numbers, names = table.categories(name)
@@ -30,7 +31,12 @@ def find_classes(table: Table, name: str, rows: Array, port: Port) -> tuple[str,
                 f"{max(units, 2)}; set its unit = auto, or correct the labels: the rarest is "
                 f"{names[rare]!r}, as in {table.place(int(np.argmax(numbers == rare)))}"
             )
-        return _at_least_two(seen, name)
+        if len(seen) < 2:
+            raise DataError(
+                f"all training rows have the label {seen[0]!r} in the column {name!r}; add rows "
+                "of another class, or list all classes in classes = ..."
+            )
+        return tuple(seen)
     fractions = (np.array(seen, float) % 1).any()
     if fractions and port.shape and (units == 1 or len(seen) > units):
         return None
@@ -38,8 +44,8 @@ def find_classes(table: Table, name: str, rows: Array, port: Port) -> tuple[str,
     numbered = set(seen) <= set(plain)
     if not numbered and 2 * len(seen) > max(len(rows), 0 if fractions else _FEW_ROWS):
         raise DataError(
-            f"the column {name!r} holds amounts, not classes; set loss = mse, and remove the "
-            "last layer's activation"
+            f"the column {name!r} holds regression targets, not classes; set loss = mse, and "
+            "remove the last layer's activation"
         )
     if numbered or len(seen) != len(plain):
         return plain
@@ -48,47 +54,25 @@ def find_classes(table: Table, name: str, rows: Array, port: Port) -> tuple[str,
     return tuple(seen)
 
 
-def _at_least_two(classes: list[str], name: str) -> tuple[str, ...]:
-    if len(classes) < 2:
-        raise DataError(
-            f"all training rows have the label {classes[0]!r} in the column {name!r}; add rows of "
-            "another class, or list all classes in classes = ..."
-        )
-    return tuple(classes)
-
-
 def label_values(
-    table: Table,
-    names: Sequence[str],
-    rows: Array | None,
-    port: Port,
-    classes: Sequence[str] | None,
+    table: Table, names: Sequence[str], rows: Array, port: Port, classes: Sequence[str] | None
 ) -> Rows:
-    """The dense labels in the columns `names`, for `rows` or for all."""
-    chosen = slice(None) if rows is None else rows
+    """The dense labels in the columns `names` of `rows`."""
 
     def place(sample: int) -> str:
-        return table.place(sample if rows is None else rows[sample])
+        return table.place(rows[sample])
 
     if classes and len(names) == 1:
-        numbers, spellings = table.categories(names[0])
-        found = _class_numbers(numbers[chosen], spellings, classes, table.case_sensitive, place)
+        codes, labels = table.categories(names[0])
+        # Where no class has a number as its name, a label may also be a class's position.
+        if not any(to_number(name, "point") is not None for name in classes):
+            by_position = {str(at): name for at, name in enumerate(classes)}
+            labels = [by_position.get(label, label) for label in labels]
+        key = partial(name_key, case_sensitive=table.case_sensitive)
+        found = class_numbers(codes[rows], labels, classes, place, key)
         return dense_labels(found, port, classes, place)
     for name in names:
         if table.kinds[name] == "category":
             raise DataError(f"the label column {name!r} holds names; it needs an output of its own")
-    columns = [table.complete_column(name)[chosen] for name in names]
+    columns = [table.complete_column(name)[rows] for name in names]
     return dense_labels(np.stack(columns, axis=1), port, None, place)
-
-
-def _class_numbers(
-    numbers: Array, spellings: Sequence[str], classes: Sequence[str], exact: bool, place: Locate
-) -> Array:
-    """A label names its class. Where no class is named by a number, it may also count them."""
-    known = {name_key(name, exact): at for at, name in enumerate(classes)}
-    if not any(to_number(name, "point") is not None for name in classes):
-        known = {str(at): at for at in range(len(classes))} | known
-    found = np.array([known.get(name_key(name, exact), -1) for name in spellings])[numbers]
-    for sample in np.flatnonzero(found < 0)[:1]:
-        raise unknown_class(spellings[numbers[sample]], classes, place(sample))
-    return found

@@ -25,7 +25,7 @@ def words(text: str) -> list[str]:
 
 
 def vocabulary_of(texts: Iterable[str], size: int) -> tuple[str, ...]:
-    """The commonest words, so that there are at most `size` tokens."""
+    """The most frequent words, so that there are at most `size` tokens."""
     counts = Counter(word for text in texts for word in words(text))
     return tuple(sorted(counts, key=lambda word: (-counts[word], word))[: size - RESERVED])
 
@@ -49,7 +49,7 @@ class WordTokenizer:
 
 
 class FileTokenizer:
-    """The tokens of a `tokenizer.json`, with its special ones."""
+    """The tokenizer in a `tokenizer.json`, which adds its own special tokens."""
 
     def __init__(self, description: str) -> None:
         self._library = require("tokenizers", "text", "a tokenizer.json")
@@ -57,7 +57,7 @@ class FileTokenizer:
             tokenizer = self._library.Tokenizer.from_str(description)
             self._tokenizer = tokenizer.compile()
         except ValueError as error:
-            raise DataError(f"the tokenizer is no sound tokenizer.json ({error})") from None
+            raise DataError(f"the tokenizer is not a valid tokenizer.json ({error})") from None
         self.size = self._tokenizer.get_vocab_size()
         usual = (self._tokenizer.token_to_id(token) for token in ("[PAD]", "<pad>"))
         self.padding = (
@@ -74,7 +74,7 @@ class FileTokenizer:
 
 
 def padded(tokens: Tokenizer, texts: Sequence[str], length: int, *, mask: bool = False) -> Array:
-    """A row of `length` token numbers for each text; or as a mask, 1 for a token and 0 after."""
+    """A row of `length` token numbers for each text. With `mask`, 1 for tokens and 0 after."""
     out = np.full((len(texts), length), 0 if mask else tokens.padding, np.float64)
     for row, numbers in zip(out, tokens.numbers(texts, length)):
         row[: len(numbers)] = 1 if mask else numbers

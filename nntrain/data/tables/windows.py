@@ -1,18 +1,17 @@
-"""Cutting a log into windows, and holding some out without a row on both sides."""
+"""Sliding windows over a log, and validation splits in which the two sides share no row."""
 
 import numpy as np
 
 from nntrain.data.ports import Array, Rows, Shape
 from nntrain.data.sampling import split_groups
-from nntrain.data.tables.table import Table
 from nntrain.errors import DataError, note
 
 _BLOCK_WINDOWS = 8
-"""A randomly held-out stretch is as long as this many windows, to lose little at its ends."""
+"""The length of a held-out block, in windows. Longer blocks lose fewer windows at their ends."""
 
 
 class Windows:
-    """Windows of `size` rows, `stride` apart. Each lies within the rows of one run."""
+    """Windows of `size` rows, `stride` apart. All rows of a window have the same `runs` entry."""
 
     def __init__(self, runs: Array, size: int, stride: int, horizon: int) -> None:
         self.size, self._stride, self._span = size, stride, size + horizon
@@ -51,7 +50,7 @@ class Windows:
         return self._rank >= (self._counts - held)[self._run]
 
     def random_blocks(self, strata: Array | None, share: float, seed: int) -> Array:
-        """A mask of random stretches of windows, each within one run and class."""
+        """A mask of random blocks of windows, each within one run and class."""
         length = min(-(-_BLOCK_WINDOWS * self._span // self._stride), len(self._run) // 10 + 1)
         new = self._rank % length == 0
         if strata is not None and (changes := np.diff(strata, prepend=-1) != 0).mean() < 0.25:
@@ -65,7 +64,7 @@ class Windows:
 
 
 class Windowed:
-    """Rows of features that read as windows: steps by features, or `turned` the other way."""
+    """Rows of features indexed by window, each as (steps, features) or `transposed`."""
 
     def __init__(self, features: Rows, windows: Windows, shape: Shape, transposed: bool) -> None:
         self._features, self._windows, self._transposed = features, windows, transposed
@@ -75,12 +74,3 @@ class Windowed:
         rows = self._windows.rows(windows)
         values = self._features[rows.ravel()].reshape(*rows.shape, -1)
         return values.swapaxes(1, 2) if self._transposed else values
-
-
-def make_windows(table: Table, group: str, window: int, stride: int, horizon: int) -> Windows:
-    """Windows that never cross from one file or group to another."""
-    runs = np.searchsorted(table.file_starts, np.arange(table.count), "right")
-    if group in table.kinds:
-        groups, names = table.categories(group)
-        runs = runs * len(names) + groups
-    return Windows(runs, window, stride, horizon)
