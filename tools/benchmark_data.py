@@ -39,7 +39,7 @@ type = fully_connected
 unit = 10
 activation = softmax
 """
-# A child's peak starts at its parent's, so a small process stands between.
+# A child process inherits its parent's peak memory, so a small launcher starts the measured one.
 LAUNCHER = """
 import os, sys
 _, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)

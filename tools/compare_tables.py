@@ -2,8 +2,8 @@
 
     python tools/compare_tables.py [--repeats N] [--seed N]
 
-Both get the same folds of a five-fold cross-validation. Of its rows, nntrain holds some out for
-validation, as the INI file from `new` says; scikit-learn trains on all.
+Both get the same folds of a five-fold cross-validation. nntrain holds some training rows out for
+validation, as the INI file from `new` says, while scikit-learn trains on all of them.
 """
 
 import argparse
