@@ -1,4 +1,4 @@
-"""All that nntrain tells its user: errors, warnings and notes, each with the place it concerns."""
+"""The errors, warnings and notes that users see, and the file and line that each refers to."""
 
 import difflib
 import importlib
@@ -16,14 +16,14 @@ log = logging.getLogger("nntrain")
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """Where the user said something. It starts a message, as `FILE:LINE: [section]`."""
+    """Where a piece of input came from. Messages start with it, as `FILE:LINE: [section]`."""
 
     source: str = ""
     """A file's name, or an option such as `--set`."""
     line: int = 0
     section: str | None = None
     folder: Path | None = None
-    """What relative paths start from; without it, the working directory."""
+    """The folder that relative paths start from; by default, the working directory."""
 
     def __str__(self) -> str:
         place = f"{self.source}:{self.line}" if self.line else self.source
@@ -76,7 +76,7 @@ class _SeveralProblemsError(ConfigError):
 
 
 class Problems:
-    """Gathers errors, so that a user sees them all at once; leaving the block raises them."""
+    """Collects errors, and raises them all together at the end of its `with` block."""
 
     def __init__(self) -> None:
         self.errors: list[Error] = []
@@ -107,7 +107,7 @@ class Problems:
 
 @contextmanager
 def located(origin: Origin) -> Iterator[None]:
-    """Give `origin` to errors from the block that do not know their place."""
+    """Attach `origin` to any error from the block that has no origin yet."""
     try:
         yield
     except Error as error:
@@ -126,7 +126,7 @@ def note(message: str) -> None:
 
 
 def suggest(word: str, known: Collection[str], otherwise: str = "try one of") -> str:
-    """What to type in place of an unknown word: the closest known one, or else a list."""
+    """Suggest the known word that is closest to an unknown one, or else list the known words."""
     if close := difflib.get_close_matches(word.lower(), known, n=1):
         return f"did you mean {close[0]!r}?"
     listed = sorted(known)

@@ -35,7 +35,7 @@ def test_describe_lists_every_type(capsys):
             ["unit (required)", "weight_initializer = xavier_uniform", "he_normal"],
         ),
         ("adam", ["beta1 = 0.9", "at least 0 and below 1"]),
-        ("[Model]", ["batch_size = 1", "Samples in one step."]),
+        ("[Model]", ["batch_size = 1", "The number of samples in one step."]),
     ],
 )
 def test_describe_shows_keys(name, texts, capsys):

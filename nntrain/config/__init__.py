@@ -1,4 +1,4 @@
-"""From text to frozen dataclasses: property strings, INI files, binding and registries."""
+"""Reads property strings and INI files, and binds their entries to frozen dataclasses."""
 
 from nntrain.config.binding import Property, PropertyError, bind, properties_of, unbind
 from nntrain.config.ini import parse_ini, read_ini, render_ini

@@ -1,9 +1,9 @@
-"""Entries to frozen dataclasses, and back. A class's fields are its schema."""
+"""Converts between a section's entries and a frozen dataclass, whose fields are its schema."""
 
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, NamedTuple, TypeVar, get_type_hints
+from typing import Any, NamedTuple, Protocol, TypeVar, get_type_hints, runtime_checkable
 
 from nntrain.config.properties import Entry, Section
 from nntrain.config.values import Reader, UnknownChoiceError, reader_for, to_text
@@ -13,17 +13,23 @@ T = TypeVar("T")
 
 
 class PropertyError(ConfigError):
-    """Blames one key, for code that knows a value but not the line that it came from."""
+    """An error in the value of one key. The message gets that key's file and line added later."""
 
     def __init__(self, key: str, message: str) -> None:
         super().__init__(message)
         self.key = key
 
 
+@runtime_checkable
+class HasRetiredKeys(Protocol):
+    retired: Mapping[str, str]
+    """Maps keys that the class does not take to what the user should write instead."""
+
+
 class Property(NamedTuple):
     annotation: Any
     default: Any
-    """`dataclasses.MISSING` for a required property."""
+    """This is `dataclasses.MISSING` if the property is required."""
     read: Reader
 
     @property
@@ -42,15 +48,16 @@ def properties_of(cls: type) -> Mapping[str, Property]:
 
 
 def read_values(cls: type, section: Section, kind: str) -> dict[str, Any]:
-    """The values of a section's entries, each checked alone. All problems are raised together."""
+    """Parse and check each entry of a section by itself, and raise all problems together."""
     known, values = properties_of(cls), {}
+    retired = cls.retired if isinstance(cls, HasRetiredKeys) else {}
     with Problems() as problems:
         for key, entry in section.entries.items():
             if key in known:
                 with problems.gather():
                     values[key] = read_entry(known[key].read, entry)
             else:
-                hint = getattr(cls, "retired", {}).get(key) or suggest(key, known, "it takes")
+                hint = retired.get(key) or suggest(key, known, "it takes")
                 problems.add(ConfigError(f"{kind} has no property {key!r}; {hint}", entry.origin))
     return values
 
@@ -58,25 +65,24 @@ def read_values(cls: type, section: Section, kind: str) -> dict[str, Any]:
 def read_entry(read: Reader, entry: Entry) -> Any:
     try:
         return read(entry.value, entry.origin)
-    except UnknownChoiceError as hint:
-        raise ConfigError(f"{entry.key} cannot be {entry.value!r}; {hint}", entry.origin) from None
+    except UnknownChoiceError as known:
+        raise ConfigError(f"{entry.key} cannot be {entry.value!r}; {known}", entry.origin) from None
     except ValueError as rule:
-        aside = "; a comment starts with '#'" if " //" in entry.value else ""
-        raise ConfigError(f"{entry.key} {rule}, got {entry.value!r}{aside}", entry.origin) from None
+        hint = "; a comment starts with '#'" if " //" in entry.value else ""
+        raise ConfigError(f"{entry.key} {rule}, got {entry.value!r}{hint}", entry.origin) from None
 
 
 def bind(cls: type[T], section: Section, kind: str) -> T:
-    """Make a `cls` from a section; messages call it `kind`.
+    """Make an instance of `cls` from a section. `kind` is its name in error messages.
 
-    A rule that spans several keys belongs in `__post_init__`, which raises PropertyError. A class
-    attribute `retired` may map keys that it does not take to what the user should write instead.
+    A rule that spans several keys belongs in `__post_init__`, which raises PropertyError.
     """
     known = properties_of(cls)  # type: ignore[arg-type]
     with Problems() as problems:
         with problems.gather():
             values = read_values(cls, section, kind)
         missing = [key for key, field in known.items() if field.required and key not in section]
-        # A misspelled key is one mistake, not two.
+        # If a key is unknown, it is probably the missing one misspelled, and has been reported.
         if missing and section.entries.keys() <= known.keys():
             lines = " and ".join(f"'{key} = ...'" for key in missing)
             raise ConfigError(f"{kind} needs {', '.join(missing)}; add {lines}", section.origin)
@@ -88,7 +94,7 @@ def bind(cls: type[T], section: Section, kind: str) -> T:
 
 
 def unbind(instance: Any, *, defaults: bool = False) -> dict[str, str]:
-    """The text of an instance's properties: those that differ from the defaults, or all."""
+    """Return an instance's properties as text. Default values are included only on request."""
     return {
         key: to_text(value)
         for key, field in properties_of(type(instance)).items()  # type: ignore[arg-type]

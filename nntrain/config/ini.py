@@ -27,13 +27,13 @@ _NEW_STATEMENT = re.compile(r"\s*(?:\[[^\]]*\]\s*$|\w+\s*=)")
 
 
 @dataclass
-class _Block:
-    """A section as the file has it, before profiles and inheritance."""
+class _RawSection:
+    """A section as it is written in the file, before profiles and inheritance are applied."""
 
     origin: Origin
     parents: list[str] = field(default_factory=list)
     entries: dict[tuple[str, str], Entry] = field(default_factory=dict)
-    """By key and profile."""
+    """Each entry is stored under its key and its profile."""
 
     def add(self, entries: Iterable[Entry], profile: str) -> None:
         for entry in entries:
@@ -50,7 +50,7 @@ class _Block:
 def read_ini(
     path: Path, profile: str | None = None, *, needs_profile: bool = True
 ) -> list[Section]:
-    """The sections of a file. Its paths start from its folder."""
+    """Read the sections of a file. Relative paths in it start from the file's folder."""
     origin = origin_of_file(path)
     try:
         with path.open("rb") as file:
@@ -67,32 +67,32 @@ def origin_of_file(path: Path) -> Origin:
 def parse_ini(
     content: bytes, origin: Origin, profile: str | None = None, *, needs_profile: bool = True
 ) -> list[Section]:
-    """The sections of a file's bytes, in order, without templates.
+    """Parse a file's bytes into its sections, in order. Templates are left out.
 
-    With `needs_profile`, a profile that no key belongs to is taken for a mistake.
+    With `needs_profile`, it is an error if no key of the file belongs to the profile.
     """
     if len(content) > MAX_BYTES:
         raise ConfigError(f"an INI file may have {MAX_BYTES >> 20} MB at most; is it one?", origin)
-    # A comment may be in any encoding, as in NNTrainer; `_blocks` refuses the rest.
+    # A comment may be in any encoding, as in NNTrainer; `_raw_sections` refuses the rest.
     text = content.decode("utf-8-sig", errors="surrogateescape")
     if "\0" in text:
         raise ConfigError(_NOT_UTF8, origin)
-    blocks = _blocks(text, origin)
+    raw_sections = _raw_sections(text, origin)
     profiles = _profiles(profile)
     if profile and needs_profile:
-        _check_profile(profile, blocks, origin)
+        _check_profile(profile, raw_sections, origin)
     with Problems() as problems:
-        inheritance, sections = _Inheritance(blocks, profiles), []
-        for name, block in blocks.items():
+        inheritance, sections = _Inheritance(raw_sections, profiles), []
+        for name, raw in raw_sections.items():
             with problems.gather():
-                sections.append(Section(name, inheritance.entries(name), block.origin))
+                sections.append(Section(name, inheritance.entries(name), raw.origin))
             if inheritance.too_deep or len(problems.errors) >= MAX_PROBLEMS:
                 break
     return [section for section in sections if not section.name.startswith("_")]
 
 
 def _lines(text: str, origin: Origin, problems: Problems) -> Iterator[tuple[int, str]]:
-    """Numbered statements: a line that ends in a backslash is joined to the next."""
+    """Yield each line with its number. A line that ends in a backslash is joined to the next."""
     first, pieces = 0, list[str]()
     for number, line in enumerate([*re.split(r"\r\n?|\n", text), ""], 1):
         if pieces and _NEW_STATEMENT.match(line):
@@ -111,40 +111,42 @@ def _lines(text: str, origin: Origin, problems: Problems) -> Iterator[tuple[int,
             pieces.clear()
 
 
-def _blocks(text: str, file: Origin) -> dict[str, _Block]:
-    blocks: dict[str, _Block] = {}
-    block = None
+def _raw_sections(text: str, file: Origin) -> dict[str, _RawSection]:
+    raw_sections: dict[str, _RawSection] = {}
+    raw = None
     with Problems() as problems:
         for number, line in _lines(text, file, problems):
             if not line or line[0] in "#;":
                 continue
-            origin = replace(block.origin if block else file, line=number)
+            origin = replace(raw.origin if raw else file, line=number)
             if _UNDECODED.search(line) and _UNDECODED.search(_without_comment(line)):
                 raise ConfigError(_NOT_UTF8, replace(origin, section=None))
             if header := _HEADER.fullmatch(line):
                 name, *parents = (part.strip() for part in header["names"].split(":"))
-                if name or block is None:
-                    block = blocks.setdefault(name.lower(), _Block(replace(origin, section=name)))
-                    block.parents += [parent.lower() for parent in parents]
+                if name or raw is None:
+                    raw = raw_sections.setdefault(
+                        name.lower(), _RawSection(replace(origin, section=name))
+                    )
+                    raw.parents += [parent.lower() for parent in parents]
             elif line.startswith("["):
                 message = f"expected [section] alone on its line, got {line[:60]!r}"
                 problems.add(ConfigError(message, replace(origin, section=None)))
-                block = _Block(origin)  # Its keys are not those of the section before.
+                raw = _RawSection(origin)  # Keep its keys out of the previous section.
             else:
                 with problems.gather():
                     profile, entries = _assignment(line, origin)
-                    if block is None:
+                    if raw is None:
                         warn(f"{entries[0].key} is ignored; move it under a [section]", origin)
                     else:
-                        block.add(entries, profile)
+                        raw.add(entries, profile)
             if len(problems.errors) >= MAX_PROBLEMS:
                 break
-        if problems.errors[1:] and block is None:
+        if problems.errors[1:] and raw is None:
             problems.errors.clear()
             raise ConfigError(
                 "it is no INI file: it does not start with a [section]; name a model", file
             )
-    return blocks
+    return raw_sections
 
 
 def _without_comment(line: str) -> str:
@@ -154,7 +156,7 @@ def _without_comment(line: str) -> str:
 
 
 def _assignment(line: str, origin: Origin) -> tuple[str, list[Entry]]:
-    """The profile that a line is for, and its entries."""
+    """Parse a `key[profile] = value` line into its profile and its entries."""
     left, equals, right = (part.strip() for part in line.partition("="))
     key = _KEY.fullmatch(left)
     if not (equals and key):
@@ -170,59 +172,57 @@ def _assignment(line: str, origin: Origin) -> tuple[str, list[Entry]]:
 
 
 def _profiles(profile: str | None) -> list[str]:
-    """The profiles that apply, weakest first: for `a_b`, none, then `a`, then `a_b`."""
+    """List the profiles that apply, lowest priority first: `a_b` gives "", `a` and `a_b`."""
     words = profile.lower().split("_") if profile else []
     return ["_".join(words[:n]) for n in range(len(words) + 1)]
 
 
-def _check_profile(profile: str, blocks: dict[str, _Block], origin: Origin) -> None:
-    known = {name for block in blocks.values() for _, name in block.entries if name}
+def _check_profile(profile: str, raw_sections: dict[str, _RawSection], origin: Origin) -> None:
+    known = {name for raw in raw_sections.values() for _, name in raw.entries if name}
     if not known.intersection(_profiles(profile)):
         hint = suggest(profile, known) if known else f"write key[{profile}] = value"
         raise ConfigError(f"no key belongs to the profile {profile!r}; {hint}", origin)
 
 
 class _Inheritance:
-    def __init__(self, blocks: dict[str, _Block], profiles: list[str]) -> None:
-        self._blocks, self._profiles = blocks, profiles
-        self._done: dict[str, dict[str, Entry]] = {}
+    def __init__(self, raw_sections: dict[str, _RawSection], profiles: list[str]) -> None:
+        self._sections, self._profiles = raw_sections, profiles
+        self._resolved: dict[str, dict[str, Entry]] = {}
         self._depth: dict[str, int] = {}
         self.too_deep = False
 
-    def entries(self, name: str, heirs: tuple[str, ...] = ()) -> dict[str, Entry]:
-        """A section's own entries, then those that it lacks from its parents, left to right."""
-        block = self._blocks[name]
-        if name in heirs:
-            cycle = " -> ".join([*heirs[heirs.index(name) :], name])
-            raise ConfigError(
-                f"sections inherit in a cycle: {cycle}; remove a parent", block.origin
-            )
-        if len(heirs) + self._depth.get(name, 0) > MAX_INHERITANCE:
+    def entries(self, name: str, children: tuple[str, ...] = ()) -> dict[str, Entry]:
+        """Return a section's own entries, and those it inherits. The leftmost parent wins."""
+        raw = self._sections[name]
+        if name in children:
+            cycle = " -> ".join([*children[children.index(name) :], name])
+            raise ConfigError(f"sections inherit in a cycle: {cycle}; remove a parent", raw.origin)
+        if len(children) + self._depth.get(name, 0) > MAX_INHERITANCE:
             self.too_deep = True
             message = f"inheritance may be {MAX_INHERITANCE} sections deep at most; flatten it"
-            raise ConfigError(message, self._blocks[heirs[0]].origin)
-        if name in self._done:
-            return self._done[name]
+            raise ConfigError(message, self._sections[children[0]].origin)
+        if name in self._resolved:
+            return self._resolved[name]
         entries = {
             key: entry
             for profile in self._profiles
-            for (key, wanted), entry in block.entries.items()
+            for (key, wanted), entry in raw.entries.items()
             if wanted == profile
         }
-        for parent in block.parents:
-            if parent not in self._blocks:
-                hint = suggest(parent, self._blocks)
-                raise ConfigError(f"there is no [{parent}] to inherit from; {hint}", block.origin)
-            for key, entry in self.entries(parent, (*heirs, name)).items():
-                origin = replace(entry.origin, section=block.origin.section)
+        for parent in raw.parents:
+            if parent not in self._sections:
+                hint = suggest(parent, self._sections)
+                raise ConfigError(f"there is no [{parent}] to inherit from; {hint}", raw.origin)
+            for key, entry in self.entries(parent, (*children, name)).items():
+                origin = replace(entry.origin, section=raw.origin.section)
                 entries.setdefault(key, replace(entry, origin=origin))
-        self._depth[name] = max((self._depth[parent] + 1 for parent in block.parents), default=0)
-        self._done[name] = entries
+        self._depth[name] = max((self._depth[parent] + 1 for parent in raw.parents), default=0)
+        self._resolved[name] = entries
         return entries
 
 
 def render_ini(sections: Iterable[Section]) -> str:
-    """Text that `parse_ini` reads back to the same names, keys and values."""
+    """Write sections as text that `parse_ini` reads back to the same names, keys and values."""
     return "\n".join(
         f"[{section.name}]\n" + "".join(map(_render_entry, section.entries.values()))
         for section in sections

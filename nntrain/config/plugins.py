@@ -21,13 +21,13 @@ _allowed = ContextVar("plug-ins are allowed", default=False)
 
 
 def locate(text: str, origin: Origin) -> Path | str:
-    """A Python file, or else the name of a module."""
+    """Read the name of a plug-in as the path of a Python file, or else as a module name."""
     if text.lower().endswith(".py"):
         return reader_for(Path)(text, origin)
     if not all(part.isidentifier() for part in text.split(".")):
         raise ValueError("must be a .py file or the name of a module")
-    beside = reader_for(Path)(f"{text}.py", origin)
-    return beside if beside.is_file() else text
+    local_file = reader_for(Path)(f"{text}.py", origin)
+    return local_file if local_file.is_file() else text
 
 
 Plugin = Annotated[Path | str, locate]
@@ -59,7 +59,7 @@ def load(plugin: Path | str, origin: Origin) -> None:
 
 
 def _import_file(path: Path) -> None:
-    # Its own name could hide a module that is installed, or another plug-in.
+    # Under the file's plain name, it could shadow an installed module or another plug-in.
     name = f"{path.stem}_{zlib.crc32(bytes(path)):08x}"
     if name in sys.modules or getattr(sys.modules.get(path.stem), "__file__", "") == str(path):
         return
@@ -74,7 +74,7 @@ def _import_file(path: Path) -> None:
 
 
 def _cause(error: Exception) -> str:
-    """What went wrong, and at which of the plug-in's lines."""
+    """Describe why an import failed, with the plug-in's line if the error arose in it."""
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
     if frames:
         return f"{frames[0].filename}:{frames[0].lineno}: {type(error).__name__}: {error}"
@@ -89,7 +89,7 @@ def _cause(error: Exception) -> str:
 
 @functools.cache
 def load_installed() -> None:
-    """Import what installed packages declare. The search is slow, so it waits for a need."""
+    """Import the plug-ins of installed packages. The search is slow, so it is done on demand."""
     from importlib.metadata import entry_points
 
     for entry in entry_points(group=ENTRY_POINTS):

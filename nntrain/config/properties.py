@@ -13,12 +13,12 @@ _PROPERTY = re.compile(
         \s* (?: \| | \Z )""",
     re.VERBOSE,
 )
-_SEPARATORS = re.compile(r"[\s|]*")
+_NOT_SEPARATOR = re.compile(r"[^\s|]")
 
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One thing that the user said: a lower-case key, its value as typed, and where."""
+    """One `key = value`: the key in lower case, the value as it was typed, and its origin."""
 
     key: str
     value: str
@@ -35,7 +35,7 @@ class Section:
 
     @classmethod
     def of(cls, name: str, origin: Origin | None = None, /, **values: object) -> Self:
-        """A section made in code. Values that are None are left out."""
+        """Make a section from keywords. Values that are None are left out."""
         return cls(name, {}, origin or Origin(section=name)).with_values(**values)
 
     def __contains__(self, key: str) -> bool:
@@ -64,7 +64,8 @@ class Section:
 def parse_properties(text: str, origin: Origin) -> list[Entry]:
     """Read `key=value | key=value`. A value that holds a `|` goes in quotes."""
     entries, position = [], 0
-    while (position := _skip_separators(text, position)) < len(text):
+    while start := _NOT_SEPARATOR.search(text, position):
+        position = start.start()
         match = _PROPERTY.match(text, position)
         if not match or not match["key"].strip():
             piece = text[position:].partition("|")[0].strip()
@@ -73,11 +74,6 @@ def parse_properties(text: str, origin: Origin) -> list[Entry]:
         entries.append(make_entry(match["key"], value, origin))
         position = match.end()
     return entries
-
-
-def _skip_separators(text: str, position: int) -> int:
-    match = _SEPARATORS.match(text, position)
-    return match.end() if match else position
 
 
 def make_entry(key: str, value: str, origin: Origin) -> Entry:
@@ -90,7 +86,7 @@ def make_entry(key: str, value: str, origin: Origin) -> Entry:
 def entries_of(
     strings: Iterable[object], keywords: Mapping[str, object], origin: Origin
 ) -> list[Entry]:
-    """The entries of a Python call: property strings, then keywords."""
+    """Turn the property strings of a Python call, and then its keywords, into entries."""
     entries = []
     for text in strings:
         if not isinstance(text, str):

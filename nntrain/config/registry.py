@@ -1,8 +1,8 @@
-"""Classes by the name that a `type` key gives them."""
+"""Looks up classes by the value of a `type` key."""
 
 import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 from nntrain.config import plugins
 from nntrain.config.binding import bind, properties_of, read_values
@@ -16,8 +16,8 @@ C = TypeVar("C", bound=type)
 class Registry(Mapping[str, type[T]], Generic[T]):
     """The layers, optimizers, schedulers or data sources that a section can name.
 
-    Defining a dataclass takes a millisecond or more, so `modules`, which register the types, are
-    imported in turn only until the one that is asked for is there. The commonest go first.
+    `modules` register the built-in types. Defining a dataclass takes a millisecond or more, so they
+    are imported one by one until the requested type is found. List the most used ones first.
     """
 
     def __init__(
@@ -25,7 +25,7 @@ class Registry(Mapping[str, type[T]], Generic[T]):
     ) -> None:
         self.noun, self.base, self.default, self._modules = noun, base, default, modules
         self.retired: dict[str, str] = {}
-        """Type names that other tools took, and what to write instead."""
+        """Maps the type names of other tools to what the user should write instead."""
         self._classes: dict[str, type[T]] = {}
 
     def register(self, name: str) -> Callable[[C], C]:
@@ -40,7 +40,7 @@ class Registry(Mapping[str, type[T]], Generic[T]):
             if not cls.__module__.startswith("nntrain."):
                 self._import()
                 _check_fields(cls, f"the {self.noun} {name!r}")
-            # A notebook's cell that runs again defines the same class anew.
+            # Running a notebook's cell again redefines the same class, which is allowed.
             if _full_name(self._classes.get(name.lower(), cls)) != _full_name(cls):
                 raise ConfigError(f"a {self.noun} named {name!r} exists; choose another name")
             self._classes[name.lower()] = cls
@@ -74,7 +74,7 @@ class Registry(Mapping[str, type[T]], Generic[T]):
         return name.lower() in self
 
     def kind_of(self, section: Section) -> str:
-        """The registered name that a section's `type` gives."""
+        """Return the registered name of a section's `type`, or raise if there is none."""
         typed = section.get("type", self.default)
         if not typed:
             message = f"a {self.noun} needs 'type = ...'; {suggest(section.name, self)}"
@@ -90,10 +90,10 @@ class Registry(Mapping[str, type[T]], Generic[T]):
     def name_of(self, instance: T) -> str:
         return next(name for name, cls in self._classes.items() if cls is type(instance))
 
-    def check(self, section: Section) -> None:
-        """Refuse what is wrong in a section that may still lack required keys."""
+    def check(self, section: Section) -> dict[str, Any]:
+        """Check and return the values that a section has. Required keys may still be missing."""
         kind = self.kind_of(section)
-        read_values(self[kind], section.without("type"), kind)
+        return read_values(self[kind], section.without("type"), kind)
 
     def create(self, section: Section) -> T:
         kind = self.kind_of(section)

@@ -13,13 +13,31 @@ from collections.abc import Callable
 from configparser import ConfigParser
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
-from typing import Annotated, Any, Literal, NamedTuple, Self, Union, get_args, get_origin
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NamedTuple,
+    Protocol,
+    Self,
+    Union,
+    get_args,
+    get_origin,
+    runtime_checkable,
+)
 
 import numpy as np
 
 from nntrain.errors import Origin, suggest
 
 Reader = Callable[[str, Origin], Any]
+
+
+@runtime_checkable
+class Parsable(Protocol):
+    """A type that reads itself from text, and whose `str` gives that text back."""
+
+    def parse(self, text: str) -> object: ...
 
 
 @dataclass(frozen=True)
@@ -34,28 +52,28 @@ class Bound:
 
 
 class AtLeast(Bound):
-    """For `Annotated`: the least value of a numeric property."""
+    """In `Annotated`, this gives the least value of a numeric property."""
 
     def allows(self, value: float) -> bool:
         return value >= self.limit
 
 
 class AtMost(Bound):
-    """For `Annotated`: the greatest value of a numeric property."""
+    """In `Annotated`, this gives the greatest value of a numeric property."""
 
     def allows(self, value: float) -> bool:
         return value <= self.limit
 
 
 class Above(Bound):
-    """For `Annotated`: a numeric property must be greater than this."""
+    """In `Annotated`, this gives a limit that a numeric property must exceed."""
 
     def allows(self, value: float) -> bool:
         return value > self.limit
 
 
 class Below(Bound):
-    """For `Annotated`: a numeric property must be less than this."""
+    """In `Annotated`, this gives a limit that a numeric property must stay under."""
 
     def allows(self, value: float) -> bool:
         return value < self.limit
@@ -125,9 +143,9 @@ NonNegative = Annotated[float, AtLeast(0)]
 Fraction = Annotated[float, AtLeast(0), Below(1)]
 Pair = tuple[Count, Count]
 InputPath = Annotated[Path, _input_path]
-"""Beside the INI file, or in the working directory if it is only there."""
+"""A path from the INI file's folder, or from the working directory if it exists only there."""
 OutputPath = Annotated[Path, _output_path]
-"""Beside the INI file."""
+"""A path from the INI file's folder."""
 
 
 def _boolean(text: str, origin: Origin) -> bool:
@@ -169,7 +187,7 @@ def _choice(choices: dict[str, Any]) -> Reader:
 
 
 class UnknownChoiceError(ValueError):
-    """A word that is not among those allowed. It holds what to try."""
+    """A word is not among those allowed. The message suggests what to write instead."""
 
 
 def _bounded(inner: Reader, bounds: list[Bound]) -> Reader:
@@ -214,7 +232,7 @@ def _either(readers: list[Reader]) -> Reader:
     return read
 
 
-_PLAIN: dict[Any, Reader] = {
+_BASIC_READERS: dict[Any, Reader] = {
     bool: _boolean,
     int: _integer,
     float: _number,
@@ -224,21 +242,21 @@ _PLAIN: dict[Any, Reader] = {
 
 
 def reader_for(annotation: Any) -> Reader:
-    """How to read a field's type. A class of one's own needs `parse(text)` and `__str__`."""
+    """Return the function that parses text into a value of a field's annotated type."""
     form, arguments = get_origin(annotation), get_args(annotation)
     if form is Annotated:
-        inner, *marks = arguments
-        reader = next((mark for mark in marks if callable(mark)), None) or reader_for(inner)
-        return _bounded(reader, [mark for mark in marks if isinstance(mark, Bound)])
+        inner, *metadata = arguments
+        reader = next((item for item in metadata if callable(item)), None) or reader_for(inner)
+        return _bounded(reader, [item for item in metadata if isinstance(item, Bound)])
     if form in (Union, types.UnionType):
         return _either([reader_for(kind) for kind in arguments if kind is not type(None)])
     if form is Literal:
         return _choice({to_text(choice).lower(): choice for choice in arguments})
     if form is tuple:
         return _sequence(reader_for(arguments[0]), None if ... in arguments else len(arguments))
-    if annotation in _PLAIN:
-        return _PLAIN[annotation]
-    if hasattr(annotation, "parse"):
+    if annotation in _BASIC_READERS:
+        return _BASIC_READERS[annotation]
+    if isinstance(annotation, Parsable):
         return lambda text, origin: annotation.parse(text)
     if isinstance(annotation, enum.EnumType):
         return _choice({to_text(member).lower(): member for member in annotation})  # type: ignore[var-annotated]
@@ -246,12 +264,12 @@ def reader_for(annotation: Any) -> Reader:
 
 
 def to_text(value: object) -> str:
-    """A value as a user would type it."""
+    """Write a value as a user would type it."""
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, enum.Enum):
         return str(value.value)
-    if isinstance(value, list | tuple | np.ndarray) and not hasattr(value, "parse"):
+    if isinstance(value, list | tuple | np.ndarray) and not isinstance(value, Parsable):
         return ",".join(_list_item(to_text(item)) for item in value)
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 

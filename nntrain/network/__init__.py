@@ -1,4 +1,4 @@
-"""The description of a model, its wiring, and its lowering to a graph. It opens no file."""
+"""Checks a model's description, connects its layers and lowers them to a graph. No file I/O."""
 
 from nntrain.network.description import ROLES, Description
 from nntrain.network.network import Network

@@ -1,14 +1,14 @@
-"""`input_shape = auto` and `unit = auto`: sizes that the training data gives."""
+"""Resolves `input_shape = auto` and `unit = auto` from the training data."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from nntrain.config import Dimensions, Section
 from nntrain.data import Dataset, Port, Signature
-from nntrain.errors import ConfigError
+from nntrain.errors import ConfigError, Problems
 from nntrain.layers import Loss
 from nntrain.network.description import Description
-from nntrain.network.wiring import Wired, wire
+from nntrain.network.wiring import Wired, last_layers, wire
 
 KEYS = ("input_shape", "unit")
 
@@ -18,17 +18,17 @@ def is_auto(section: Section, key: str) -> bool:
 
 
 def resolve_auto(description: Description, data: Dataset | None) -> Description:
-    asking = [
+    unresolved = [
         (section, key) for section in description.layers for key in KEYS if is_auto(section, key)
     ]
-    if not asking:
+    if not unresolved:
         return description
     if data is None:
-        section, key = asking[0]
+        section, key = unresolved[0]
         message = f"{key} = auto needs training data; add a [train_set], or write the size"
         raise ConfigError(message, section.origin_of(key))
     sizes, resolved = _sizes(description, data), {s.name: s for s in description.layers}
-    for section, key in asking:
+    for section, key in unresolved:
         if (section.name, key) not in sizes:
             message = f"{key} = auto is only for the data's inputs and labels; write the size"
             raise ConfigError(message, section.origin_of(key))
@@ -38,25 +38,24 @@ def resolve_auto(description: Description, data: Dataset | None) -> Description:
 
 
 def _sizes(description: Description, data: Dataset) -> dict[tuple[str, str], object]:
-    """What the data says, by layer and key."""
-    # The wiring does not depend on the sizes, so any will do to find it.
+    """Return the sizes that the data implies, by the layer's name and the key."""
+    # The connections do not depend on the sizes, so 1 can stand in for each `auto`.
     sized = (s.with_values(**{k: 1 for k in KEYS if is_auto(s, k)}) for s in description.layers)
-    nodes = {node.name: node for node in wire(sized, ())}
-    outline = _outline(nodes, description.model)
-    shapes, widths = data.natural_shapes(outline)
-    inputs, heads = (
-        (port.name for port in outline.inputs),
-        (_head(p, nodes) for p in outline.labels),
-    )
+    with Problems() as problems:
+        nodes = wire(list(sized), (), problems)
+    ports = _ports(nodes, description.model)
+    shapes, widths = data.natural_shapes(ports)
+    inputs = [port.name for port in ports.inputs]
+    heads = [_head(port, nodes) for port in ports.labels]
     return {
         **{(name, "input_shape"): Dimensions(*shape[-3:]) for name, shape in zip(inputs, shapes)},
         **{(name, "unit"): width for name, width in zip(heads, widths)},
     }
 
 
-def _outline(nodes: Mapping[str, Wired], model: Section) -> Signature:
-    """The model's ports without their shapes."""
-    read = {source.layer for node in nodes.values() for source in node.sources}
+def _ports(nodes: Mapping[str, Wired], model: Section) -> Signature:
+    """List the model's inputs and labels, whose shapes are not yet known."""
+    last = last_layers(nodes)
     embeddings = [node for node in nodes.values() if node.kind == "embedding"]
     indices = {name for n in embeddings for name in [s.layer for s in n.sources] or [n.name]}
     fed = [name for name, node in nodes.items() if not node.sources and node.kind != "weight"]
@@ -64,7 +63,7 @@ def _outline(nodes: Mapping[str, Wired], model: Section) -> Signature:
     losses = {
         name: node.kind if isinstance(node.layer, Loss) else model.get("loss").lower()
         for name, node in nodes.items()
-        if isinstance(node.layer, Loss) or name not in read
+        if isinstance(node.layer, Loss) or name in last
     }
     labels = [Port(name, (), loss.startswith(("cross", "kl"))) for name, loss in losses.items()]
     return Signature(
@@ -73,12 +72,12 @@ def _outline(nodes: Mapping[str, Wired], model: Section) -> Signature:
 
 
 def _ordered(ports: Sequence[Port], stated: str) -> tuple[Port, ...]:
-    places = {name.strip(): at for at, name in enumerate(stated.lower().strip("[]").split(","))}
-    return tuple(sorted(ports, key=lambda port: places.get(port.name, 0)))
+    positions = {name.strip(): at for at, name in enumerate(stated.lower().strip("[]").split(","))}
+    return tuple(sorted(ports, key=lambda port: positions.get(port.name, 0)))
 
 
 def _head(label: Port, nodes: Mapping[str, Wired]) -> str:
-    """The last layer with units on the way to a label."""
+    """Find the last layer with a `unit` key on the path that leads to a label."""
     node = nodes[label.name]
     while "unit" not in node.section and node.sources:
         node = nodes[node.sources[0].layer]

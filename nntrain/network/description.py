@@ -17,7 +17,7 @@ from nntrain.network.settings import Settings
 from nntrain.optim import optimizers, schedulers
 
 ROLES = {"train": "train_set", "valid": "valid_set", "test": "test_set"}
-"""The data sets, and their sections."""
+"""Maps the role of each data set to the name of its section."""
 
 RESERVED = {
     "model": "Model",
@@ -28,7 +28,7 @@ RESERVED = {
 }
 """The sections that are not layers, and their usual spelling."""
 
-_TYPED: dict[str, Registry[Any]] = {
+_REGISTRIES: dict[str, Registry[Any]] = {
     "optimizer": optimizers,
     "learningratescheduler": schedulers,
     **dict.fromkeys(ROLES.values(), sources),
@@ -44,7 +44,7 @@ class Description:
     optimizer: Section | None = None
     scheduler: Section | None = None
     datasets: Mapping[str, Section] = field(default_factory=dict)
-    """By role."""
+    """Each data set is stored under its role, which is a key of `ROLES`."""
 
     @classmethod
     def of(cls, sections: Iterable[Section], origin: Origin) -> Self:
@@ -59,7 +59,7 @@ class Description:
         )
 
     def parts(self) -> Iterator[tuple[str, Section, Registry[Any] | None]]:
-        """Each section, with its name in a file and the registry of its `type`."""
+        """Yield each section, with its name in a file and the registry of its `type`."""
         yield "Model", self.model, None
         if self.optimizer:
             yield "Optimizer", self.optimizer, optimizers
@@ -72,12 +72,12 @@ class Description:
         return [replace(section, name=name) for name, section, _ in self.parts()]
 
     def overridden(self, assignments: Iterable[str], source: str = "--set") -> "Description":
-        """With each `SECTION.KEY=VALUE` applied."""
+        """Return a copy with each `SECTION.KEY=VALUE` applied."""
         sections = override(self.sections(), assignments, source)
         return self.of(sections, self.model.origin)
 
     def canonical(self, folder: Path | None) -> list[Section]:
-        """The sections in their plainest spelling, for a file in `folder`.
+        """Return the sections with all values in their standard spelling, to save in `folder`.
 
         Paths are relative where they lie under that folder, and otherwise absolute.
         """
@@ -87,12 +87,12 @@ class Description:
         ]
 
 
-def check_meant_as_layer(section: Section) -> None:
-    """Refuse a reserved section under a wrong name, which would pass for a faulty layer."""
+def check_not_reserved(section: Section) -> None:
+    """Report a misnamed reserved section, such as `[Modle]`, rather than an invalid layer."""
     kind = section.get("type").lower()
     if kind in layers:
         return
-    by_type = [name for name, kinds in _TYPED.items() if kind in kinds]
+    by_type = [name for name, kinds in _REGISTRIES.items() if kind in kinds]
     meant = difflib.get_close_matches(section.name, RESERVED.keys() - {"dataset"}, 1, 0.75)
     if not kind and section.entries.keys() & {"epochs", "batch_size", "loss"}:
         meant = ["model"]
@@ -110,7 +110,7 @@ def check_layer_count(count: int, origin: Origin) -> None:
 def override(
     sections: Iterable[Section], assignments: Iterable[str], source: str = "--set"
 ) -> list[Section]:
-    """Apply each `SECTION.KEY=VALUE`. Only the reserved sections come into being this way."""
+    """Apply each `SECTION.KEY=VALUE`. A missing section is created only if it is reserved."""
     named = {section.name.lower(): section for section in sections}
     for assignment in assignments:
         target, equals, value = assignment.partition("=")
@@ -128,7 +128,7 @@ def override(
 
 
 def target_of(assignment: str) -> str:
-    """The section that a `SECTION.KEY=VALUE` is for."""
+    """Return the name of the section that a `SECTION.KEY=VALUE` changes."""
     return assignment.partition("=")[0].strip().rpartition(".")[0].lower()
 
 
@@ -138,17 +138,12 @@ def _canonical(
     def relocate(value: object) -> object:
         if isinstance(value, Path):
             path, base = Path(os.path.abspath(value)), folder and os.path.abspath(folder)  # noqa: PTH100
-            return (
-                path.relative_to(base) if base and path.is_relative_to(base) else path
-            ).as_posix()
+            is_inside = base and path.is_relative_to(base)
+            return (path.relative_to(str(base)) if is_inside else path).as_posix()
         return tuple(map(relocate, value)) if type(value) is tuple else value
 
     if registry is None:
         values = read_values(Settings, section, "the model")
     else:
-        kind = registry.kind_of(section)
-        values = {
-            "type": kind,
-            **read_values(registry[kind], section.without("type", "name"), kind),
-        }
+        values = {"type": registry.kind_of(section), **registry.check(section.without("name"))}
     return {key: to_text(relocate(value)) for key, value in values.items()}

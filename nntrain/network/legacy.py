@@ -1,4 +1,4 @@
-"""The older spellings that NNTrainer still reads, put into today's."""
+"""Translates the older sections and keys that NNTrainer still reads into the current ones."""
 
 from dataclasses import replace
 
@@ -40,7 +40,5 @@ def _move_data(old: Section, sections: dict[str, Section]) -> None:
                 _FILES[key], Section(_FILES[key], origin=old.origin).updated(entries)
             )
         elif key not in ("buffersize", "buffer_size"):
-            warn(
-                f"{key} has no effect; this section takes TrainData, ValidData and TestData",
-                entry.origin,
-            )
+            message = f"{key} has no effect; this section takes TrainData, ValidData and TestData"
+            warn(message, entry.origin)

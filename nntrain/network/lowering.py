@@ -1,4 +1,4 @@
-"""One layer, from its inputs to its outputs, with the keys that all layers share."""
+"""Lowers one layer to graph ops, and applies the keys that all layers share."""
 
 import functools
 import inspect
@@ -19,12 +19,12 @@ from nntrain.ops.activation import Sigmoid, Softmax
 
 
 class _Repeated(tuple[Value, ...]):
-    """One output that answers to any index."""
+    """The outputs of a layer such as `multiout`, where every index selects the same value."""
 
 
 @contextmanager
-def blamed(node: Wired, inputs: Sequence[Value] = ()) -> Iterator[None]:
-    """Give a layer's place, and the shapes that it was given, to errors that arise in it."""
+def located_in_layer(node: Wired, inputs: Sequence[Value] = ()) -> Iterator[None]:
+    """Add the layer's file and line, and its input shapes, to errors raised in the block."""
     try:
         yield
     except PropertyError as error:
@@ -79,42 +79,42 @@ def lower_layer(node: Wired, scope: Scope, inputs: Sequence[Value]) -> tuple[Val
             "input_layers",
             f"{node.kind} takes {wanted} input(s), got {len(inputs)}; set input_layers",
         )
-    first, *others = (_by_rows if layer.distribute else _apply)(layer, scope, inputs)
+    first, *others = (_apply_by_row if layer.distribute else _apply)(layer, scope, inputs)
     first = scope.masked(layer.activate(scope, first), scope.mask(first))
     if layer.flatten and layer.distribute:
         message = "flatten has no effect beside distribute; add a layer with 'type = flatten'"
         warn(message, node.section.origin_of("flatten"))
     elif layer.flatten:
-        first = flatten(_zeroed(scope, first))
+        first = flatten(_zero_padding(scope, first))
     return _Repeated([first]) if layer.repeats_output else (first, *others)
 
 
 def _apply(layer: Layer, scope: Scope, inputs: Sequence[Value]) -> list[Value]:
-    """The layer's outputs, with the padding of sequences passed on or zeroed."""
-    ready, passed = [], []
+    """Call `lower`. Padding is zeroed first if the layer mixes steps, or else stays masked."""
+    prepared, input_masks = [], []
     for x in inputs:
         mask = scope.mask(x)
         if mask and varies(mask, layer.mixes(x)):
-            x, mask = _zeroed(scope, x), None
-        ready.append(x)
-        passed.append(mask)
-    result = layer.lower(scope, *ready)
+            x, mask = _zero_padding(scope, x), None
+        prepared.append(x)
+        input_masks.append(mask)
+    result = layer.lower(scope, *prepared)
     outputs = [result] if isinstance(result, Value) else list(result)
     for index, y in enumerate(outputs):
         check_size(y.shape, "an output")
         if not scope.mask(y):
-            # With an output for each input, as in `dropout`, the sequences do not meet.
-            masks = [passed[index]] if len(outputs) == len(inputs) else passed
+            # With one output for each input, as in `dropout`, each keeps its own input's mask.
+            masks = [input_masks[index]] if len(outputs) == len(inputs) else input_masks
             scope.masked(y, common(masks, y))
     return outputs
 
 
-def _zeroed(scope: Scope, x: Value) -> Value:
+def _zero_padding(scope: Scope, x: Value) -> Value:
     mask = scope.mask(x)
     return scope.masked(x * mask, mask) if mask else x
 
 
-def _by_rows(layer: Layer, scope: Scope, inputs: Sequence[Value]) -> list[Value]:
+def _apply_by_row(layer: Layer, scope: Scope, inputs: Sequence[Value]) -> list[Value]:
     from nntrain.ops.routing import concat, split
 
     if len(inputs) != 1 or inputs[0].ndim < 3:
@@ -133,7 +133,7 @@ def _by_rows(layer: Layer, scope: Scope, inputs: Sequence[Value]) -> list[Value]
 
 @functools.cache
 def _arity(cls: type[Layer]) -> tuple[int, int | None]:
-    """The fewest and the most inputs that a layer's `lower` takes."""
+    """Return the fewest and the most inputs that a layer's `lower` takes."""
     _, _, *parameters = inspect.signature(cls.lower).parameters.values()
     named = [p for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
     least = sum(p.default is p.empty for p in named)
@@ -141,7 +141,7 @@ def _arity(cls: type[Layer]) -> tuple[int, int | None]:
 
 
 def lower_model_loss(kind: str, scope: Scope, y: Value) -> Value:
-    """Add the loss that `[Model]` names to a last layer's output; the result is the prediction."""
+    """Apply the loss that `[Model]` names to a last layer's output, and return the prediction."""
     if kind == "cross":
         # The cross-entropy of logits is exact where that of probabilities underflows.
         op = y.node.op

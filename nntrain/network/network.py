@@ -12,14 +12,14 @@ from nntrain.config import bind
 from nntrain.data import Port, Signature
 from nntrain.errors import ConfigError, Problems, suggest, warn
 from nntrain.graph import Site, building
-from nntrain.graph.spec import show
 from nntrain.layers import Activation, Layer, Loss, Scope, Trace, layers
 from nntrain.network import plugins
+from nntrain.network.custom_losses import add_custom_losses, find_loss_layers
 from nntrain.network.description import Description, check_layer_count
-from nntrain.network.lowering import blamed, inputs_of, lower_layer, lower_model_loss
-from nntrain.network.marked import adopt_marked, marked_layers
+from nntrain.network.lint import warn_of_likely_mistakes
+from nntrain.network.lowering import inputs_of, located_in_layer, lower_layer, lower_model_loss
 from nntrain.network.settings import Settings
-from nntrain.network.wiring import Wired, wire_sound
+from nntrain.network.wiring import Wired, last_layers, weight_owner, wire
 from nntrain.optim import Optimizer, ParamGroup, Scheduler, optimizers, schedulers
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ _BOUNDED = {
 
 
 class Network:
-    """Making one raises all that is wrong with the description, together. It allocates nothing."""
+    """The constructor raises all of the description's errors together. It allocates no arrays."""
 
     def __init__(self, description: Description) -> None:
         check_layer_count(len(description.layers), description.model.origin)
@@ -45,7 +45,7 @@ class Network:
         self.scheduler: Scheduler | None = None
         with Problems() as problems:
             with problems.gather():
-                plugins.check_withheld(description)
+                plugins.check_permission(description)
             with problems.gather():
                 self.settings = self._bind_settings()
             with problems.gather():
@@ -57,19 +57,15 @@ class Network:
                 message = "the model has no layers; add a section with 'type = input'"
                 raise ConfigError(message, description.model.origin)
             earlier = len(problems.errors)
-            wired = wire_sound(description.layers, self.settings.input_layers, problems)
-            self.layers = {node.name: node for node in wired}
-            """In running order."""
+            self.layers = wire(description.layers, self.settings.input_layers, problems)
+            """The layers by name, in running order."""
             if len(problems.errors) > earlier:
-                # The shapes ahead of the faults can be checked, but which layers are last cannot.
-                self._lower_all(Trace(False, np.dtype(np.float32), 0), last=(), marked=())
+                # Check the shapes up to the invalid layers. Which layers are last is unknown.
+                self._lower_all(Trace(False, np.dtype(np.float32), 0), last=(), in_loss=())
             else:
                 self.trace = self.lower(training=False)
-                """Lowered for inference, which tells every shape and weight."""
-        self._warn_of_unstated_order()
-        self._warn_of_missing_flatten()
-        self._warn_of_sharing_nothing()
-        self._warn_of_skipped_decay()
+                """The network lowered for inference, which gives every shape and weight."""
+        warn_of_likely_mistakes(description.model, self.layers, self.trace, self._decays)
 
     def _bind_settings(self) -> Settings:
         section = self.description.model
@@ -88,9 +84,8 @@ class Network:
         if section is None:
             return self.optimizer.scheduler if self.optimizer else None
         if optimizer is None:
-            warn(
-                "a scheduler has no effect without an [Optimizer] section; add one", section.origin
-            )
+            message = "a scheduler has no effect without an [Optimizer] section; add one"
+            warn(message, section.origin)
         elif "decay_rate" in optimizer:
             message = "decay_rate cannot stand beside a scheduler; remove one of them"
             raise ConfigError(message, optimizer.origin_of("decay_rate"))
@@ -101,142 +96,76 @@ class Network:
 
     def lower(self, training: bool, dtype: DTypeLike = np.float32) -> Trace:
         trace = Trace(training, np.dtype(dtype), self.settings.seed, self.settings.batch_size)
-        read = {source.layer for node in self.layers.values() for source in node.sources}
-        marked = marked_layers(self.layers, self.settings.loss_name)
-        self._lower_all(trace, self.layers.keys() - read, marked)
+        in_loss = find_loss_layers(self.layers, self.settings.loss_name)
+        self._lower_all(trace, last_layers(self.layers), in_loss)
         trace.inputs = self._ordered("input_layers", trace.inputs)
         trace.outputs = self._ordered("label_layers", trace.outputs)
         trace.labels = {name: trace.labels[name] for name in trace.outputs if name in trace.labels}
-        if marked:
-            adopt_marked(self.layers, marked, trace)
+        if in_loss:
+            add_custom_losses(self.layers, in_loss, trace)
         return trace
 
-    def _lower_all(self, trace: Trace, last: Collection[str], marked: Collection[str]) -> None:
+    def _lower_all(self, trace: Trace, last: Collection[str], in_loss: Collection[str]) -> None:
         with Problems() as problems:
             for node in self.layers.values():
-                # What follows a faulty layer has no shapes to be checked against.
+                # A layer after an invalid one has no input shapes, and is skipped.
                 if all(source.layer in trace.values for source in node.sources):
                     with problems.gather(), building(Site(node.name)):
-                        self._lower(node, trace, node.name in last, node.name in marked)
+                        self._lower(node, trace, node.name in last, node.name in in_loss)
 
-    def _lower(self, node: Wired, trace: Trace, is_last: bool, is_marked: bool) -> None:
-        owner = self._owner(node)
+    def _lower(self, node: Wired, trace: Trace, is_last: bool, in_loss: bool) -> None:
+        owner, loss = weight_owner(node, self.layers), self.settings.loss or "none"
         scope = Scope(trace, node.name, owner.name, owner.layer.trainable)
-        with blamed(node):
+        with located_in_layer(node):
             inputs = inputs_of(node, trace)
-        with blamed(node, inputs):
+        with located_in_layer(node, inputs):
             y, *_ = trace.values[node.name] = lower_layer(node, scope, inputs)
-            if (
-                is_last
-                and not is_marked
-                and node.name not in trace.labels
-                and self.settings.loss not in (None, "none")
-            ):
-                y = lower_model_loss(str(self.settings.loss), scope, y)
+            if is_last and not in_loss and node.name not in trace.labels and loss != "none":
+                y = lower_model_loss(loss, scope, y)
         if is_last or node.name in trace.labels:
             trace.outputs[node.name] = y
-
-    def _owner(self, node: Wired) -> Wired:
-        """The layer at the end of a chain of `shared_from`."""
-        chain = {node.name: node}
-        while (name := node.layer.shared_from) and name in self.layers:
-            if name in chain:
-                if len(chain) == 1:
-                    break
-                message = f"shared_from goes in a cycle: {' -> '.join([*chain, name])}; remove one"
-                raise ConfigError(message, node.section.origin_of("shared_from"))
-            node = chain[name] = self.layers[name]
-        return node
 
     def _ordered(self, key: str, found: dict[str, T]) -> dict[str, T]:
         stated = getattr(self.settings, key)
         if not stated:
             return found
-        names = [
-            self._last_layer(name, found) if key == "label_layers" else name for name in stated
-        ]
+        names = [self._output_named(n, found) for n in stated] if key == "label_layers" else stated
         if sorted(names) != sorted(found):
             message = f"{key} must name each of {', '.join(found)} once, got {', '.join(stated)}"
             raise ConfigError(message, self.description.model.origin_of(key))
         return {name: found[name] for name in names}
 
-    def _last_layer(self, name: str, outputs: Mapping[str, object]) -> str:
+    def _output_named(self, name: str, outputs: Mapping[str, object]) -> str:
         """NNTrainer calls the losses that it adds `mse0`, `mse1`, ..., in the order of the file."""
         match = re.fullmatch(r"(?:mse|cross_softmax|cross_sigmoid)(\d+)", name)
         if name in outputs or not match:
             return name
         last = [s.name for s in self.description.layers if s.name in outputs]
-        bare = [each for each in last if not isinstance(self.layers[each].layer, Loss)]
-        return bare[int(match[1])] if int(match[1]) < len(bare) else name
-
-    def _warn_of_unstated_order(self) -> None:
-        for key, found in (
-            ("input_layers", self.trace.inputs),
-            ("label_layers", self.trace.labels),
-        ):
-            if len(found) > 1 and not getattr(self.settings, key):
-                order = ", ".join(found)
-                message = f"the order in a record is {order}; to confirm it, add '{key} = {order}'"
-                warn(message, self.description.model.origin)
-
-    def _warn_of_missing_flatten(self) -> None:
-        for name, label in self.trace.labels.items():
-            node, shape = self.layers[name], label.value.shape[1:]
-            if node.kind == "fully_connected" and len(shape) == 3 and min(shape[:2]) > 1:
-                message = f"the output is {show(shape)}, as fully_connected maps only the width"
-                warn(f"{message}; add a flatten layer before it", node.section.origin)
-
-    def _warn_of_sharing_nothing(self) -> None:
-        for node in self.layers.values():
-            owner = self._owner(node)
-            # Weights are matched by name, which a recurrent layer and its cell have in common.
-            if node.kind not in owner.kind and owner.kind not in node.kind:
-                message = f"{owner.name!r} is of type {owner.kind}, so only weights of one name"
-                warn(
-                    f"{message} are shared; name a {node.kind}",
-                    node.section.origin_of("shared_from"),
-                )
-
-    def _warn_of_skipped_decay(self) -> None:
-        for node in self.layers.values():
-            for key in ("weight_decay", "bias_decay"):
-                if getattr(node.layer, key, 0) and not self._decays(node.layer):
-                    message = f"{key} has no effect under adamw; set weight_decay in [Optimizer]"
-                    warn(message, node.section.origin_of(key))
+        without_loss = [each for each in last if not isinstance(self.layers[each].layer, Loss)]
+        return without_loss[int(match[1])] if int(match[1]) < len(without_loss) else name
 
     @cached_property
     def signature(self) -> Signature:
-        """What one sample consists of."""
-        indices = self.trace.indices
-        return Signature(
-            tuple(
-                Port(
-                    name,
-                    x.shape[1:],
-                    name in indices,
-                    bounded=name in self.trace.verbatim,
-                    index_count=indices.get(name, 0),
-                )
-                for name, x in self.trace.inputs.items()
-            ),
-            tuple(
-                Port(
-                    name,
-                    label.value.shape[1:],
-                    label.categorical,
-                    bounded=self.layers[name].layer.activation in _BOUNDED,
-                )
-                for name, label in self.trace.labels.items()
-            ),
-        )
+        """The inputs and labels that make up one sample."""
+        indices, verbatim = self.trace.indices, self.trace.verbatim
+        inputs, labels = [], []
+        for name, x in self.trace.inputs.items():
+            count, bounded = indices.get(name, 0), name in verbatim
+            inputs.append(
+                Port(name, x.shape[1:], name in indices, bounded=bounded, index_count=count)
+            )
+        for name, label in self.trace.labels.items():
+            bounded = self.layers[name].layer.activation in _BOUNDED
+            labels.append(Port(name, label.value.shape[1:], label.categorical, bounded=bounded))
+        return Signature(tuple(inputs), tuple(labels))
 
     def _decays(self, layer: Layer) -> bool:
-        """Whether a layer's own decay counts. Under adamw, NNTrainer heeds it only if it clips."""
+        """Whether a layer's own decay applies. Under NNTrainer's adamw, only with clipping."""
         clips = self.settings.clip_grad_by_norm or layer.clip_grad_by_norm
         return self.optimizer is None or self.optimizer.obeys_layer_decay or bool(clips)
 
     def param_groups(self) -> dict[str, ParamGroup]:
-        """How the optimizer is to treat each trained weight."""
+        """Return each weight's learning rate scale, decay and gradient clipping."""
         param_groups = {}
         for name, weight in self.trace.weights.items():
             layer = self.layers[weight.layer].layer

@@ -1,4 +1,4 @@
-"""The `plugins` key of `[Model]`. A file that was passed on must not run code unasked."""
+"""Handles `plugins` in `[Model]`. A model file may run code only with the user's permission."""
 
 from nntrain.config import Section, plugins
 from nntrain.config.binding import read_entry
@@ -16,7 +16,7 @@ def load_named(model: Section) -> None:
             plugins.load(plugin, entry.origin)
 
 
-def check_withheld(description: Description) -> None:
+def check_permission(description: Description) -> None:
     """Explain an unknown type in a model whose plug-ins were not imported."""
     model = description.model
     if "plugins" not in model or plugins.are_allowed():

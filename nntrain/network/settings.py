@@ -40,18 +40,18 @@ class Settings:
     label_layers: tuple[Name, ...] = ()
     """The order of the model's labels and outputs."""
     clip_grad_by_norm: NonNegative | None = None
-    """Sets that key in every layer."""
+    """Sets `clip_grad_by_norm` in every layer."""
     seed: Annotated[int, AtLeast(0)] = 0
-    """Decides the first weights, the order of samples and all other random numbers."""
+    """Seeds the initial weights, the order of samples and all other random numbers."""
     weights: InputPath | None = None
-    """Start from this file's weights, by name; those that do not fit start anew, with a note."""
+    """Loads this file's weights by name. Those that do not fit are initialized, with a note."""
 
     epochs: Annotated[int, AtLeast(0)] = 1
-    """The number of the last epoch."""
+    """The number of the last epoch, counted from the start of training."""
     batch_size: Count = 1
-    """Samples in one step."""
+    """The number of samples in one step."""
     virtual_batch: int = 1
-    """Steps that make one update, with the mean of their gradients; 1 or less turns it off."""
+    """The number of steps whose gradients are averaged for one update; 1 or less turns it off."""
     virtual_batch_momentum: Fraction | None = None
     """Batch normalization's `momentum` in a virtual batch; by default, the k-th root of its own."""
     accumulate_gradients: bool = False
@@ -59,20 +59,20 @@ class Settings:
     drop_last: bool = False
     """Leaves out an epoch's last batch if it is smaller, as NNTrainer does."""
     continue_train: bool = False
-    """A run goes on from the last one's epoch and optimizer state, or a loaded `.bin` file's."""
+    """A run continues from the epoch and optimizer state of the last run or a loaded `.bin`."""
     threads: Annotated[int, AtLeast(1), AtMost(1024)] | None = None
     """The most threads to use; by default, the cores that the process may use."""
     memory_budget: ByteSize | None = None
-    """The most memory to plan for, such as `256MB`. Values are computed again to fit it."""
+    """The most memory to plan for, such as `256MB`. Activations are recomputed to fit it."""
     feature_cache: ByteSize = ByteSize(256 << 20)  # noqa: RUF009, as it is an int
-    """The most memory for what frozen layers make of the samples; `0MB` computes it each epoch."""
+    """The most memory for caching frozen layers' outputs; `0MB` computes them in each epoch."""
 
     metrics: tuple[Name, ...] = ()
-    """Beside the loss, any of `accuracy, topK, precision, recall, f1, auc, mae, rmse, r2`."""
+    """The metrics to report: any of `accuracy, topK, precision, recall, f1, auc, mae, rmse, r2`."""
     monitor: Name | None = None
-    """The figure that tells the best epoch: a key of `train --json`, such as `valid_r2`."""
+    """The metric that picks the best epoch: a key of `train --json`, such as `valid_r2`."""
     patience: Count | None = None
-    """The run stops after so many epochs in which `monitor` did not get better."""
+    """The run stops after this many epochs in which `monitor` did not improve."""
     keep_best: bool | None = None
     """The run ends with the weights of its best epoch; by default, if there is a `patience`."""
 
@@ -83,20 +83,20 @@ class Settings:
     checkpoint: OutputPath | None = None
     """All that `--resume` needs is written here; by default, into the run's folder."""
     checkpoint_steps: Count | None = None
-    """A checkpoint is written every so many steps, as well as after each epoch."""
+    """A checkpoint is written at this interval of steps, as well as after each epoch."""
     tensorboard: OutputPath | None = None
     """A folder for TensorBoard's logs of each epoch."""
 
     model_tensor_type: TensorType = "FP32-FP32"
     """The types of weights and of activations. Half precision saves memory, not time."""
     loss_scale: Positive = 128.0
-    """In half precision, the gradients' factor while they are stored."""
+    """In half precision, gradients are multiplied by this while they are stored."""
     dynamic_loss_scale: bool = False
-    """An overflow halves the loss scale, and a stretch without one doubles it."""
+    """An overflow halves the loss scale, and a run of updates without one doubles it."""
     num_of_not_nan_iter_th: Count = 1000
-    """The length of that stretch, in updates."""
+    """The number of updates without an overflow after which the loss scale doubles."""
     keep_batchnorm_fp32: bool = True
-    """In half precision, what batch normalization keeps stays float32."""
+    """In half precision, batch normalization still saves its activations in float32."""
     plugins: tuple[Plugin, ...] = ()
     """Python files or modules that register types. They are imported only where that is allowed."""
 
@@ -145,13 +145,12 @@ class Settings:
             message = "a virtual batch applies the gradients that accumulate_gradients would keep"
             raise PropertyError("virtual_batch", f"{message}; turn one of them off")
         if self.checkpoint and self.checkpoint in (self.save_path, self.save_best_path):
-            raise PropertyError(
-                "checkpoint", "the weights are saved there too; choose another path"
-            )
+            message = "the weights are saved there too; choose another path"
+            raise PropertyError("checkpoint", message)
 
     @property
     def kept_type(self) -> Literal["float16", "bfloat16"] | None:
-        """In half precision, the type of what the backward pass keeps."""
+        """In half precision, the type of the activations that are saved for the backward pass."""
         activations = self.model_tensor_type[-4:]
         return None if activations == "FP32" else "float16" if activations == "FP16" else "bfloat16"
 

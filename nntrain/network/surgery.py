@@ -1,12 +1,13 @@
-"""Cutting layers out of one model, and making them fit into another."""
+"""Cuts layers out of one model and adapts them to another, as a backbone needs."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 from nntrain.config import Dimensions, Section, properties_of
 from nntrain.errors import ConfigError, Origin, suggest
 from nntrain.graph import Array, Shape
+from nntrain.graph.traversal import reachable
 from nntrain.layers import Connection, Layer, Loss, layers
 from nntrain.network.network import Network
 from nntrain.network.wiring import Wired
@@ -16,12 +17,12 @@ _FUSED_ACTIVATIONS = {"cross_softmax": "softmax", "cross_sigmoid": "sigmoid"}
 
 @dataclass(frozen=True)
 class Piece:
-    """Layers with their weights. Each names what it reads, so they can stand anywhere."""
+    """Layers with their weights. Each has explicit `input_layers`, so they can be put anywhere."""
 
     sections: Mapping[str, Section]
     weights: Mapping[str, Array]
     inputs: Mapping[str, Shape]
-    """The shape of one sample, by layer, as for the outputs."""
+    """This and `outputs` map a layer's name to the shape of one sample."""
     outputs: Mapping[str, Shape]
 
     @classmethod
@@ -33,9 +34,9 @@ class Piece:
         taken: Collection[str] = (),
         prefix: str = "",
     ) -> Self:
-        """All that a network's outputs need, or the layer `last`, but no loss.
+        """Take the layers that the network's outputs need, or that the layer `last` needs.
 
-        A layer whose name is `taken` gets the prefix.
+        A loss is replaced by its activation. A name that is in `taken` gets the prefix.
         """
         trace = network.trace
         if last and last not in network.layers:
@@ -43,12 +44,12 @@ class Piece:
                 f"it has no layer {last!r}; {suggest(last, network.layers, 'it has')}"
             )
         ends = [last] if last else list(trace.outputs)
-        needed = _upstream(network, ends)
-        # The ends go last, where a layer with no input_layers finds them.
+        needed = reachable(ends, lambda name: (s.layer for s in network.layers[name].sources))
+        # The outputs go last, because a layer without input_layers reads the previous one.
         kept = [s.name for s in network.description.layers if s.name in needed - set(ends)] + ends
         names = {name: prefix + name if name in taken else name for name in kept}
         return cls(
-            {names[name]: _moved(network.layers[name], names) for name in kept},
+            {names[name]: _renamed(network.layers[name], names) for name in kept},
             {
                 names[info.layer] + name.removeprefix(info.layer): weights[name]
                 for name, info in trace.weights.items()
@@ -59,14 +60,14 @@ class Piece:
         )
 
     def reading(self, sources: Sequence[Connection]) -> Self:
-        """With its inputs fed by other layers."""
+        """Return a copy whose inputs read these outputs of other layers."""
         return self._with_inputs("input_layers", sources)
 
     def resized(self, shapes: Sequence[Dimensions]) -> Self:
         return self._with_inputs("input_shape", shapes)
 
     def channels_last(self, prefix: str) -> Self:
-        """For a piece with one input: taking and giving its pictures as height:width:channel."""
+        """Return a copy whose one input and whose image outputs are height:width:channel."""
         sections, inputs, outputs = dict(self.sections), {}, {}
 
         def permute(name: str, origin: Origin, **keys: object) -> str:
@@ -74,11 +75,9 @@ class Piece:
             return prefix + name
 
         for name, (channel, *plane) in self.inputs.items():
-            shape, entrance = Dimensions(*plane, channel), sections[name]  # type: ignore[call-arg]
-            source = permute(
-                "channels_first", entrance.origin, direction="3,1,2", input_shape=shape
-            )
-            sections[name], inputs[source] = entrance.with_values(input_layers=source), shape
+            shape, first = Dimensions(*plane, channel), sections[name]  # type: ignore[call-arg]
+            source = permute("channels_first", first.origin, direction="3,1,2", input_shape=shape)
+            sections[name], inputs[source] = first.with_values(input_layers=source), shape
         for name, (channel, *plane) in self.outputs.items():
             if channel > 1 and len(plane) == 2:
                 last = permute(
@@ -104,15 +103,7 @@ class Piece:
         return replace(self, sections={**self.sections, **changed})
 
 
-def _upstream(network: Network, ends: Iterable[str]) -> set[str]:
-    needed = set(ends)
-    for node in reversed(network.layers.values()):
-        if node.name in needed:
-            needed.update(source.layer for source in node.sources)
-    return needed
-
-
-def _moved(node: Wired, names: Mapping[str, str]) -> Section:
+def _renamed(node: Wired, names: Mapping[str, str]) -> Section:
     section, owner = node.section, node.layer.shared_from
     if owner and owner not in names:
         raise ConfigError(f"{node.name!r} has the weights of {owner!r}, which the cut leaves out")
@@ -125,7 +116,7 @@ def _moved(node: Wired, names: Mapping[str, str]) -> Section:
 
 
 def frozen(section: Section, *, weights: bool, statistics: bool) -> Section:
-    """A layer whose weights or statistics stay. If both do, it runs in training as after it."""
+    """Freeze a layer's weights, its statistics, or both. Freezing both turns dropout off too."""
     kind: type = layers.get(section.get("type").lower(), Layer)
     if statistics and "freeze_statistics" in properties_of(kind):
         section = section.with_values(freeze_statistics=True)

@@ -1,42 +1,39 @@
-"""Which layer reads which, and the order that they run in."""
+"""Connects each layer to those that it reads, and sorts the layers into running order."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from nntrain.config import Name, Section
 from nntrain.errors import ConfigError, Problems, suggest
 from nntrain.layers import Connection, Layer, layers
-from nntrain.network.description import check_meant_as_layer
+from nntrain.network.description import check_not_reserved
 
 
 @dataclass(frozen=True)
 class Wired:
-    """A layer in its place."""
+    """A layer with its name, its section and the outputs that it reads."""
 
     name: str
     kind: str
     layer: Layer
     section: Section
     sources: tuple[Connection, ...]
-    """Empty for an input of the model."""
+    """This is empty for an input of the model."""
 
 
-def wire(sections: Iterable[Section], inputs: Collection[str]) -> list[Wired]:
-    """The layers in running order. `inputs` are those that `[Model]` names as its inputs."""
-    with Problems() as problems:
-        return wire_sound(list(sections), inputs, problems)
-
-
-def wire_sound(
+def wire(
     sections: Sequence[Section], inputs: Collection[str], problems: Problems
-) -> list[Wired]:
-    """As `wire`, but a faulty layer is left out, and `problems` hears why."""
+) -> dict[str, Wired]:
+    """Return the valid layers in running order, and add the errors of the others to `problems`.
+
+    `inputs` are the layers that `[Model]` names as its inputs.
+    """
     names = {section.name for section in sections}
     wired: dict[str, Wired] = {}
-    for before, section in zip([None, *sections], sections):
+    for previous, section in zip([None, *sections], sections):
         with problems.gather():
-            wired[section.name] = _connect(section, before, section.name in inputs)
+            wired[section.name] = _connect(section, previous, section.name in inputs)
         for key, name in references(section):
             if name not in names:
                 hint = suggest(name, names - {section.name})
@@ -46,17 +43,35 @@ def wire_sound(
 
 
 def references(section: Section) -> Iterator[tuple[str, str]]:
-    """Other layers that a section names, even if it is faulty in other ways."""
+    """Yield each key and the other layer that it names, even if the section is invalid."""
     for key in ("input_layers", "shared_from"):
         for item in section.get(key).strip("[]").split(","):
             try:
                 yield key, Connection.parse(item.strip()).layer
             except ValueError:
-                continue  # Binding reports it.
+                continue  # Creating the layer reports this error.
 
 
-def _connect(section: Section, before: Section | None, is_input: bool) -> Wired:
-    check_meant_as_layer(section)
+def last_layers(wired: Mapping[str, Wired]) -> set[str]:
+    """Return the layers that no other layer reads."""
+    return wired.keys() - {source.layer for node in wired.values() for source in node.sources}
+
+
+def weight_owner(node: Wired, wired: Mapping[str, Wired]) -> Wired:
+    """Follow `shared_from` to the layer that owns the weights, which may be the layer itself."""
+    chain = {node.name: node}
+    while (name := node.layer.shared_from) and name in wired:
+        if name in chain:
+            if len(chain) == 1:
+                break
+            message = f"shared_from goes in a cycle: {' -> '.join([*chain, name])}; remove one"
+            raise ConfigError(message, node.section.origin_of("shared_from"))
+        node = chain[name] = wired[name]
+    return node
+
+
+def _connect(section: Section, previous: Section | None, is_input: bool) -> Wired:
+    check_not_reserved(section)
     try:
         Name.parse(section.name)
     except ValueError as rule:
@@ -64,22 +79,22 @@ def _connect(section: Section, before: Section | None, is_input: bool) -> Wired:
     layer, kind = layers.create(section.without("name")), layers.kind_of(section)
     sources = layer.input_layers
     if not sources and not layer.stands_alone:
-        if before is None or is_input or kind == "input":
+        if previous is None or is_input or kind == "input":
             message = (
                 "an input of the model needs its shape; add 'input_shape = channel:height:width'"
             )
             raise ConfigError(message, section.origin)
-        sources = (Connection(before.name),)
+        sources = (Connection(previous.name),)
     return Wired(section.name, kind, layer, section, sources)
 
 
-def _sorted(wired: dict[str, Wired]) -> list[Wired]:
-    """NNTrainer's order, on which the layout of `.bin` files and of records depends.
+def _sorted(wired: Mapping[str, Wired]) -> dict[str, Wired]:
+    """Sort topologically as NNTrainer does, since `.bin` and record files follow that order.
 
     Search depth-first through the readers of each layer in turn, and reverse the order in which the
     layers finish. So of two parallel branches, the one written later comes first.
     """
-    readers = _readers(wired)
+    readers = readers_of(wired)
     finished: dict[str, Wired] = {}
     for root in wired:
         path = {} if root in finished else {root: iter(readers[root])}
@@ -96,11 +111,12 @@ def _sorted(wired: dict[str, Wired]) -> list[Wired]:
                 raise ConfigError(message, wired[reader].section.origin_of("input_layers"))
             elif reader not in finished:
                 path[reader] = iter(readers[reader])
-    return list(reversed(finished.values()))
+    return dict(reversed(finished.items()))
 
 
-def _readers(wired: dict[str, Wired]) -> dict[str, list[str]]:
-    place = {name: index for index, name in enumerate(wired)}
+def readers_of(wired: Mapping[str, Wired]) -> dict[str, list[str]]:
+    """List the layers that read each layer, in the order in which NNTrainer visits them."""
+    position = {name: index for index, name in enumerate(wired)}
     edges = [
         (source, node.name)
         for node in wired.values()
@@ -111,12 +127,12 @@ def _readers(wired: dict[str, Wired]) -> dict[str, list[str]]:
     first_read = {source: index for index, source in enumerate(fan_out)}
 
     def rank(edge: tuple[Connection, str]) -> tuple[int, ...]:
-        # NNTrainer reaches an output's several readers through a node right after the layer.
+        # Where an output has several readers, NNTrainer inserts a node right after its layer.
         source, reader = edge
         return (
-            (place[source.layer], first_read[source], place[reader])
+            (position[source.layer], first_read[source], position[reader])
             if fan_out[source] > 1
-            else (place[reader],)
+            else (position[reader],)
         )
 
     readers: dict[str, list[str]] = {name: [] for name in wired}
