@@ -12,6 +12,7 @@ import numpy as np
 from nntrain.errors import FormatError
 from nntrain.graph import Array, Shape
 from nntrain.interop.bolt import schema
+from nntrain.interop.importing.errors import corrupt
 
 T = TypeVar("T")
 
@@ -115,10 +116,6 @@ class BoltFile:
     weights: tuple[Weights, ...]
     content: bytes = field(default=b"", compare=False, repr=False)
     """What it was parsed from. Bolt leaves stray bytes in unused fields, which records drop."""
-
-
-def corrupt(problem: str) -> FormatError:
-    return FormatError(f"it is cut short or corrupt: {problem}; use another copy")
 
 
 class _Reader:

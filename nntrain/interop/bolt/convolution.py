@@ -1,84 +1,88 @@
 """Bolt's operators on images, and the activations that are fused into them."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from nntrain.graph import Array
-from nntrain.interop.bolt.steps import (
-    DEPTHWISE,
-    SEPARABLE,
-    VECTOR,
-    WEIGHT,
-    Step,
-    output_groups,
-    padded,
-)
+from nntrain.interop.bolt.node import BoltNode
+from nntrain.interop.bolt.steps import DEPTHWISE, SEPARABLE, VECTOR, WEIGHT, output_groups, padded
 from nntrain.interop.importing import Builder, Const, Tensor, UnsupportedError, ops
-from nntrain.layers.padding import same_padding
+from nntrain.interop.importing.node import enum_name
 
-_ACTIVATIONS = {
-    1: "relu", 2: "relu6", 3: "hard_swish", 4: "hard_sigmoid", 5: "sigmoid", 6: "tanh", 7: "gelu",
-    8: "mish", 10: "softplus", 21: "swish",
+ACTIVATIONS = {
+    0: "none", 1: "relu", 2: "relu6", 3: "hard_swish", 4: "hard_sigmoid", 5: "sigmoid", 6: "tanh",
+    7: "gelu", 8: "mish", 10: "softplus", 21: "swish",
 }  # fmt: skip
 _CEIL, _FLOOR, _SAME, _VALID = range(4)
 _SAME_UPPER, _SAME_LOWER = 6, 7
 
 
-def activated(b: Builder, x: Tensor, number: int) -> Tensor:
-    if number and number not in _ACTIVATIONS:
-        raise UnsupportedError(f"the fused activation {number}")
-    return ops.activation(b, x, _ACTIVATIONS[number]) if number else x
+def _activated(b: Builder, x: Tensor, number: int) -> Tensor:
+    return ops.activation(b, x, enum_name(ACTIVATIONS, number, "activation"))
 
 
-def _image(s: Step) -> Tensor:
+def _image(node: BoltNode) -> Tensor:
     """Bolt takes a sequence for an image of width 1."""
-    if s.x.ndim not in (3, 4) or s.p.kernel[0] > 1 or any(s.p.pads[:2]):
+    if node.x.ndim not in (3, 4) or node.attrs.kernel[0] > 1 or any(node.attrs.pads[:2]):
         raise UnsupportedError("a window of three axes")
-    return s.x if s.x.ndim == 4 else s.x.unsqueeze(3)
+    return node.x if node.x.ndim == 4 else node.x.unsqueeze(3)
 
 
-def _as_input(s: Step, y: Tensor) -> Tensor:
-    return y if s.x.ndim == 4 else y.squeeze(3)
+def _as_input(node: BoltNode, y: Tensor) -> Tensor:
+    return y if node.x.ndim == 4 else y.squeeze(3)
 
 
-def convolution(s: Step) -> Tensor:
-    b, p, x = s.b, s.p, _image(s)
-    window = {"stride": p.stride[1:], "dilation": p.dilation[1:], "padding": _padding(s, x)}
-    if p.variant not in (DEPTHWISE, SEPARABLE):
-        filters = s.shaped(p.outputs, -1, *p.kernel[1:])
-        y = ops.conv(b, x, *_unpadded(s, filters, s.piece(VECTOR)), groups=p.groups, **window)
-        return _as_input(s, activated(b, y, p.activation))
+def convolution(b: Builder, node: BoltNode) -> Tensor:
+    attrs, x = node.attrs, _image(node)
+    window = {
+        "stride": attrs.stride[1:],
+        "dilation": attrs.dilation[1:],
+        "padding": _padding(attrs, x),
+    }
+    if attrs.variant not in (DEPTHWISE, SEPARABLE):
+        filters = node.kernel(attrs.outputs, -1, *attrs.kernel[1:])
+        y = ops.conv(
+            b,
+            x,
+            *_unpadded(node, filters, node.optional_weights(VECTOR)),
+            groups=attrs.groups,
+            **window,
+        )
+        return _as_input(node, _activated(b, y, attrs.activation))
     channels = x.shape[1]
-    count = channels * math.prod(p.kernel[1:])
-    if p.variant == DEPTHWISE and s.arrays[WEIGHT].size != count:
+    count = channels * math.prod(attrs.kernel[1:])
+    if attrs.variant == DEPTHWISE and node.blobs[WEIGHT].size != count:
         raise ValueError(f"it has not one filter for each of {channels} channels")
-    filters = s.shaped(channels, 1, *p.kernel[1:], span=slice(count))
-    name = f"{s.op.name}/depthwise" if p.variant == SEPARABLE else s.op.name
-    with b.node(name, s.op.name, operator=s.op.kind):
-        y = ops.conv(b, x, filters, s.piece(VECTOR, slice(channels)), groups=channels, **window)
-        y = activated(b, y, p.depthwise_activation)
-    if p.variant == SEPARABLE:
-        filters = s.shaped(p.outputs, channels, 1, 1, span=slice(count, None), order=1)
-        y = ops.conv(b, y, *_unpadded(s, filters, s.piece(VECTOR, slice(channels, None), 1)))
-        y = activated(b, y, p.activation)
-    return _as_input(s, y)
+    filters = node.kernel(channels, 1, *attrs.kernel[1:], span=slice(count))
+    name = f"{node.op.name}/depthwise" if attrs.variant == SEPARABLE else node.op.name
+    with b.node(name, node.op.name, operator=node.op.kind):
+        y = ops.conv(
+            b, x, filters, node.optional_weights(VECTOR, slice(channels)), groups=channels, **window
+        )
+        y = _activated(b, y, attrs.depthwise_activation)
+    if attrs.variant == SEPARABLE:
+        filters = node.kernel(attrs.outputs, channels, 1, 1, span=slice(count, None), order=1)
+        y = ops.conv(
+            b, y, *_unpadded(node, filters, node.optional_weights(VECTOR, slice(channels, None), 1))
+        )
+        y = _activated(b, y, attrs.activation)
+    return _as_input(node, y)
 
 
-def _padding(s: Step, x: Tensor) -> tuple[int, ...]:
-    p = s.p
-    if p.rounding not in (_SAME_UPPER, _SAME_LOWER):
-        return tuple(p.pads[2:])
-    extents = [(size - 1) * step + 1 for size, step in zip(p.kernel[1:], p.dilation[1:])]
-    pairs = map(same_padding, x.shape[2:], extents, p.stride[1:])
-    return tuple(n for pair in pairs for n in (pair if p.rounding == _SAME_UPPER else pair[::-1]))
+def _padding(attrs: Any, x: Tensor) -> list[int]:
+    if attrs.rounding not in (_SAME_UPPER, _SAME_LOWER):
+        return attrs.pads[2:]
+    lower = attrs.rounding == _SAME_LOWER
+    return ops.same_pads(x, attrs.kernel[1:], attrs.stride[1:], attrs.dilation[1:], lower)
 
 
-def _unpadded(s: Step, filters: Const, bias: Const | None) -> tuple[Const, Const | None]:
+def _unpadded(node: BoltNode, filters: Const, bias: Const | None) -> tuple[Const, Const | None]:
     """Without the filters of zeros that only fill up the outputs, and that are cut off again."""
-    stored, groups = s.p.outputs, output_groups(s.op)
-    cut = s.graph.cut_after(s.place)
-    true = stored if cut is None else s.take(cut).p.after
+    stored, groups = node.attrs.outputs, output_groups(node.op)
+    cut = node.graph.cut_after(node.index)
+    true = stored if cut is None else node.absorb(cut).attrs.after
 
     def pad(values: Array) -> Array:
         total = stored if len(values) == true else padded(len(values), groups)
@@ -93,61 +97,61 @@ def _unpadded(s: Step, filters: Const, bias: Const | None) -> tuple[Const, Const
     return unpad(filters), bias and unpad(bias)
 
 
-def deconvolution(s: Step) -> Tensor:
-    p, x = s.p, _image(s)
-    if p.rounding == _SAME or p.groups not in (1, p.outputs):
+def deconvolution(b: Builder, node: BoltNode) -> Tensor:
+    attrs, x = node.attrs, _image(node)
+    if attrs.rounding == _SAME or attrs.groups not in (1, attrs.outputs):
         raise UnsupportedError("groups, or padding that is left to the runtime")
-    filters = s.shaped(x.shape[1], p.outputs // p.groups, *p.kernel[1:])
+    filters = node.kernel(x.shape[1], attrs.outputs // attrs.groups, *attrs.kernel[1:])
     y = ops.conv_transpose(
-        s.b,
+        b,
         x,
         filters,
-        s.piece(VECTOR),
-        stride=p.stride[1:],
-        padding=p.pads[2:],
-        output_padding=p.output_pads[1:],
-        groups=p.groups,
+        node.optional_weights(VECTOR),
+        stride=attrs.stride[1:],
+        padding=attrs.pads[2:],
+        output_padding=attrs.output_pads[1:],
+        groups=attrs.groups,
     )
-    return _as_input(s, activated(s.b, y, p.activation))
+    return _as_input(node, _activated(b, y, attrs.activation))
 
 
-def pooling(s: Step) -> Tensor:
-    p, x = s.p, _image(s)
-    if p.mode not in (0, 1) or not _CEIL <= p.rounding <= _VALID:
-        raise UnsupportedError(f"the mode {p.mode} with the rounding {p.rounding}")
-    size = [stated or whole for stated, whole in zip(p.kernel[1:], x.shape[2:])]
-    stride = [step if stated else 1 for stated, step in zip(p.kernel[1:], p.stride[1:])]
-    if not any(p.kernel[1:]):
-        return _as_input(s, ops.reduce(s.b, x, "mean" if p.mode else "max", (2, 3), True))
-    pads = list(p.pads[2:])
-    if p.rounding in (_SAME, _VALID):
+def pooling(b: Builder, node: BoltNode) -> Tensor:
+    attrs, x = node.attrs, _image(node)
+    if attrs.mode not in (0, 1) or not _CEIL <= attrs.rounding <= _VALID:
+        raise UnsupportedError(f"the mode {attrs.mode} with the rounding {attrs.rounding}")
+    size = [stated or whole for stated, whole in zip(attrs.kernel[1:], x.shape[2:])]
+    stride = [step if stated else 1 for stated, step in zip(attrs.kernel[1:], attrs.stride[1:])]
+    if not any(attrs.kernel[1:]):
+        return _as_input(node, ops.reduce(b, x, "mean" if attrs.mode else "max", (2, 3), True))
+    pads = list(attrs.pads[2:])
+    if attrs.rounding in (_SAME, _VALID):
         # These decide how many windows there are; the stated pads still say where the first lies.
         for axis, (whole, kernel, step) in enumerate(zip(x.shape[2:], size, stride)):
-            count = math.ceil((whole if p.rounding == _SAME else whole - kernel + 1) / step)
+            count = math.ceil((whole if attrs.rounding == _SAME else whole - kernel + 1) / step)
             pads[2 * axis + 1] = max((count - 1) * step + kernel - whole - pads[2 * axis], 0)
     y = ops.pool(
-        s.b,
+        b,
         x,
-        "average" if p.mode else "max",
+        "average" if attrs.mode else "max",
         size,
         stride=stride,
         padding=pads,
-        ceil=p.rounding == _CEIL,
-        count_padding=p.count_padding and bool(p.mode),
+        ceil=attrs.rounding == _CEIL,
+        count_padding=attrs.count_padding and bool(attrs.mode),
     )
-    return _as_input(s, y)
+    return _as_input(node, y)
 
 
-def channel_resize(s: Step) -> Tensor:
-    b, p, x = s.b, s.p, s.x
+def channel_resize(b: Builder, node: BoltNode) -> Tensor:
+    attrs, x = node.attrs, node.x
     channels = x.shape[1]
-    after = p.after if p.groups else padded(channels, 1)
-    if p.groups and channels != p.before:
-        raise ValueError(f"it is for {p.before} channels, not {channels}")
+    after = attrs.after if attrs.groups else padded(channels, 1)
+    if attrs.groups and channels != attrs.before:
+        raise ValueError(f"it is for {attrs.before} channels, not {channels}")
     if after >= channels:
         widths = [(0, after - channels if axis == 1 else 0) for axis in range(x.ndim)]
         return x if after == channels else ops.pad(b, x, widths)
-    if p.groups == 1:
+    if attrs.groups == 1:
         return ops.slice(b, x, 1, 0, after)
-    kept = np.arange(channels).reshape(p.groups, -1)[:, : after // p.groups]
+    kept = np.arange(channels).reshape(attrs.groups, -1)[:, : after // attrs.groups]
     return ops.take(b, x, kept.ravel(), 1)

@@ -6,8 +6,8 @@ import numpy as np
 
 from nntrain.graph import Array
 from nntrain.interop.bolt.container import Operator
-from nntrain.interop.bolt.steps import Step
-from nntrain.interop.importing import Const, Part, Tensor, UnsupportedError, ops
+from nntrain.interop.bolt.node import BoltNode
+from nntrain.interop.importing import Builder, Const, Part, Tensor, UnsupportedError, ops
 
 _LSTM, _GRU, _GRU_RESET_AFTER = 1, 2, 3
 _TANH = 6
@@ -25,39 +25,44 @@ def _swap_gates(op: Operator, values: Array) -> Array:
 
 
 def _forget_bias(op: Operator) -> Array:
-    p = op.parameters
-    gates = [0, p.forget_bias, 0, 0] if p.mode == _LSTM else [0, 0, 0]
-    return np.repeat(np.array(gates, np.float32), p.units)
+    attrs = op.parameters
+    gates = [0, attrs.forget_bias, 0, 0] if attrs.mode == _LSTM else [0, 0, 0]
+    return np.repeat(np.array(gates, np.float32), attrs.units)
 
 
-def recurrent(s: Step) -> Tensor:
-    p, op = s.p, s.op
-    if p.mode not in (_LSTM, _GRU, _GRU_RESET_AFTER) or p.activation != _TANH:
+def recurrent(b: Builder, node: BoltNode) -> Tensor:
+    attrs, op = node.attrs, node.op
+    if attrs.mode not in (_LSTM, _GRU, _GRU_RESET_AFTER) or attrs.activation != _TANH:
         raise UnsupportedError("a cell other than an LSTM's or a GRU's with tanh")
-    if p.steps < 0 or p.projection > 0 or any(p.zoneout) or len(op.inputs + op.outputs) > 2:
+    if (
+        attrs.steps < 0
+        or attrs.projection > 0
+        or any(attrs.zoneout)
+        or len(op.inputs + op.outputs) > 2
+    ):
         raise UnsupportedError("a state of the caller's, a projection or zoneout")
-    rows, directions = p.units * (4 if p.mode == _LSTM else 3), _directions(op)
-    matrices = s.arrays[0].reshape(len(directions), rows, s.x.shape[-1] + p.units)
-    vectors = s.arrays[1].reshape(len(directions), -1)
+    rows, directions = attrs.units * (4 if attrs.mode == _LSTM else 3), _directions(op)
+    matrices = node.blobs[0].reshape(len(directions), rows, node.x.shape[-1] + attrs.units)
+    vectors = node.blobs[1].reshape(len(directions), -1)
     weights = {}
     for prefix, matrix, vector in zip(directions, matrices, vectors):
         weights[f"{prefix}weight_ih"], weights[f"{prefix}weight_hh"] = np.split(
-            _swap_gates(op, matrix).T, [-p.units]
+            _swap_gates(op, matrix).T, [-attrs.units]
         )
-        if p.mode == _GRU_RESET_AFTER:
+        if attrs.mode == _GRU_RESET_AFTER:
             weights[f"{prefix}bias_ih"] = vector[:rows]
-            weights[f"{prefix}bias_hh"] = np.pad(vector[rows:], (2 * p.units, 0))
+            weights[f"{prefix}bias_hh"] = np.pad(vector[rows:], (2 * attrs.units, 0))
         else:
             weights[f"{prefix}bias_h"] = _swap_gates(op, vector) + _forget_bias(op)
-    y = s.b.layer(
-        "lstm" if p.mode == _LSTM else "gru",
-        [ops.plain(s.b, s.x.unsqueeze(1))],
+    y = b.layer(
+        "lstm" if attrs.mode == _LSTM else "gru",
+        [ops.plain(b, node.x.unsqueeze(1))],
         {name: Const(array, Part(op.name, name)) for name, array in weights.items()},
-        unit=p.units,
+        unit=attrs.units,
         return_sequences=True,
-        bidirectional=p.bidirectional or None,
-        integrate_bias=p.mode != _GRU_RESET_AFTER,
-        reset_after=None if p.mode == _LSTM else p.mode == _GRU_RESET_AFTER,
+        bidirectional=attrs.bidirectional or None,
+        integrate_bias=attrs.mode != _GRU_RESET_AFTER,
+        reset_after=None if attrs.mode == _LSTM else attrs.mode == _GRU_RESET_AFTER,
     )
     return y.squeeze(1)
 

@@ -2,15 +2,12 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from nntrain.graph import Array
 from nntrain.interop.bolt.container import BoltFile, Operator
-from nntrain.interop.importing import Builder, Const, Tensor
 
 WEIGHT, VECTOR = 0, 1
 
@@ -32,6 +29,8 @@ class Graph:
         self.records = {record.name: record for record in file.weights}
         self.readers: dict[int, list[int | None]] = defaultdict(list)
         """By the place of an operator, those that read its outputs; None is the model's user."""
+        self.absorbed: set[int] = set()
+        """The operators that were imported as a part of an earlier operator."""
         writers: dict[str, int] = {}
         for place, op in enumerate(file.operators):
             for name in writers.keys() & op.inputs:
@@ -73,55 +72,3 @@ def output_groups(convolution: Operator) -> int:
 def padded(channels: int, groups: int) -> int:
     """Bolt's CPU kernels need a multiple of 8 outputs in each group."""
     return math.ceil(channels / groups / 8) * 8 * groups
-
-
-@dataclass(frozen=True)
-class Step:
-    b: Builder
-    graph: Graph
-    place: int
-    taken: set[int]
-    """The operators that an earlier one has imported along with itself."""
-
-    @property
-    def op(self) -> Operator:
-        return self.graph.file.operators[self.place]
-
-    @cached_property
-    def p(self) -> Any:
-        return self.op.parameters
-
-    @property
-    def inputs(self) -> list[Any]:
-        if missing := [name for name in self.op.inputs if name not in self.b.tensors]:
-            raise ValueError(f"nothing before it writes {missing[0]!r}")
-        return [self.b.tensors[name] for name in self.op.inputs]
-
-    @property
-    def x(self) -> Tensor:
-        if not isinstance(x := self.inputs[0], Tensor):
-            raise ValueError("its first input is a constant")
-        return x
-
-    @cached_property
-    def arrays(self) -> tuple[Array, Array]:
-        return self.graph.arrays(self.op)
-
-    def piece(self, blob: int, span: slice = slice(None), order: int = 0) -> Const | None:
-        values = self.arrays[blob][span]
-        return Const(values, Piece(self.op.name, blob, order)) if values.size else None
-
-    def needed(self, blob: int, span: slice = slice(None), order: int = 0) -> Const:
-        if (piece := self.piece(blob, span, order)) is None:
-            raise ValueError("it has too few weights")
-        return piece
-
-    def shaped(self, *shape: int, span: slice = slice(None), order: int = 0) -> Const:
-        """A piece of the weight. It may return in any shape, as a new head's does."""
-        piece = self.needed(WEIGHT, span, order)
-        return Const(piece.array.reshape(shape), piece.key)
-
-    def take(self, place: int) -> "Step":
-        """Import a later operator as part of this one; it then hands its input on."""
-        self.taken.add(place)
-        return Step(self.b, self.graph, place, self.taken)

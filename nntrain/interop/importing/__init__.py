@@ -5,10 +5,11 @@ layers to a `Builder`; all that a user can ask of an import is applied here, onc
 """
 
 from nntrain.interop.importing import ops
-from nntrain.interop.importing.builder import Builder, UnsupportedError
+from nntrain.interop.importing.builder import Builder
+from nntrain.interop.importing.errors import UnsupportedError
 from nntrain.interop.importing.options import ImportOptions
 from nntrain.interop.importing.reading import Importer, read
-from nntrain.interop.importing.tensors import Const, Part, Tensor
+from nntrain.interop.importing.tensors import Const, Operand, Part, Tensor
 from nntrain.interop.importing.writing import Tuned, write_back
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "Const",
     "ImportOptions",
     "Importer",
+    "Operand",
     "Part",
     "Tensor",
     "Tuned",

@@ -14,6 +14,7 @@ from nntrain.config import Section
 from nntrain.errors import Error, FormatError, Origin
 from nntrain.graph import Shape
 from nntrain.graph.spec import show
+from nntrain.interop.importing.errors import UnsupportedError
 from nntrain.interop.importing.options import ImportOptions, OptionError
 from nntrain.interop.importing.tensors import Const, Tensor
 from nntrain.layers import Connection, Scope, Trace, layers
@@ -27,10 +28,6 @@ MOST_VALUES = 2**31
 _SIZE_KEYS = {"fully_connected": "unit", "conv2d": "filters", "conv2dtranspose": "filters"}
 _SYMPTOMS = (ValueError, LookupError, TypeError, ArithmeticError)
 """What Python and NumPy raise where a file's numbers make no sense."""
-
-
-class UnsupportedError(FormatError):
-    """A form of an operator that no layer has, such as "3-D convolution"."""
 
 
 @dataclass(frozen=True)

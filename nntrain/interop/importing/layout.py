@@ -12,7 +12,8 @@ import numpy as np
 
 from nntrain.graph import Shape
 from nntrain.graph.spec import show
-from nntrain.interop.importing.builder import Builder, UnsupportedError
+from nntrain.interop.importing.builder import Builder
+from nntrain.interop.importing.errors import UnsupportedError
 from nntrain.interop.importing.reshaping import resolve
 from nntrain.interop.importing.tensors import Axes, Const, Tensor
 

@@ -11,18 +11,14 @@ from typing import Any
 import numpy as np
 
 from nntrain.graph import Array
-from nntrain.interop.importing.builder import Builder, UnsupportedError
-from nntrain.interop.importing.layout import (
-    aligned,
-    constant,
-    stored_axes,
-    with_last,
-)
+from nntrain.interop.importing.builder import Builder
+from nntrain.interop.importing.errors import UnsupportedError
+from nntrain.interop.importing.layout import aligned, constant, stored_axes, with_last
 from nntrain.interop.importing.layout import plain as plain
 from nntrain.interop.importing.layout import reshape as reshape
-from nntrain.interop.importing.tensors import Const, Tensor
+from nntrain.interop.importing.tensors import Const, Operand, Tensor
+from nntrain.layers.padding import same_padding
 
-Operand = Tensor | Const | float
 Sizes = Sequence[int]
 
 _LARGEST_TABLE, _LONGEST_MIRRORED = 2**24, 2**20
@@ -55,6 +51,13 @@ def _image(b: Builder, x: Tensor) -> Tensor:
 def _window(stride: Sizes, padding: Sizes | str, dilation: Sizes = (1, 1)) -> dict[str, Any]:
     pads = padding if isinstance(padding, str) else _unless(0, padding)
     return {"stride": _unless(1, stride), "padding": pads, "dilation": _unless(1, dilation)}
+
+
+def same_pads(x: Tensor, kernel: Sizes, stride: Sizes, dilation: Sizes, lower: bool) -> list[int]:
+    """Return the top, bottom, left and right of "same" padding. `lower` puts an odd cell first."""
+    extents = [(size - 1) * step + 1 for size, step in zip(kernel, dilation)]
+    pairs = map(same_padding, x.shape[2:], extents, stride)
+    return [cells for pair in pairs for cells in (pair[::-1] if lower else pair)]
 
 
 def _filtered(
@@ -162,7 +165,7 @@ def dense(b: Builder, x: Tensor, w: Const, bias: Const | None = None) -> Tensor:
     return _in_place(b, "fully_connected", with_last(b, x, -1), {"weight": w, "bias": bias}, **keys)
 
 
-def matmul(b: Builder, x: Tensor | Const, y: Tensor | Const) -> Tensor:
+def matmul(b: Builder, x: Operand, y: Operand) -> Tensor:
     if isinstance(x, Tensor) and isinstance(y, Const) and y.ndim == 2:
         return dense(b, x, y)
     if isinstance(y, Tensor) and isinstance(x, Const) and x.ndim == 2:
@@ -315,7 +318,6 @@ def rescale(b: Builder, x: Tensor, scale: float = 1, offset: float = 0) -> Tenso
 
 def arithmetic(b: Builder, kind: str, x: Operand, y: Operand) -> Tensor:
     """`add`, `subtract`, `multiply`, `divide`, `maximum` or `minimum`, with broadcasting."""
-    x, y = (each if isinstance(each, Tensor | Const) else Const(np.array(each)) for each in (x, y))
     if isinstance(x, Const) and kind not in ("subtract", "divide"):
         x, y = y, x
     if isinstance(x, Tensor) and _is_number(y, x, kind == "add" and _lacks_bias(b, x)):
@@ -331,13 +333,13 @@ def arithmetic(b: Builder, kind: str, x: Operand, y: Operand) -> Tensor:
     return replace(b.layer(kind, operands), axes=operands[0].axes)
 
 
-def compare(b: Builder, relation: str, x: Tensor | Const, y: Tensor | Const) -> Tensor:
+def compare(b: Builder, relation: str, x: Operand, y: Operand) -> Tensor:
     """1 where a relation such as `less_equal` holds, and otherwise 0."""
     operands = _together(b, [x, y], max(x.ndim, y.ndim), ())
     return replace(b.layer("compare", operands, relation=relation), axes=operands[0].axes)
 
 
-def where(b: Builder, *given: Tensor | Const) -> Tensor:
+def where(b: Builder, *given: Operand) -> Tensor:
     """Given a condition and two choices, as `numpy.where`."""
     operands = _together(b, given, max(x.ndim for x in given), ())
     return replace(b.layer("where", operands), axes=operands[0].axes)
@@ -347,14 +349,14 @@ def _lacks_bias(b: Builder, x: Tensor) -> bool:
     return "disable_bias" in b.drafts[x.source.layer].properties
 
 
-def _is_number(x: Tensor | Const, other: Tensor, may_be_bias: bool) -> bool:
+def _is_number(x: Operand, other: Tensor, may_be_bias: bool) -> bool:
     """One number is part of a formula, unless it is the bias of a layer with one output."""
     if isinstance(x, Tensor) or x.array.size > 1 or x.ndim > other.ndim:
         return False
     return x.key is None or not x.ndim or not may_be_bias
 
 
-def _with_number(b: Builder, kind: str, x: Tensor, y: Tensor | Const) -> Tensor:
+def _with_number(b: Builder, kind: str, x: Tensor, y: Operand) -> Tensor:
     assert isinstance(y, Const)
     number = float(y.array.item())
     match kind:
@@ -368,7 +370,7 @@ def _with_number(b: Builder, kind: str, x: Tensor, y: Tensor | Const) -> Tensor:
 
 
 def _together(
-    b: Builder, operands: Sequence[Tensor | Const], rank: int, also: Sizes, start: str = "zeros"
+    b: Builder, operands: Sequence[Operand], rank: int, also: Sizes, start: str = "zeros"
 ) -> list[Tensor]:
     """Tensors and constants as tensors of one rank and one layout."""
     consts = [x for x in operands if isinstance(x, Const)]
@@ -385,7 +387,9 @@ def _together(
 
 
 def reduce(b: Builder, x: Tensor, kind: str, axes: Sizes, keepdims: bool) -> Tensor:
-    """`kind` is `sum`, `mean`, `max` or `min`."""
+    """`kind` is `sum`, `mean`, `max`, `min` or `l2`."""
+    if kind == "l2":
+        return unary(b, reduce(b, power(b, x, 2), "sum", axes, keepdims), "sqrt")
     stored = sorted(stored_axes(x, axes))
     if stored == [2, 3] and len(x.stored) == 4 and kind in ("mean", "max"):
         x = _in_place(
@@ -396,7 +400,7 @@ def reduce(b: Builder, x: Tensor, kind: str, axes: Sizes, keepdims: bool) -> Ten
     return x if keepdims or not len(axes) else x.squeeze(*axes)
 
 
-def concat(b: Builder, parts: Sequence[Tensor | Const], axis: int) -> Tensor:
+def concat(b: Builder, parts: Sequence[Operand], axis: int) -> Tensor:
     tensors = _together(b, parts, parts[0].ndim, [axis])
     (stored,) = stored_axes(tensors[0], [axis])
     if len(tensors) == 1:
@@ -433,12 +437,15 @@ def take(b: Builder, x: Tensor, indices: Array, axis: int) -> Tensor:
     return y if shape == y.shape else reshape(b, y, shape)
 
 
-def tile(b: Builder, x: Tensor, axis: int, count: int) -> Tensor:
-    if count == 1:
-        return x
-    if not 0 < count * x.shape[axis] <= _LONGEST_TILED:
-        raise UnsupportedError(f"{count} copies")
-    return take(b, x, np.tile(np.arange(x.shape[axis]), count), axis)
+def tile(b: Builder, x: Tensor, counts: Sizes, axes: Sizes = ()) -> Tensor:
+    """Repeat `x` along each of `axes`, which by default are the leading ones."""
+    for axis, count in zip(axes or range(len(counts)), counts):
+        if count == 1:
+            continue
+        if not 0 < count * x.shape[axis] <= _LONGEST_TILED:
+            raise UnsupportedError(f"{count} copies")
+        x = take(b, x, np.tile(np.arange(x.shape[axis]), count), axis)
+    return x
 
 
 def pad(

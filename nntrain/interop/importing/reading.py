@@ -3,7 +3,7 @@
 import fnmatch
 import importlib
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol, cast
@@ -27,10 +27,10 @@ from nntrain.network.description import override, target_of
 
 
 class Importer(Protocol):
-    """What the package of a foreign format provides.
+    """The interface that the package of each foreign format implements."""
 
-    It sets `WRITES_SCALING` if `write_back` puts the model's standardization into the file.
-    """
+    WRITES_SCALING: bool
+    """Whether `write_back` puts the model's standardization into the file."""
 
     def load(self, content: bytes, folder: Path | None) -> Any:
         """The parsed file, which nothing else looks into."""
@@ -219,8 +219,12 @@ def _decay(b: Builder, drafts: Drafts) -> None:
     for draft in drafts.values():
         for name, const in draft.weights.items():
             key = "bias_decay" if name in ("bias", "beta") else "weight_decay"
-            if const.key in b.stated.decay and hasattr(layers[draft.kind], key):
+            if const.key in b.stated.decay and _has_property(draft.kind, key):
                 draft.properties[key] = b.stated.decay[const.key]
+
+
+def _has_property(kind: str, key: str) -> bool:
+    return any(field.name == key for field in fields(layers[kind]))
 
 
 def _weights(b: Builder, drafts: Drafts, rng: "np.random.Generator") -> dict[str, Array]:

@@ -60,6 +60,12 @@ class Const:
 
         return self.viewed(array, back)
 
+    def squeeze(self, *axes: int) -> Self:
+        return self.reshape(*self.array.squeeze(axes or None).shape)
+
+    def unsqueeze(self, *axes: int) -> Self:
+        return self.reshape(*np.expand_dims(self.array, axes).shape)
+
     def restored(self, array: Array) -> Array:
         """Values that are arranged like this constant's, in the file's layout."""
         for step in self.undo:
@@ -120,3 +126,6 @@ class Tensor:
         if not set(gone) <= set(ones):
             raise ValueError(f"{self.shape} cannot lose the axes {list(axes)} and keep its samples")
         return replace(self, axes=tuple(x for n, x in enumerate(self.axes) if n not in gone))
+
+
+Operand = Tensor | Const

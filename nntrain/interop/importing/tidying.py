@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from nntrain.graph.traversal import reachable
 from nntrain.interop.importing.builder import Draft
 from nntrain.layers import Connection
 
@@ -13,19 +14,16 @@ Drafts = dict[str, Draft]
 
 
 def tidy(drafts: Drafts, outputs: Collection[str]) -> Drafts:
-    drafts = _needed(drafts, outputs)
+    drafts = _without_dead_layers(drafts, outputs)
     for fuse in (_fuse_bias, _fuse_activation):
-        drafts = _needed(_fused(drafts, outputs, fuse), outputs)
+        drafts = _without_dead_layers(_fused(drafts, outputs, fuse), outputs)
     _share_weights(drafts)
     return drafts
 
 
-def _needed(drafts: Drafts, outputs: Collection[str]) -> Drafts:
-    needed = set(outputs)
-    for name in reversed(drafts):
-        if name in needed:
-            needed.update(source.layer for source in drafts[name].sources)
-    return {name: draft for name, draft in drafts.items() if name in needed}
+def _without_dead_layers(drafts: Drafts, outputs: Collection[str]) -> Drafts:
+    live = reachable(outputs, lambda name: (source.layer for source in drafts[name].sources))
+    return {name: draft for name, draft in drafts.items() if name in live}
 
 
 def _fused(

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any, Self
@@ -11,8 +11,8 @@ import numpy as np
 
 from nntrain.errors import FormatError
 from nntrain.graph import Array, Shape
+from nntrain.interop.importing.errors import corrupt
 from nntrain.interop.ms import flatbuffer, schema
-from nntrain.interop.ms.flatbuffer import corrupt
 from nntrain.interop.ms.schema import CURRENT, OLD, Schema
 
 OUR_VERSION = "nntrain"
@@ -107,15 +107,6 @@ class MsFile:
             return {key: str(text) for key, text in json.loads(self.name).items()}
         except (ValueError, AttributeError, RecursionError):
             return {}
-
-    def leading_to(self, outputs: Iterable[int]) -> list[Node]:
-        """The nodes that these tensors depend on, in running order."""
-        needed, nodes = set(outputs), []
-        for node in reversed(self.nodes):
-            if needed.intersection(node.outputs):
-                needed.update(node.inputs)
-                nodes.append(node)
-        return nodes[::-1]
 
 
 def name_with(metadata: Mapping[str, str | None]) -> str:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nntrain.errors import FormatError, require
+from nntrain.interop.importing.errors import corrupt
 
 
 class Field(NamedTuple):
@@ -38,10 +39,6 @@ def table(**fields: Any) -> Table:
         name: Field(*field) if isinstance(field, tuple) else Field(field)
         for name, field in fields.items()
     }
-
-
-def corrupt(problem: str) -> FormatError:
-    return FormatError(f"it is cut short or corrupt: {problem}; use another copy")
 
 
 def read(content: bytes | bytearray, root: Table) -> dict[str, Any]:

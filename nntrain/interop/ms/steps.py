@@ -1,14 +1,13 @@
 """One node of a file while it is imported."""
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Mapping
 
-from nntrain.interop.importing import Builder, Const, Tensor, UnsupportedError, ops
+from nntrain.interop.importing import Builder, Const, Operand, converters
+from nntrain.interop.importing.node import ForeignNode
 from nntrain.interop.ms.container import MsFile, Node
 from nntrain.interop.ms.schema import Act
 
-ACTIVATIONS = {
+ACTIVATIONS: dict[int, str] = {
     Act.NONE: "none",
     Act.LINEAR: "none",
     Act.RELU: "relu",
@@ -24,55 +23,30 @@ ACTIVATIONS = {
 """Those that have no settings."""
 
 
-@dataclass(frozen=True)
-class Step:
-    b: Builder
-    model: MsFile
-    node: Node
+class MsNode(ForeignNode):
+    """`tensors` holds the results of the nodes before this one. A weight's key is its index."""
 
-    @cached_property
-    def f(self) -> Any:
-        return self.node.fields
+    def __init__(self, model: MsFile, stored: Node, tensors: Mapping[int, Operand]) -> None:
+        def read(position: int, index: int) -> Operand:
+            if index in tensors:
+                return tensors[index]
+            tensor = model.tensors[index]
+            if not tensor.data:
+                raise ValueError(f"nothing before it writes the tensor {tensor.name or index!r}")
+            array = tensor.array(_channel_axis(stored) if position == 1 else 0)
+            return Const(array, index if array.dtype.kind == "f" else None)
 
-    def input(self, place: int, channel_axis: int = 0) -> Any:
-        """A tensor, or a constant whose key is its place in the file."""
-        index = self.node.inputs[place]
-        if index in self.b.tensors:
-            return self.b.tensors[index]
-        stored = self.model.tensors[index]
-        if not stored.data:
-            raise ValueError(f"nothing before it writes the tensor {stored.name or index!r}")
-        array = stored.array(channel_axis)
-        return Const(array, index if array.dtype.kind == "f" else None)
-
-    @property
-    def inputs(self) -> list[Any]:
-        return [self.input(place) for place in range(len(self.node.inputs))]
-
-    @property
-    def x(self) -> Tensor:
-        if not isinstance(x := self.input(0), Tensor):
-            raise UnsupportedError("a constant as its first input")
-        return x
-
-    def constant(self, place: int, channel_axis: int = 0) -> Const:
-        if not isinstance(value := self.input(place, channel_axis), Const):
-            raise UnsupportedError(f"a computed input {place}")
-        return value
-
-    def optional(self, place: int) -> Const | None:
-        return self.constant(place) if place < len(self.node.inputs) else None
-
-    def integers(self, place: int) -> list[int]:
-        return [int(number) for number in self.constant(place).array.ravel()]
-
-    def activated(self, x: Tensor) -> Tensor:
-        if (act := getattr(self.f, "act", Act.NONE)) not in ACTIVATIONS:
-            raise UnsupportedError(f"the activation {act}")
-        return ops.activation(self.b, x, ACTIVATIONS[act])
+        inputs = [read(*each) for each in enumerate(stored.inputs)]
+        super().__init__(stored.kind, inputs, stored.outputs, vars(stored.fields))
+        self.input_types = [model.tensors[index].data_type for index in stored.inputs]
 
 
-def chosen(options: tuple[str, ...], number: int, what: str) -> str:
-    if not 0 <= number < len(options) or not options[number]:
-        raise UnsupportedError(f"the {what} {number}")
-    return options[number]
+def _channel_axis(node: Node) -> int:
+    """Return the axis along which a node's quantized weights have one scale for each index."""
+    if node.kind == "MatMulFusion":
+        return -2 if node.fields.transpose_b else -1
+    return -1 if node.kind == "Conv2dTransposeFusion" and node.fields.groups <= 1 else 0
+
+
+def fused_activation(b: Builder, node: MsNode, y: Operand) -> Operand:
+    return converters.fused_activation(b, y, ACTIVATIONS, node.get("act", Act.NONE))

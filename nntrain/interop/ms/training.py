@@ -10,8 +10,9 @@ import numpy as np
 
 from nntrain.config import Section
 from nntrain.errors import FormatError, warn
+from nntrain.interop.importing.errors import corrupt
+from nntrain.interop.importing.node import live_nodes
 from nntrain.interop.ms.container import MsFile, Node
-from nntrain.interop.ms.flatbuffer import corrupt
 
 _SETTINGS = {
     "ApplyMomentum": {"learning_rate": 2, "momentum": 4},
@@ -57,7 +58,8 @@ def trained_tensors(model: MsFile) -> set[int]:
 def forward_part(model: MsFile) -> MsFile:
     """The nodes that lead to the predictions, and the inputs that these read."""
     outputs = _predictions(model) if optimizer_nodes(model) else model.outputs
-    nodes = model.leading_to(outputs)
+    edges = ((node.inputs, node.outputs) for node in model.nodes)
+    nodes = [model.nodes[index] for index in live_nodes(edges, outputs)]
     read = {*outputs, *(tensor for node in nodes for tensor in node.inputs)}
     inputs = tuple(tensor for tensor in model.inputs if tensor in read)
     return replace(model, inputs=inputs, outputs=outputs, nodes=tuple(nodes))

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from nntrain.interop.importing.errors import corrupt
 from nntrain.interop.ms.container import MsFile, Node, Tensor
-from nntrain.interop.ms.flatbuffer import corrupt
 from nntrain.interop.ms.schema import CURRENT, TO_NCHW, TO_NHWC, PadMode
 
 _ALIKE = {

@@ -1,7 +1,7 @@
 """ONNX files: read into layers, and written back with the trained weights."""
 
 from nntrain.interop.onnx.file import load
-from nntrain.interop.onnx.walking import build
+from nntrain.interop.onnx.importer import build
 from nntrain.interop.onnx.writing import write_back
 
 WRITES_SCALING = True

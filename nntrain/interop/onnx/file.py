@@ -40,7 +40,7 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Node:
+class ParsedNode:
     operator: str
     name: str
     inputs: tuple[Slot, ...]
@@ -60,7 +60,7 @@ class Input:
     name: str
     shape: tuple[int, ...]
     """A free size is 0."""
-    is_whole: bool
+    is_integer: bool
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class File:
     opset: int
     inputs: list[Input]
     outputs: list[str]
-    nodes: list[Node]
+    nodes: list[ParsedNode]
     constants: dict[str, Array]
     """Initializers, and the values of `Constant` nodes."""
 
@@ -179,9 +179,9 @@ def _literal(value: Any) -> Array:
     return array.astype(np.float32) if is_listed else array
 
 
-def _node(proto: Any, index: int) -> Node:
+def _node(proto: Any, index: int) -> ParsedNode:
     domain = "" if proto.domain in ("", "ai.onnx") else f"{proto.domain}."
-    return Node(
+    return ParsedNode(
         f"{domain}{proto.op_type}",
         str(proto.name),
         tuple(Slot(str(name), index, place) for place, name in enumerate(proto.input)),
@@ -208,7 +208,7 @@ def _input(proto: Any) -> Input:
     return Input(str(proto.name), shape, np.dtype(DTYPES[tensor.elem_type]).kind != "f")
 
 
-def _check_order(nodes: Iterable[Node], given: Iterable[str], outputs: Iterable[str]) -> None:
+def _check_order(nodes: Iterable[ParsedNode], given: Iterable[str], outputs: Iterable[str]) -> None:
     """Each value is made once, before it is read. So the graph has no cycle."""
     known = {"", *given}
     for node in nodes:

@@ -1,5 +1,6 @@
 """Nodes whose inputs are all known at import, such as the arithmetic on shapes."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -8,118 +9,70 @@ from dataclasses import replace
 import numpy as np
 
 from nntrain.graph import Array
-from nntrain.interop.importing import Const, UnsupportedError
-from nntrain.interop.onnx.call import Call
+from nntrain.interop.importing import Builder, Const, Operand, UnsupportedError, folding
+from nntrain.interop.onnx import shapes
+from nntrain.interop.onnx.call import OnnxNode
 from nntrain.interop.onnx.file import DTYPES
 
-MOST_VALUES = 2**25
-"""In a constant that is larger than its inputs. A few bytes of a file could ask for any amount."""
-
-Fold = Callable[[Call], Array | list[Array]]
-
-
-def _bounded(shape: Sequence[int], call: Call) -> tuple[int, ...]:
-    most = max([MOST_VALUES, *(math.prod(x.shape) for x in call.values if isinstance(x, Const))])
-    if math.prod(shape) > most:
-        raise ValueError(f"it would make a constant of the shape {tuple(shape)}")
-    return tuple(shape)
+Fold = Callable[[OnnxNode], Array]
 
 
 def _elementwise(function: Callable[..., Array]) -> Fold:
-    def fold(call: Call) -> Array:
-        arrays = [call.array(index) for index in range(len(call.values))]
-        _bounded(np.broadcast_shapes(*(x.shape for x in arrays)), call)
-        return function(*arrays)
-
-    return fold
+    return lambda node: folding.elementwise(function, [*map(node.const, range(len(node.inputs)))])
 
 
 def _divide(x: Array, y: Array) -> Array:
     return x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y
 
 
-def _range(call: Call) -> Array:
-    start, stop, step = (call.array(index).item() for index in range(3))
-    _bounded([math.ceil((stop - start) / step)], call)
-    return np.arange(start, stop, step, dtype=call.array(0).dtype)
+def _range(node: OnnxNode) -> Array:
+    start, stop, step = (node.array(index).item() for index in range(3))
+    folding.checked_shape([math.ceil((stop - start) / step)], node.inputs)
+    return np.arange(start, stop, step, dtype=node.array(0).dtype)
 
 
-def _filled(call: Call) -> Array:
-    value = np.reshape(call.get("value", np.float32(0)), ())
-    return np.broadcast_to(value, _bounded(call.numbers(0), call))
+def _constant_of_shape(node: OnnxNode) -> Array:
+    value = np.reshape(node.get("value", np.float32(0)), ())
+    return np.broadcast_to(value, folding.checked_shape(node.numbers(0), node.inputs))
 
 
-def _expand(call: Call) -> Array:
-    shape = np.broadcast_shapes(call[0].shape, tuple(call.numbers(1)))
-    return np.broadcast_to(call.array(0), _bounded(shape, call))
+def _expand(node: OnnxNode) -> Array:
+    shape = np.broadcast_shapes(node.operand(0).shape, tuple(node.numbers(1)))
+    return np.broadcast_to(node.array(0), folding.checked_shape(shape, node.inputs))
 
 
-def _tile(call: Call) -> Array:
-    _bounded([*call[0].shape, *call.numbers(1)], call)
-    return np.tile(call.array(0), call.numbers(1))
+def _tile(node: OnnxNode) -> Array:
+    folding.checked_shape([*node.operand(0).shape, *node.numbers(1)], node.inputs)
+    return np.tile(node.array(0), node.numbers(1))
 
 
-def _gather(call: Call) -> Array:
-    x, indices, axis = call.array(0), call.array(1), call.get("axis", 0)
-    _bounded([x.size // x.shape[axis], indices.size], call)
-    return x.take(indices, axis)
+def _gather_elements(node: OnnxNode) -> Array:
+    x, indices, axis = node.array(0), node.array(1), node.get("axis", 0)
+    index: list[Array] = list(np.indices(indices.shape, sparse=True))
+    index[axis] = indices
+    return x[tuple(index)]
 
 
-def _gather_elements(call: Call) -> Array:
-    x, indices, axis = call.array(0), call.array(1), call.get("axis", 0)
-    places: list[Array] = list(np.indices(indices.shape, sparse=True))
-    places[axis] = indices
-    return x[tuple(places)]
-
-
-def _gather_cells(call: Call) -> Array:
-    x, indices = call.array(0), call.array(1)
-    if call.get("batch_dims"):
+def _gather_nd(node: OnnxNode) -> Array:
+    x, indices = node.array(0), node.array(1)
+    if node.get("batch_dims"):
         raise UnsupportedError("batch_dims")
-    _bounded([*indices.shape[:-1], *x.shape[indices.shape[-1] :]], call)
+    folding.checked_shape([*indices.shape[:-1], *x.shape[indices.shape[-1] :]], node.inputs)
     return x[tuple(np.moveaxis(indices, -1, 0))]
 
 
-def _concat(call: Call) -> Array:
-    arrays = [call.array(index) for index in range(len(call.values))]
-    _bounded([sum(x.size for x in arrays)], call)
-    return np.concatenate(arrays, call.get("axis"))
-
-
-def _cut(x: Array, axis: int, taken: slice) -> Array:
-    return x.swapaxes(0, axis)[taken].swapaxes(0, axis)
-
-
-def _slice(call: Call) -> Array:
-    return functools.reduce(lambda x, each: _cut(x, *each), call.slices(), call.array(0))
-
-
 def _reduce(function: Callable[..., Array]) -> Fold:
-    def fold(call: Call) -> Array:
-        axes = tuple(call.numbers(1, "axes", ())) or None
-        return function(call.array(0), axes, keepdims=bool(call.get("keepdims", 1)))
+    def fold(node: OnnxNode) -> Array:
+        axes = tuple(node.numbers(1, "axes", ())) or None
+        return function(node.array(0), axes, keepdims=bool(node.get("keepdims", 1)))
 
     return fold
 
 
-def _trilu(call: Call) -> Array:
-    return (np.triu if call.get("upper", 1) else np.tril)(call.array(0), *call.numbers(1, "", [0]))
+def _trilu(node: OnnxNode) -> Array:
+    return (np.triu if node.get("upper", 1) else np.tril)(node.array(0), *node.numbers(1, "", [0]))
 
 
-_RESHAPES: dict[str, Fold] = {
-    "Reshape": lambda call: call.array(0).reshape(call.target_shape()),
-    "Flatten": lambda c: c.array(0).reshape(math.prod(c[0].shape[: c.get("axis", 1)]), -1),
-    "Squeeze": lambda call: call.array(0).squeeze(tuple(call.numbers(1, "axes", ())) or None),
-    "Unsqueeze": lambda call: np.expand_dims(call.array(0), call.numbers(1, "axes")),
-}
-_SELECTIONS: dict[str, Fold] = {
-    "Gather": _gather,
-    "GatherElements": _gather_elements,
-    "GatherND": _gather_cells,
-    "Slice": _slice,
-    "Expand": _expand,
-    "Tile": _tile,
-}
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "Add": np.add,
     "Sub": np.subtract,
@@ -148,55 +101,65 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "Min": lambda *arrays: functools.reduce(np.minimum, arrays),
     "Max": lambda *arrays: functools.reduce(np.maximum, arrays),
 }
-FOLDS: dict[str, Fold] = {
-    **_RESHAPES,
-    **_SELECTIONS,
+_FOLDS: dict[str, Fold] = {
+    "GatherElements": _gather_elements,
+    "GatherND": _gather_nd,
+    "Expand": _expand,
+    "Tile": _tile,
     **{name: _elementwise(function) for name, function in _FUNCTIONS.items()},
-    "Identity": lambda call: call.array(0),
-    "Dropout": lambda call: call.array(0),
-    "Transpose": lambda call: call.array(0).transpose(call.order()),
-    "Cast": lambda call: call.array(0).astype(DTYPES[call.get("to")], copy=False),
-    "CastLike": lambda call: call.array(0).astype(call.array(1).dtype, copy=False),
-    "Shape": lambda c: np.array(c[0].shape[c.get("start") : c.get("end")], np.int64),
-    "Size": lambda call: np.array(math.prod(call[0].shape)),
-    "Mod": lambda call: _elementwise(np.fmod if call.get("fmod") else np.mod)(call),
-    "Split": lambda c: [_cut(c.array(0), c.get("axis", 0), piece) for piece in c.pieces()],
+    "Identity": lambda node: node.array(0),
+    "Dropout": lambda node: node.array(0),
+    "Cast": lambda node: node.array(0).astype(DTYPES[node.get("to")], copy=False),
+    "CastLike": lambda node: node.array(0).astype(node.array(1).dtype, copy=False),
+    "Shape": lambda node: np.array(
+        node.operand(0).shape[node.get("start") : node.get("end")], np.int64
+    ),
+    "Size": lambda node: np.array(math.prod(node.operand(0).shape)),
+    "Mod": lambda node: _elementwise(np.fmod if node.get("fmod") else np.mod)(node),
     "ReduceProd": _reduce(np.prod),
     "ReduceSum": _reduce(np.sum),
-    "ConstantOfShape": _filled,
+    "ConstantOfShape": _constant_of_shape,
     "Range": _range,
-    "Concat": _concat,
     "Trilu": _trilu,
 }
+FOLDABLE = {*_FOLDS, *shapes.OPERATORS, "Gather"}
+_SELECTIONS = ("Gather", "GatherElements", "GatherND", "Slice", "Expand", "Tile")
+"""The operators whose result consists of elements of their first input."""
 
 
-def fold(call: Call, batch: int) -> list[Const]:
-    """A node's outputs. A weight that is only rearranged or selected from stays a weight."""
-    operator, source = call.node.operator, call.given(0)
-    result = FOLDS[operator](call)
-    arrays = [np.asarray(x) for x in (result if isinstance(result, list) else [result])]
-    if isinstance(source, Const) and source.key is not None:
-        if operator in _RESHAPES:
-            return [source.reshape(*arrays[0].shape)]
-        if operator == "Transpose":
-            return [source.transpose(*call.order())]
-        if operator in _SELECTIONS:
-            return [_selected(call, source, arrays[0], batch)]
-        if operator in ("Cast", "Dropout") and arrays[0].dtype.kind == "f":
-            return [replace(source, array=arrays[0])]
-    return [Const(array) for array in arrays]
+def _evaluate(b: Builder, node: OnnxNode) -> Operand | Sequence[Operand]:
+    if node.kind in shapes.OPERATORS:
+        return shapes.OPERATORS[node.kind](b, node)
+    if node.kind == "Gather":
+        return folding.gather(b, node.const(0), node.const(1), node.get("axis", 0))
+    return Const(np.asarray(_FOLDS[node.kind](node)))
 
 
-def places(call: Call) -> Array:
-    """For a node that selects from its first input, the flat place there of each result."""
-    every = np.arange(math.prod(_bounded(call[0].shape, call))).reshape(call[0].shape)
-    values = [Const(every), *call.values[1:]]
-    return np.asarray(_SELECTIONS[call.node.operator](replace(call, values=values)))
+def fold(b: Builder, node: OnnxNode) -> Operand | Sequence[Operand]:
+    """Compute a node's outputs. A weight that is only rearranged or sliced remains trainable."""
+    if node.kind not in FOLDABLE:
+        raise UnsupportedError("constants for all inputs")
+    result, source = _evaluate(b, node), node.operand(0)
+    if isinstance(result, Const) and isinstance(source, Const) and source.key is not None:
+        if node.kind in _SELECTIONS:
+            return _selected(source, result.array, source_indices(b, node), b.batch)
+        if node.kind in ("Cast", "Dropout") and result.array.dtype.kind == "f":
+            return replace(source, array=result.array)
+    return result
 
 
-def _selected(call: Call, source: Const, array: Array, batch: int) -> Const:
+def source_indices(b: Builder, node: OnnxNode) -> Array:
+    """Return, for each element that a node selects, its flat index in the node's first input."""
+    shape = folding.checked_shape(node.operand(0).shape, node.inputs)
+    numbered = copy.copy(node)
+    numbered.inputs = [Const(np.arange(math.prod(shape)).reshape(shape)), *node.inputs[1:]]
+    result = _evaluate(b, numbered)
+    assert isinstance(result, Const)
+    return result.array
+
+
+def _selected(source: Const, array: Array, taken: Array, batch: int) -> Const:
     """Some of a weight's values, such as the positions that a short sequence has."""
-    taken = places(call)
     once = taken[:1] if taken.shape[:1] == (batch,) and (taken == taken[0]).all() else taken
     if np.unique(once).size < once.size:
         return Const(array)  # Its copies of one value would train apart.

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from nntrain.interop.onnx.file import Node
+from nntrain.interop.onnx.file import ParsedNode
 
 _FILTERING = ("Conv", "ConvTranspose", "Gemm")
 _WEIGHTED = (
@@ -18,7 +18,7 @@ _WEIGHTED = (
 )
 
 
-def names_of(nodes: Sequence[Node]) -> list[tuple[str, ...]]:
+def names_of(nodes: Sequence[ParsedNode]) -> list[tuple[str, ...]]:
     """For each node, its layer's name, and then others that a user may call it by."""
     modules = [_module(node) for node in nodes]
     members = Counter(modules)
@@ -35,13 +35,13 @@ def names_of(nodes: Sequence[Node]) -> list[tuple[str, ...]]:
     return names
 
 
-def _weight_owner(node: Node) -> str | None:
+def _weight_owner(node: ParsedNode) -> str | None:
     """Exporters fold a convolution into its normalization, but may keep its weight's name."""
     weight = node.inputs[1].name if node.operator in _FILTERING and node.inputs[1:] else ""
     return weight.removesuffix(".weight") if weight.endswith(".weight") else None
 
 
-def _module(node: Node) -> str | None:
+def _module(node: ParsedNode) -> str | None:
     """The path of the PyTorch module that a node came from, if the file tells."""
     if scopes := re.findall(r"'([^']*)'", node.metadata.get("pkg.torch.onnx.name_scopes", "")):
         return ["", *scopes][-2]

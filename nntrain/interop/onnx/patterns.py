@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from nntrain.interop.onnx.file import File, Node, Slot
+from nntrain.interop.onnx.file import File, ParsedNode, Slot
 
 Pattern = str | float | tuple[Any, ...]
 """A name for any value, a number, or an operator with patterns for its inputs."""
@@ -26,10 +26,10 @@ _PATTERNS: list[tuple[str, Pattern]] = [
 ]
 
 
-def condensed(file: File) -> list[Node]:
+def fuse_patterns(file: File) -> list[ParsedNode]:
     """The nodes, with the last of each pattern as the whole function. The others then lie idle."""
     matcher = _Matcher(file)
-    return [matcher.condensed(node) for node in file.nodes]
+    return [matcher.fuse_patterns(node) for node in file.nodes]
 
 
 class _Matcher:
@@ -37,7 +37,7 @@ class _Matcher:
         self.constants = file.constants
         self.makers = {node.output: node for node in file.nodes}
 
-    def condensed(self, node: Node) -> Node:
+    def fuse_patterns(self, node: ParsedNode) -> ParsedNode:
         for operator, pattern in _PATTERNS:
             for found in self._matches(pattern, Slot(node.output, -1, -1), {}):
                 if "gamma" not in found:
@@ -68,7 +68,7 @@ class _Matcher:
                 for partial in self._matches(pattern[1], first, found):
                     yield from self._matches(pattern[2], rest[0], partial) if rest else [partial]
 
-    def _inputs(self, node: Node | None, operator: str, count: int) -> tuple[Slot, ...]:
+    def _inputs(self, node: ParsedNode | None, operator: str, count: int) -> tuple[Slot, ...]:
         """The inputs of a node, if it is the operator in the form that the patterns mean."""
         if node is None or node.operator != operator:
             return ()

@@ -4,7 +4,7 @@ import numpy as np
 
 from nntrain.graph import Array
 from nntrain.interop.importing import Builder, Const, Part, Tensor, UnsupportedError, ops
-from nntrain.interop.onnx.call import Call
+from nntrain.interop.onnx.call import OnnxNode
 
 _GATES = {"LSTM": [0, 2, 3, 1], "GRU": [0, 1, 2], "RNN": [0]}
 """Where the file has each of our gates."""
@@ -15,22 +15,22 @@ _ACTIVATIONS = {
 }
 
 
-def recurrent(b: Builder, call: Call) -> list[Tensor]:
+def recurrent(b: Builder, node: OnnxNode) -> list[Tensor]:
     """The states after all steps, and the last ones."""
-    operator, direction = call.node.operator, call.get("direction", "forward")
-    count, _, unit = call.const(2).shape
-    _check_form(call, count)
-    x = call.x.transpose(1, 0, 2)
+    operator, direction = node.kind, node.get("direction", "forward")
+    count, _, unit = node.const(2).shape
+    _check_form(node, count)
+    x = node.x.transpose(1, 0, 2)
     y = b.layer(
         operator.lower(),
         [ops.plain(b, x.unsqueeze(1))],
-        _weights(call),
+        _weights(node),
         unit=unit,
         return_sequences=True,
         reverse=direction == "reverse" or None,
         bidirectional=direction == "bidirectional" or None,
-        reset_after=bool(call.get("linear_before_reset")) if operator == "GRU" else None,
-        disable_bias=None if call.given(3) else True,
+        reset_after=bool(node.get("linear_before_reset")) if operator == "GRU" else None,
+        disable_bias=None if node.has_input(3) else True,
     )
     y = ops.reshape(b, y, (*x.shape[:2], count, unit)).transpose(1, 2, 0, 3)
     ends = {"forward": [-1], "reverse": [0], "bidirectional": [-1, 0]}[direction]
@@ -41,25 +41,25 @@ def recurrent(b: Builder, call: Call) -> list[Tensor]:
     return [y, ops.concat(b, last, 0)]
 
 
-def _check_form(call: Call, directions: int) -> None:
-    usual = _ACTIVATIONS[call.node.operator] * directions
-    if call.get("activations", usual) != usual:
+def _check_form(node: OnnxNode, directions: int) -> None:
+    usual = _ACTIVATIONS[node.kind] * directions
+    if node.get("activations", usual) != usual:
         raise UnsupportedError("activations other than the usual ones")
     for attribute in ("clip", "input_forget", "layout"):
-        if call.get(attribute):
+        if node.get(attribute):
             raise UnsupportedError(f"the attribute {attribute}")
-    if call.given(4):
+    if node.has_input(4):
         raise UnsupportedError("a length for each sequence")
-    for given in call.values[5:]:
+    for given in node.inputs[5:]:
         if given and (isinstance(given, Tensor) or given.array.any()):
             raise UnsupportedError("a first state other than zeros, or peepholes")
 
 
-def _weights(call: Call) -> dict[str, Const]:
-    gates, weights = _GATES[call.node.operator], {}
+def _weights(node: OnnxNode) -> dict[str, Const]:
+    gates, weights = _GATES[node.kind], {}
     stored = {1: ["weight_ih"], 2: ["weight_hh"], 3: ["bias_ih", "bias_hh"]}
     for index, names in stored.items():
-        if not (whole := call.optional(index)):
+        if not (whole := node.optional_const(index)):
             continue
         places = np.arange(whole.array.size).reshape(
             whole.shape[0], len(names), len(gates), -1, *whole.shape[2:]

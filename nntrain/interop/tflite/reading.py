@@ -1,17 +1,15 @@
 """A TFLite file's graph, handed to the table of operators."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nntrain.interop.importing import Builder, Tensor
-from nntrain.interop.tflite.operators import OPERATORS, Call
+from nntrain.interop.importing import Builder, Tensor, UnsupportedError
+from nntrain.interop.importing.node import convert, live_nodes
+from nntrain.interop.tflite.node import TfliteNode, layer_name, required_inputs
+from nntrain.interop.tflite.operators import OPERATORS, fused_activation
 from nntrain.interop.tflite.schema import Flat, corruption_refused, numbers, text
 from nntrain.interop.tflite.widening import Ends, computes_in_integers, widen
-
-_STATED_SHAPES = {"RESHAPE": 1, "TRANSPOSE_CONV": 0}
-"""Inputs that only say again what shape the output has. Converters compute some at run time."""
 
 
 @dataclass(frozen=True)
@@ -32,19 +30,23 @@ def load(content: bytes, folder: Path | None) -> File:
 
 def build(b: Builder, file: File) -> None:
     flat = file.flat
-    calls = [Call(b, flat, index) for index in sorted(_needed(flat))]
-    b.refuse_unknown(((call.kind, call.name) for call in calls), OPERATORS)
+    edges = ((required_inputs(flat, each), each.outputs) for each in flat.operators)
+    live = {index: flat.operators[index] for index in live_nodes(edges, flat.graph.outputs)}
+    b.refuse_unknown(((flat.kind(x), layer_name(flat, x)) for x in live.values()), OPERATORS)
     for number, end in zip(flat.graph.inputs, file.ends.inputs):
         shape = numbers(end.shapeSignature) or flat.shape(number)
         readers = [each for each in flat.operators if number in each.inputs]
         is_nchw = all(_transposes(flat, each, [0, 2, 3, 1]) for each in readers)
         b.tensors[number] = b.input(text(end.name), shape, channels_last=not is_nchw)
-    for call in calls:
-        with b.node(call.name, *call.aliases, operator=call.kind):
-            result = OPERATORS[call.kind](call)
-        with b.node(f"{call.name}/activation", operator=call.kind):
-            results = [call.activated(result)] if isinstance(result, Tensor) else result
-            b.tensors.update(zip(call.operator.outputs, results, strict=True))
+    for index, operator in live.items():
+        kind, name = flat.kind(operator), layer_name(flat, operator)
+        output = flat.name(operator.outputs[0])
+        with b.node(name, output, *output.split(";"), operator=kind):
+            node = TfliteNode(flat, index, b.tensors)
+            if not isinstance(result := convert(b, node, OPERATORS[kind]), Tensor):
+                raise UnsupportedError("constants for all inputs")
+        with b.node(f"{name}/activation", operator=kind):
+            b.tensors[node.outputs[0]] = fused_activation(b, node, result)
     for number, end in zip(flat.graph.outputs, file.ends.outputs):
         y: Any = b.tensors.get(number)
         makers = (each for each in flat.operators if number in each.outputs)
@@ -57,15 +59,6 @@ def build(b: Builder, file: File) -> None:
 def _transposes(flat: Flat, operator: Any, axes: list[int]) -> bool:
     """A file that came from PyTorch has its images channels-first at the ends, as we do."""
     return flat.kind(operator) == "TRANSPOSE" and numbers(flat.data(operator.inputs[1])) == axes
-
-
-def _needed(flat: Flat) -> Iterator[int]:
-    wanted = set(flat.graph.outputs)
-    for index, operator in reversed(list(enumerate(flat.operators))):
-        if wanted.intersection(operator.outputs):
-            stated = _STATED_SHAPES.get(flat.kind(operator))
-            wanted.update(x for place, x in enumerate(operator.inputs) if place != stated)
-            yield index
 
 
 def _metadata(flat: Flat) -> dict[str, str]:

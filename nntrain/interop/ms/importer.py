@@ -1,17 +1,20 @@
 """From the forward graph of a `.ms` file to layers."""
 
 import re
+from collections.abc import Sequence
+from typing import Any
 
 from nntrain.errors import FormatError
-from nntrain.interop.importing import Builder, Tensor
-from nntrain.interop.ms import images, maths, routing, training
-from nntrain.interop.ms.container import OUR_VERSION
-from nntrain.interop.ms.flatbuffer import corrupt
+from nntrain.interop.importing import Builder, Const, Tensor
+from nntrain.interop.importing.errors import corrupt
+from nntrain.interop.importing.node import convert
+from nntrain.interop.ms import image_operators, math_operators, shape_operators, training
+from nntrain.interop.ms.container import OUR_VERSION, MsFile, Node
 from nntrain.interop.ms.schema import INT8, TO_NHWC
 from nntrain.interop.ms.source import Source
-from nntrain.interop.ms.steps import Step
+from nntrain.interop.ms.steps import MsNode
 
-OPERATORS = {**images.OPERATORS, **maths.OPERATORS, **routing.OPERATORS}
+OPERATORS = {**image_operators.OPERATORS, **math_operators.OPERATORS, **shape_operators.OPERATORS}
 
 _MADE_UP = "Default/"
 """MindSpore names a node, and its outputs, by a path through its cells that starts like this."""
@@ -30,14 +33,13 @@ def build(b: Builder, source: Source) -> None:
             raise corrupt(f"the input {name!r} has the shape {stored.shape}")
         b.tensors[index] = b.input(name, stored.shape, channels_last=True)
     nhwc = set(model.inputs)
-    for node in model.nodes:
-        step = Step(b, model, node)
-        with b.node(*_names(step), operator=node.kind):
-            result = OPERATORS[node.kind](step)
-            # A batch normalization's or a dropout's other outputs are for the gradient.
-            b.tensors.update(zip(node.outputs, result if isinstance(result, list) else [result]))
-            if _gives_image(step, nhwc):
-                nhwc.update(node.outputs)
+    for parsed in model.nodes:
+        with b.node(*_names(b, model, parsed), operator=parsed.kind):
+            node = MsNode(model, parsed, b.tensors)
+            # A batch normalization and a dropout have further outputs, for their gradients.
+            convert(b, node, OPERATORS[node.kind], strict=False)
+            if _is_channels_last(node, [index in nhwc for index in parsed.inputs]):
+                nhwc.update(parsed.outputs)
     for number, index in enumerate(model.outputs):
         name = model.tensors[index].name
         if not name or name.startswith(_MADE_UP):
@@ -61,23 +63,24 @@ def _numbered(stem: str, number: int, all_of_them: tuple[int, ...]) -> str:
     return f"{stem}{number}" if len(all_of_them) > 1 else stem
 
 
-def _names(s: Step) -> list[str]:
+def _names(b: Builder, model: MsFile, node: Node) -> list[str]:
     """First what a node's layer is called: `fc3`, if its weight is `fc3.weight`. Then aliases."""
-    name, cells = s.node.name, []
-    for index in s.node.inputs:
-        value = s.b.tensors.get(index)  # A weight may have been through a Cast.
-        stored = s.model.tensors[getattr(value, "key", None) or index]
+    name, cells = node.name, []
+    for index in node.inputs:
+        value = b.tensors.get(index)  # A weight may have been through a Cast.
+        key: Any = value.key if isinstance(value, Const) else None
+        stored = model.tensors[key or index]
         if stored.data and (match := re.fullmatch(r"(.+)\.(weight|gamma|bias)", stored.name)):
             cells += [f"{match[1]}/bias"] * (match[2] == "bias") + [match[1]]
     return [*cells, name.rpartition("/")[2] if name.startswith(_MADE_UP) else name, name]
 
 
-def _gives_image(s: Step, nhwc: set[int]) -> bool:
+def _is_channels_last(node: MsNode, nhwc_inputs: Sequence[bool]) -> bool:
     """Whether a node's output, if it has four axes, has its channels last. No field tells."""
-    if s.node.kind == "Transpose":
-        return tuple(s.integers(1)) == TO_NHWC
-    if s.node.kind in images.OPERATORS:
+    if node.kind == "Transpose":
+        return tuple(node.integers(1)) == TO_NHWC
+    if node.kind in image_operators.OPERATORS:
         return True
-    return s.node.kind != "Reshape" and any(
-        index in nhwc and s.b.tensors[index].ndim == 4 for index in s.node.inputs
+    return node.kind != "Reshape" and any(
+        is_nhwc and x.ndim == 4 for is_nhwc, x in zip(nhwc_inputs, node.operands)
     )
