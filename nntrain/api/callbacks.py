@@ -1,10 +1,12 @@
-"""The caller's code, before and after each step and epoch."""
+"""Callbacks: the user's code, which a run calls before and after each step and epoch."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
+from nntrain.api.arguments import as_list
 from nntrain.data import Batch, Preprocessing
 from nntrain.errors import ConfigError
 from nntrain.graph import Array
+from nntrain.runtime.ranks import Ranks
 from nntrain.training import Listener
 from nntrain.training.engine import Runner
 from nntrain.training.history import Record
@@ -22,24 +24,28 @@ class RunState:
 
     def __init__(self) -> None:
         self.epoch = 0
-        """From 1."""
+        """Counted from 1."""
         self.step = 0
-        """From 1 in each epoch."""
+        """Counted from 1 in each epoch."""
         self.loss: float | None = None
-        """That of the last step."""
+        """The loss of the last step."""
         self.predictions: Outputs | None = None
-        """Those of the last step, from the weights before its update."""
+        """The outputs of the last step, from the weights before its update."""
         self.figures: Record = {}
-        """Those of the last whole epoch, with the keys of `nntrain train --json`."""
-        self._stopped = False
+        """The metrics of the last whole epoch, with the keys of `nntrain train --json`."""
+        self.stopped = False
+        """Whether a callback has called `stop`."""
 
     def stop(self) -> None:
         """End the run before its next step. It still keeps the best weights, and tests."""
-        self._stopped = True
+        self.stopped = True
 
 
 class Callback:
-    """Override any of the four. They may predict, evaluate, save, and set weights or the rate."""
+    """Override any of the four methods.
+
+    They may predict, evaluate, save, and set weights or the learning rate.
+    """
 
     def before_epoch(self, run: RunState) -> None:
         """The epoch's first batch is not yet read."""
@@ -54,30 +60,38 @@ class Callback:
         """Validation is done, and `run.figures` are this epoch's."""
 
 
-def checked_callbacks(given: Callback | Iterable[Callback] | None) -> list[Callback]:
-    if given is None:
-        return []
-    callbacks = list(given) if isinstance(given, Iterable) else [given]
+def checked_callbacks(given: object) -> list[Callback | Listener]:
+    """The command line passes listeners, which see more of a run and cost less than callbacks."""
+    callbacks = as_list(given)
     for callback in callbacks:
-        if not isinstance(callback, Callback):
+        if not isinstance(callback, Callback | Listener):
             raise ConfigError(f"expected an instance of nntrain.Callback, got {callback!r:.60}")
     return callbacks
 
 
-class Caller(Listener):
-    def __init__(self, callbacks: list[Callback], preprocessing: Preprocessing, step: int) -> None:
-        self._callbacks, self._preprocessing, self._run = callbacks, preprocessing, RunState()
+class CallbackCaller(Listener):
+    """Calls the user's callbacks. If they stop the run on one rank, it stops on all."""
+
+    def __init__(
+        self,
+        callbacks: list[Callback],
+        preprocessing: Preprocessing,
+        step: int,
+        ranks: Ranks | None,
+    ) -> None:
+        self._callbacks, self._preprocessing, self._ranks = callbacks, preprocessing, ranks
+        self._run = RunState()
         self._run.step = step
         self._watches_steps = any(type(c).before_step != Callback.before_step for c in callbacks)
 
-    def _call(self, name: str) -> bool:
-        for callback in self._callbacks:
-            getattr(callback, name)(self._run)
-        return self._run._stopped
+    def _call(self, hooks: Iterable[Callable[[RunState], None]]) -> bool:
+        for hook in hooks:
+            hook(self._run)
+        return self._ranks.any(self._run.stopped) if self._ranks else self._run.stopped
 
     def epoch_begins(self, epoch: int, epochs: int, samples: int | None) -> bool:
         self._run.epoch = epoch
-        return self._call("before_epoch")
+        return self._call(c.before_epoch for c in self._callbacks)
 
     def step_begins(self, runner: Runner, batch: Batch) -> bool:
         self._runner, self._count = runner, batch.count
@@ -85,18 +99,18 @@ class Caller(Listener):
         # All programs share one arena, so a callback that predicts overwrites the batch.
         buffers = [*runner.inputs, *runner.labels] if self._watches_steps else []
         copies = [buffer.copy() for buffer in buffers]
-        stopped = self._call("before_step")
+        stopped = self._call(c.before_step for c in self._callbacks)
         for buffer, saved in zip(buffers, copies):
             buffer[...] = saved
         return stopped
 
-    def step_ended(self, tally: MetricAccumulator) -> bool:
+    def step_ended(self, metrics: MetricAccumulator) -> bool:
         outputs = [y[: self._count].copy() for y in self._runner.outputs]
         self._run.loss = self._runner.loss
         self._run.predictions = one_or_all(self._preprocessing.outputs(outputs))
-        return self._call("after_step")
+        return self._call(c.after_step for c in self._callbacks)
 
     def epoch_ended(self, record: Record) -> bool:
         self._run.figures = dict(record)
-        stopped, self._run.step = self._call("after_epoch"), 0
+        stopped, self._run.step = self._call(c.after_epoch for c in self._callbacks), 0
         return stopped

@@ -1,4 +1,4 @@
-"""One thread at a time in a model."""
+"""The lock that lets one thread at a time into a model."""
 
 import threading
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from nntrain.errors import StateError
 
 
 class Guard:
-    """A thread waits for another's call to end, unless that is a whole run."""
+    """A thread waits for another thread's call to end. If that call is a run, it is refused."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -23,16 +23,15 @@ class Guard:
         self._lock.release()
 
     def check_idle(self, action: str) -> None:
-        """For what a callback must not do."""
+        """Refuse an action during a run, when only a callback could be asking for it."""
         if self.running:
             raise StateError(f"cannot {action} during a run; stop the run first")
 
     @contextmanager
     def run(self) -> Iterator[None]:
-        with self:
-            self.check_idle("start a run")
-            self.running = True
-            try:
-                yield
-            finally:
-                self.running = False
+        """Mark the model as training. The caller holds the lock."""
+        self.running = True
+        try:
+            yield
+        finally:
+            self.running = False

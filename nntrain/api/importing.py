@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from nntrain import files
-from nntrain.api.model import Model, Source, as_source
+from nntrain.api.arguments import Source, as_list, as_source
+from nntrain.api.model import Model
+from nntrain.api.properties import state_of
 
 
 def import_model(
@@ -18,7 +20,7 @@ def import_model(
     fp16: bool = False,
     overrides: Iterable[str] = (),
 ) -> Model:
-    """An ONNX, TFLite, MindSpore Lite or Bolt file as a model, compiled and ready to train.
+    """Open an ONNX, TFLite, MindSpore Lite or Bolt file as a compiled model, ready to train.
 
     - `loss` is any that `[Model]` takes. `cross` suits logits and probabilities alike.
     - `input_shape` is that of one sample, for every input, or a dict of shapes by input.
@@ -28,18 +30,17 @@ def import_model(
     - `fp16` trains in half precision.
     - `overrides` are `SECTION.KEY=VALUE` strings, as for `--set`.
     """
-    model = Model()
-    model._adopt(
-        files.read_foreign(
-            as_source(source),
-            [overrides] if isinstance(overrides, str) else list(overrides),
-            loss=loss,
-            batch_size=batch_size,
-            input_shape=input_shape,
-            output_layer=output_layer,
-            output_size=output_size,
-            freeze=freeze,
-            fp16=fp16,
-        )
+    model, source = Model(), as_source(source)
+    contents = files.read_foreign(
+        source,
+        as_list(overrides),
+        loss=loss,
+        batch_size=batch_size,
+        input_shape=input_shape,
+        output_layer=output_layer,
+        output_size=output_size,
+        freeze=freeze,
+        fp16=fp16,
     )
+    state_of(model).adopt(contents, source)
     return model

@@ -8,14 +8,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nntrain import files, formats
-from nntrain.api.model import Model, PathLike, Source, as_path, as_source, learner_of
+from nntrain.api.arguments import PathLike, Source, as_path, as_source
+from nntrain.api.model import Model, learner_of
 from nntrain.errors import DataError, FormatError, Origin, located
 from nntrain.graph import Array
 from nntrain.interop.metadata import as_taken, pixel_scaling
 from nntrain.metrics import METRICS, value_or_nan
 from nntrain.network import Network
 from nntrain.training.metrics import link_function
-from nntrain.training.sampling import raw_batches
+from nntrain.training.raw_samples import raw_batches
 
 _FORMATS = ("tflite", "onnx")
 
@@ -45,7 +46,7 @@ def export_int8(
     path = as_path(path)
     format = check_format(path, format)
     learner = learner_of(model)
-    if "train" not in learner.parts.open_datasets():
+    if not learner.data.has("train"):
         raise DataError(
             "int8 needs training data to calibrate on; add a [train_set] section "
             "(or --set train_set.KEY=VALUE), or call set_dataset"
@@ -63,12 +64,13 @@ def export_int8(
         )
         before = unquantized.read_bytes()
     with located(Origin(str(path))):
-        after = backend.quantize(before, as_taken(learner.calibration(), outside))
+        after = backend.quantize(before, as_taken(learner.data.calibration(), outside))
     with formats.replacing(path) as temporary:
         temporary.write_bytes(after)
-    role, shapes = learner.evaluation_role(), [y.shape[1:] for y in network.trace.outputs.values()]
+    role, feed = learner.data.evaluation_set()
+    shapes = [y.shape[1:] for y in network.trace.outputs.values()]
     runtimes = [backend.Runtime(content, shapes) for content in (before, after)]
-    batches = ((as_taken(x, outside), y) for x, y in raw_batches(learner.feeds()[role]))
+    batches = ((as_taken(x, outside), y) for x, y in raw_batches(feed))
     metric, scores, count = _measure(runtimes, batches, network)
     return Int8Report((len(before), len(after)), metric, scores, role, count)
 

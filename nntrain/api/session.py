@@ -10,20 +10,21 @@ from typing import Self
 
 from numpy.typing import ArrayLike
 
-from nntrain import files, formats
+from nntrain import files
+from nntrain.api.arguments import PathLike, Source, as_path, checked_arrays
 from nntrain.api.callbacks import Callback, Outputs, one_or_all
-from nntrain.api.model import Model, PathLike, Source, as_path, learner_of, using
-from nntrain.config import bind
+from nntrain.api.model import Model, learner_of
+from nntrain.api.properties import state_of
 from nntrain.errors import ConfigError, DataError, FormatError, Origin, StateError
 from nntrain.graph import Array
 from nntrain.network import Settings
 from nntrain.training import History, Learner
-from nntrain.training.named import checked_arrays
+from nntrain.training.saving import save_state
 from nntrain.training.single import Outcome, take_step
 
 
 class Session:
-    """Steps through a model, or one opened from a path or bytes. It starts in eval mode.
+    """Trains a model step by step. It takes a `Model`, a path or bytes, and starts in eval mode.
 
     `settings` are `[Model]` properties, such as `accumulate_gradients=True` or `loss_name="cost"`.
     """
@@ -31,9 +32,25 @@ class Session:
     def __init__(self, model: Model | Source, train_mode: bool = False, **settings: object) -> None:
         self._owns_model = not isinstance(model, Model)
         self._model = model if isinstance(model, Model) else Model(model)
+        self._state = state_of(self._model)
         self._training, self._closed = bool(train_mode), False
         self._outcome: Outcome | None = None
-        _configure(self._model, settings)
+        self._configure(settings)
+
+    def _configure(self, settings: dict[str, object]) -> None:
+        """Apply the settings and compile. A setting that compiling has fixed rebuilds the model."""
+        state = self._state
+        with state.lock:
+            section = state.changed((), settings)
+            if not state.learner:
+                state.compile(section)
+            elif state.differences(section) & Settings.structural:
+                from nntrain.training.rebuilding import rebuilt
+
+                state.lock.check_idle("rebuild the model")
+                state.set_learner(rebuilt(state.learner, state.parts.describe(section)))
+            else:
+                state.accept(section)
 
     @classmethod
     def transfer(
@@ -45,20 +62,20 @@ class Session:
         output_layer: str | None = None,
         **settings: object,
     ) -> Self:
-        """A session on a new model, in which a frozen copy of `backbone` feeds one of `head`.
+        """Open a session on a new model, in which a frozen copy of `backbone` feeds `head`'s copy.
 
         It has the head's settings and optimizer. `output_layer` cuts the backbone after that layer.
         """
         from nntrain.files.backbones import attach
 
-        model = Model()
         with ExitStack() as opened:
             backbone, head = (
                 part if isinstance(part, Model) else opened.enter_context(Model(part))
                 for part in (backbone, head)
             )
             learner_of(backbone)
-            model._adopt(attach(_contents(backbone), _contents(head), output_layer=output_layer))
+            contents = state_of(backbone).contents(), state_of(head).contents()
+            state_of(model := Model()).adopt(attach(*contents, output_layer=output_layer))
             session = cls(model, train_mode, **settings)
         session._owns_model = True
         return session
@@ -72,11 +89,11 @@ class Session:
     def _using(self, action: str | None = None) -> Iterator[Learner]:
         if self._closed:
             raise StateError("this session is closed; make a new one")
-        with using(self._model, action) as learner:
+        with self._state.using(action) as learner:
             yield learner
 
     def close(self) -> None:
-        """End the session, and close the model if it opened that. A second call does nothing."""
+        """End the session, and close the model if the session opened it."""
         if self._owns_model:
             self._model.close()
         self._closed, self._outcome = True, None
@@ -96,7 +113,7 @@ class Session:
             self._training = True
 
     def eval(self) -> None:
-        """From now on a step only goes forward. A half-full virtual batch waits as it is."""
+        """From now on a step only evaluates. A partly filled virtual batch is kept for later."""
         with self._using():
             self._training = False
 
@@ -112,7 +129,7 @@ class Session:
 
     @property
     def learning_rate(self) -> float:
-        """That of the next update; 0.0 without an optimizer.
+        """The learning rate of the next update, or 0.0 without an optimizer.
 
         A rate that is set takes the place of the scheduler's, until None is set.
         """
@@ -126,22 +143,22 @@ class Session:
 
     @property
     def loss_scale(self) -> float:
-        """That of the next step; 1.0 in float32."""
+        """The loss scale of the next step, which is 1.0 in float32."""
         with self._using() as learner:
             return learner.stepper.loss_scale
 
     def setup_virtual_batch(
         self, steps: int, learning_rate: float | None = None, momentum: float | None = None
     ) -> None:
-        """From now on so many steps make one update, with the mean of their gradients.
+        """From now on, make one update for every `steps` steps, with their mean gradient.
 
-        1 or less turns that off. What was gathered so far first makes an update. `learning_rate`
-        and batch normalization's `momentum` hold while it is on.
+        1 or less turns that off. Gradients that have accumulated so far first make an update.
+        `learning_rate` and batch normalization's `momentum` apply while it is on.
         """
         with self._using() as learner:
-            model, rate = self._model, _checked_rate(learning_rate)
-            section = model._with((), {"virtual_batch": steps}).without("virtual_batch_momentum")
-            model._accept(section.with_values(virtual_batch_momentum=momentum))
+            state, rate = self._state, _checked_rate(learning_rate)
+            section = state.changed((), {"virtual_batch": steps}).without("virtual_batch_momentum")
+            state.accept(section.with_values(virtual_batch_momentum=momentum))
             if not learner.settings.accumulate_gradients:
                 learner.end_accumulation()
             learner.stepper.virtual_rate = rate
@@ -149,7 +166,7 @@ class Session:
     # Steps
 
     def step(self, x: object, y: object) -> float:
-        """The mean loss of any number of raw samples; in train mode, they then make one step."""
+        """Return the mean loss of any number of raw samples, and in train mode learn from them."""
         with self._using("take a step") as learner:
             self._outcome = outcome = take_step(learner, x, y, self._training)
             return outcome.loss
@@ -162,37 +179,37 @@ class Session:
 
     @property
     def predictions(self) -> Outputs | None:
-        """Those of the last `step` or `predict`, from the weights before any update."""
+        """The outputs of the last `step` or `predict`, from the weights before any update."""
         with self._using():
             return one_or_all(self._outcome.outputs) if self._outcome else None
 
     @property
     def losses(self) -> dict[str, float]:
-        """By layer, the last step's mean losses."""
+        """The mean losses of the last step, by layer."""
         with self._using():
             return dict(self._outcome.losses) if self._outcome else {}
 
     def run(self, epochs: int = 1, *, callbacks: Callback | Iterable[Callback] = ()) -> History:
-        """Turn to train mode, and go on for so many epochs over the model's data."""
+        """Switch to train mode, and train for `epochs` more epochs on the model's data."""
         with self._using("start a run") as learner:
             if not isinstance(epochs, numbers.Integral) or epochs < 0:
                 raise ConfigError(f"epochs must be a whole number, 0 or more, got {epochs!r:.60}")
-            model, before, self._training = self._model, self._model._section, True
+            state, before, self._training = self._state, self._state.section, True
             last = learner.stepper.epochs + epochs
             try:
-                return model.run(epochs=last, continue_train=True, callbacks=callbacks)
+                return self._model.run(epochs=last, continue_train=True, callbacks=callbacks)
             finally:
                 keys = ("epochs", "continue_train")
                 own = (before.entries[key] for key in keys if key in before)
-                model._accept(model._section.without(*keys).updated(own))
+                state.accept(state.section.without(*keys).updated(own))
 
     # Gradients and weights
 
     def gradients(self) -> dict[str, Array]:
-        """Copies, by the name of the weight.
+        """Return copies of the gradients, by the name of their weight.
 
-        With `accumulate_gradients`, the sum of the steps' gradients since the last update. In a
-        half-full virtual batch, the mean so far. Otherwise those of the last update.
+        With `accumulate_gradients` they are the sums since the last update. In a partly filled
+        virtual batch they are the means so far. Otherwise they are those of the last update.
         """
         with self._using() as learner:
             stepper, store = learner.stepper, learner.engine.store
@@ -230,21 +247,22 @@ class Session:
     def add_classes(self, classes: int | Sequence[str], output: str | None = None) -> None:
         """Grow a classifier by a number of classes, or by these names.
 
-        The trained ones keep their weights and optimizer state. `output` picks one of several.
+        The old classes keep their weights and optimizer state. `output` picks a classifier if the
+        model has several.
         """
-        from nntrain.training.growth import with_more_classes
+        from nntrain.training.rebuilding import with_more_classes
 
         with self._using("add classes") as learner:
-            self._model._become(with_more_classes(learner, classes, output))
+            self._state.set_learner(with_more_classes(learner, classes, output))
 
     # Files
 
     def save(self, path: PathLike) -> None:
-        """Write the model. Our own format, the default, also holds all that it takes to go on."""
+        """Write the model. Our own format, the default, also holds the state to continue from."""
         with self._using() as learner:
             path = _with_extension(path)
             if files.format_of(path) == "safetensors":
-                learner.save_state(path)
+                save_state(learner, path)
             else:
                 learner.save(path)
 
@@ -261,31 +279,6 @@ class Session:
             else:
                 # The writers of other formats simplify by themselves.
                 files.write(path, *learner.snapshot(format), format, inference=True)
-
-
-def _configure(model: Model, settings: dict[str, object]) -> None:
-    """Apply the settings, and compile. Those that a compiled model has fixed rebuild it."""
-    with model._guard:
-        if not (learner := model._compiled):
-            model.compile(**settings)
-            return
-        section = model._with((), settings)
-        if bind(Settings, section, "the model").differences(learner.settings) & Settings.structural:
-            from nntrain.training.growth import successor
-
-            model._guard.check_idle("rebuild the model")
-            model._become(successor(learner, learner.parts.describe(section)))
-        else:
-            model._accept(section)
-
-
-def _contents(model: Model) -> formats.Contents:
-    with model._guard:
-        model._check_open()
-        if not model._compiled:
-            return replace(model._opened, description=model._parts.describe(model._section))
-        network, contents = model._compiled.snapshot()
-        return replace(contents, description=network.description)
 
 
 def _checked_rate(rate: object) -> float | None:

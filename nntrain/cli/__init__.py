@@ -1,4 +1,4 @@
-"""The `nntrain` command: a thin layer over `Model`."""
+"""The `nntrain` command, which parses its arguments, calls the API and prints."""
 
 from nntrain.cli.entry import main
 

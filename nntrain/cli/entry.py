@@ -1,4 +1,4 @@
-"""From arguments to a command, and from its outcome to messages and an exit status."""
+"""Parses the arguments, runs the command, and turns its outcome into messages and a status."""
 
 import argparse
 import importlib
@@ -11,11 +11,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from nntrain.cli import commands
-from nntrain.errors import Error, Notice, TrainingError, log
+from nntrain.errors import Error, Notice, log
 from nntrain.runtime.ranks import job
+from nntrain.training.distributed import exit_status
 from nntrain.version import VERSION
-
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
 def _parser(wanted: str | None) -> argparse.ArgumentParser:
@@ -75,17 +74,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
             if arguments[0] == "train" or not ((ranks := job()) and ranks.rank):
                 options.run(options)
         sys.stdout.flush()
-    except Error as error:
-        print(error, file=sys.stderr)
-        return FAILED if isinstance(error, TrainingError) else BAD_INPUT
+    except (Error, KeyboardInterrupt) as error:
+        print(error if isinstance(error, Error) else "interrupted", file=sys.stderr)
+        return exit_status(error)
     except MemoryError:
         print("out of memory; lower batch_size, or set memory_budget in [Model]", file=sys.stderr)
-        return FAILED
-    except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        return INTERRUPTED
+        return 1
     except BrokenPipeError:
-        # The reader has gone, as `head` does; Python would complain again while it exits.
+        # The reader, such as `head`, has gone. Python would complain again while it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return FAILED
+        return 1
     return 0

@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def read_model(options: argparse.Namespace) -> Model:
     keys = ("loss", "batch_size", "input_shape", "output_layer", "output_size", "freeze", "fp16")
-    asked = {key: value for key in keys if (value := getattr(options, key, None)) is not None}
+    asked = {key: value for key in keys if (value := vars(options)[key]) is not None}
     if not asked:
         return Model(options.model, profile=options.profile, overrides=options.set)
     if options.profile:

@@ -55,7 +55,7 @@ def read_model(options: argparse.Namespace) -> Model:
 
 
 def open_model(options: argparse.Namespace, model: Model | None = None) -> Model:
-    """The model that the arguments name, compiled and with its weights."""
+    """Return the model that the arguments name, compiled and with its weights."""
     model = model or read_model(options)
     learner_of(model)
     if options.load:
@@ -64,7 +64,7 @@ def open_model(options: argparse.Namespace, model: Model | None = None) -> Model
 
 
 def untrained(model: Model) -> str | None:
-    """What to tell a user whose model has never been trained."""
+    """Return a message for the user if the model has never been trained."""
     learner = learner_of(model)
     network = learner.network
     if learner.trained or not network.trace.weights:

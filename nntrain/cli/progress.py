@@ -1,37 +1,25 @@
-"""How a run shows itself: a line for each epoch, and on a terminal a bar for the current one."""
+"""Shows a run's progress: a line for each epoch, and on a terminal a bar for the current one."""
 
 import json
-import math
 import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from nntrain.report.tables import figure_text
-from nntrain.training import Listener
-from nntrain.training.history import Record
+from nntrain.report.tables import metric_text
+from nntrain.training import History, Listener
+from nntrain.training.history import NOT_METRICS, Record, to_json
 from nntrain.training.metrics import MetricAccumulator
 
 
-def figures_text(figures: Mapping[str, float]) -> str:
-    return "  ".join(
-        f"{key} {figure_text(key, value)}"
-        for key, value in figures.items()
-        if key not in ("epoch", "seconds", "learning_rate")
-    )
+def metrics_text(record: Record) -> str:
+    return "  ".join(f"{k} {metric_text(k, x)}" for k, x in record.items() if k not in NOT_METRICS)
 
 
-def show(
-    figures: Mapping[str, float], as_json: bool, more: Mapping[str, object] | None = None
-) -> None:
-    """One line of results. `more` goes only into JSON."""
-    strict = {key: value if math.isfinite(value) else None for key, value in figures.items()}
-    print(
-        json.dumps({**strict, **(more or {})}, allow_nan=False)
-        if as_json
-        else figures_text(figures),
-        flush=True,
-    )
+def show(record: Record, as_json: bool, more: Mapping[str, object] | None = None) -> None:
+    """Print one line of results. `more` goes only into JSON."""
+    values = {**to_json(record), **(more or {})}
+    print(json.dumps(values, allow_nan=False) if as_json else metrics_text(record), flush=True)
 
 
 class Lines(Listener):
@@ -46,11 +34,15 @@ class Lines(Listener):
             show(record, as_json=True)
         else:
             number = f"{record['epoch']:{len(str(self.epochs))}}/{self.epochs}"
-            print(f"epoch {number}  {figures_text(record)}  {record['seconds']:.2f} s", flush=True)
+            print(f"epoch {number}  {metrics_text(record)}  {record['seconds']:.2f} s", flush=True)
+
+    def run_ended(self, history: History) -> None:
+        if history.test:
+            show(history.test, self.as_json)
 
 
 class Bar(Listener):
-    """It spans the whole run. It is drawn between steps, as a drawing thread would slow them."""
+    """A bar for the whole run. It is drawn between steps, as a drawing thread would slow them."""
 
     def __init__(self) -> None:
         from rich import console, progress
@@ -58,7 +50,7 @@ class Bar(Listener):
         self.display = progress.Progress(
             progress.TextColumn("{task.description}"),
             progress.BarColumn(),
-            progress.TextColumn("{task.fields[figures]}"),
+            progress.TextColumn("{task.fields[metrics]}"),
             progress.TimeRemainingColumn(compact=True),
             progress.TextColumn("left"),
             console=console.Console(stderr=True),
@@ -66,8 +58,14 @@ class Bar(Listener):
             transient=True,
             redirect_stdout=sys.stdout.isatty(),
         )
-        self.task = self.display.add_task("", total=None, figures="")
+        self.task = self.display.add_task("", total=None, metrics="")
         self.before, self.next_drawing = 0, 0.0
+
+    def run_begins(self, history: History) -> None:
+        self.display.start()
+
+    def run_ended(self, history: History) -> None:
+        self.display.stop()
 
     def epoch_begins(self, epoch: int, epochs: int, samples: int | None) -> None:
         self.before = (epoch - 1) * (samples or 0)
@@ -75,12 +73,15 @@ class Bar(Listener):
             self.task, description=f"epoch {epoch}/{epochs}", total=samples and samples * epochs
         )
 
-    def step_ended(self, tally: MetricAccumulator) -> None:
+    def step_ended(self, accumulator: MetricAccumulator) -> None:
         if (now := time.monotonic()) >= self.next_drawing:
             self.next_drawing = now + 0.2
-            figures = figures_text(tally.preview())
+            metrics = metrics_text(accumulator.preview())
             self.display.update(
-                self.task, completed=self.before + tally.samples, figures=figures, refresh=True
+                self.task,
+                completed=self.before + accumulator.samples,
+                metrics=metrics,
+                refresh=True,
             )
 
 
@@ -90,5 +91,8 @@ def listeners(as_json: bool) -> Iterator[list[Listener]]:
         yield [Lines(as_json)]
         return
     bar = Bar()
-    with bar.display:
+    try:
         yield [bar, Lines(as_json)]
+    finally:
+        if bar.display.live.is_started:
+            bar.display.stop()

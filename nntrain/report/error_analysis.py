@@ -138,11 +138,10 @@ class Regression(Output):
 
 
 class ErrorAnalysis:
-    """Evaluates a model, and analyzes each output on the way. `regression` can leave those out."""
+    """Evaluates a model and analyzes its classifiers, and with `regression` its other outputs."""
 
     def __init__(self, learner: Learner, regression: bool = True) -> None:
-        self.role = learner.evaluation_role()
-        self.feed, self.samples = learner.evaluation_feeds()[self.role], 0
+        (self.role, self.feed), self.samples = learner.data.evaluation_set(), 0
         self._reader = OutputReader(learner.network, self.feed.learned)
         self.outputs: dict[int, Output] = {}
         """By their index among the model's labels."""

@@ -19,7 +19,7 @@ from nntrain.report.error_analysis import (
     Regression,
 )
 from nntrain.report.summary import summarize
-from nntrain.report.tables import Table, as_html, escape, figure_text, shortened
+from nntrain.report.tables import Table, as_html, escape, metric_text, shortened
 from nntrain.training import History, Learner
 
 _MATRIX_CLASSES = 30
@@ -88,7 +88,7 @@ def _plot(draw: plots.Drawing, text: str) -> str:
 def _training(history: History) -> Iterator[str]:
     metrics = {**history.kept, **history.test}
     cards = (
-        f"<div>{escape(key)}<b>{figure_text(key, value)}</b></div>"
+        f"<div>{escape(key)}<b>{metric_text(key, value)}</b></div>"
         for key, value in metrics.items()
         if key not in ("seconds", "learning_rate")
     )

@@ -1,4 +1,4 @@
-"""What a run leaves in its folder, beside the model. A fault in here never ends the run."""
+"""What a run leaves in its folder, besides the model. A fault here never ends the run."""
 
 import json
 import shlex
@@ -11,9 +11,9 @@ from typing import Any
 
 from nntrain.errors import Error, note, warn
 from nntrain.report.log import METRICS, log_line
-from nntrain.report.recipe import repeat_command, write_recipe, write_text
 from nntrain.training import History, Learner, Listener
 from nntrain.training.history import Record
+from nntrain.training.repeating import repeat_command, write_inputs, write_text
 from nntrain.version import VERSION
 
 FORMAT = 1
@@ -25,22 +25,22 @@ _LIBRARIES = ("numpy", "scipy", "safetensors")
 
 
 class RunRecord(Listener):
-    """Give it to `fit`, and call `finish` once the trained model is safe."""
+    """Pass it to `fit` as a listener, and call `finish` once the trained model is saved."""
 
-    def __init__(self, folder: Path, learner: Learner) -> None:
-        self.folder, self.learner = folder, learner
+    def __init__(self, folder: Path, learner: Learner, resumed: bool) -> None:
+        self.folder, self.learner, self.resumed = folder, learner, resumed
         self._facts: dict[str, Any] = {}
 
     def run_begins(self, history: History) -> None:
-        learner, resumed = self.learner, bool(self.learner.stepper.samples)
+        learner = self.learner
         with _or_warn(f"the record in {self.folder} is incomplete"):
             (self.folder / REPORT).unlink(missing_ok=True)
             write_text(self.folder / METRICS, "".join(map(log_line, history.records)))
-            loads = write_recipe(learner, self.folder / INI, resumed)
+            loads = write_inputs(learner, self.folder / INI, self.resumed)
             self._facts = {
                 "format": FORMAT,
                 "started": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
-                "command": shlex.join(["nntrain", *sys.argv[1:]]),
+                "command": _command_line(),
                 "repeat": repeat_command(Path(INI), loads),
                 "seed": learner.settings.seed,
                 "threads": learner.engine.target.threads,
@@ -60,7 +60,7 @@ class RunRecord(Listener):
             self._facts |= {
                 "finished": time.strftime("%Y-%m-%dT%H:%M:%S%z"),
                 "system": f"{platform.system()} {platform.release()} {platform.machine()}",
-                "versions": _versions(),  # Some libraries come in only as they are needed.
+                "versions": _versions(),  # Some libraries are imported only during the run.
                 "data": {role: feed.fingerprint() for role, feed in self.learner.feeds().items()},
             }
             self._write_facts()
@@ -91,6 +91,12 @@ def _or_warn(consequence: str) -> Iterator[None]:
         yield
     except Exception as error:
         warn(f"{consequence}: {error if isinstance(error, Error | OSError) else repr(error)}")
+
+
+def _command_line() -> str:
+    """Return the `nntrain` command of this process, or else the Python command."""
+    is_ours = Path(sys.argv[0]).stem == "nntrain" or Path(sys.argv[0]).match("nntrain/__main__.py")
+    return shlex.join(["nntrain", *sys.argv[1:]] if is_ours else sys.orig_argv)
 
 
 def _versions() -> dict[str, str]:

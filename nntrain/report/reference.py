@@ -95,7 +95,7 @@ class Key(NamedTuple):
 
 
 def keys_of(cls: type) -> list[Key]:
-    """A class's own keys, then those of its bases."""
+    """List a class's own keys, and then those of its bases."""
     known, keys = properties_of(cls), dict[str, Key]()
     for base in cls.__mro__:
         for name in inspect.get_annotations(base):
@@ -111,7 +111,7 @@ def keys_of(cls: type) -> list[Key]:
 
 @functools.cache
 def _docstrings(cls: type) -> dict[str, str]:
-    """The strings that follow a class's fields, which Python keeps only in the source."""
+    """Read the strings that follow a class's fields, which Python keeps only in the source."""
     try:
         (definition,) = ast.parse(textwrap.dedent(inspect.getsource(cls))).body
     except (OSError, TypeError, SyntaxError):
@@ -151,7 +151,7 @@ def _paragraphs(cls: type) -> list[str]:
 
 
 def index() -> str:
-    """Every type, with its first sentence."""
+    """List every type, with its first sentence."""
     plugins.load_installed()
     width, lines = max(len(name) for topic in TOPICS for name in topic.types), []
     for topic in TOPICS:
@@ -163,7 +163,7 @@ def index() -> str:
 
 
 def describe(name: str) -> str:
-    """A type and all of its keys. Types of different kinds may share a name."""
+    """Describe a type and all of its keys. Types of different kinds may share a name."""
     plugins.load_installed()
     name = name.strip("[] ").lower()
     found = [_type_text(name, topic) for topic in TOPICS if name in topic.types]
@@ -197,7 +197,7 @@ def _wrapped(text: str, first: str) -> list[str]:
 
 
 def pages() -> dict[str, str]:
-    """The text of each Markdown page, by its file's name. Plug-ins are left out."""
+    """Return the text of each Markdown page, by its file's name. Plug-ins are left out."""
     return {f"{topic.page}.md": "\n\n".join(_page(topic)) + "\n" for topic in TOPICS}
 
 

@@ -21,18 +21,18 @@ from nntrain.training.footprint import size_text
 
 LEVELS = ("model", "layer", "tensor")
 
-Figures = dict[str, Any]
+Stats = dict[str, Any]
 
 _SUMS = ("parameters", "trained", "frozen", "operations", "weight_bytes", "output_bytes")
 _STATISTICS = ("mean", "deviation", "minimum", "maximum", "zeros")
 
 
 class Summary(NamedTuple):
-    figures: Figures
-    """What `summary --json` prints. What cannot be told yet is None."""
+    stats: Stats
+    """What `summary --json` prints. What is not known yet is None."""
     level: str
     problem: Error | None = None
-    """Why the figures are not complete."""
+    """Why the statistics are not complete."""
 
     def text(self) -> str:
         return as_text([*self.blocks(), *self._caveat()])
@@ -42,13 +42,13 @@ class Summary(NamedTuple):
 
     def blocks(self) -> Iterator[Block]:
         """Every level starts with the table of layers, and ends with the totals."""
-        yield _layer_table(self.figures)
+        yield _layer_table(self.stats)
         if self.level == "layer":
-            yield _property_table(self.figures)
+            yield _property_table(self.stats)
         if self.level == "tensor":
-            yield from _weight_blocks(self.figures)
+            yield from _weight_blocks(self.stats)
         if not self.problem:
-            yield _totals(self.figures)
+            yield _totals(self.stats)
 
     def _caveat(self) -> list[Block]:
         return [f"The rest cannot be told yet:\n{self.problem}"] if self.problem else []
@@ -60,31 +60,31 @@ def summarize(
     weights: Mapping[str, Array] | None = None,
     memory: Mapping[str, int] | None = None,
 ) -> Summary:
-    """`weights` and `memory` stand in for the engine's. Only the level `tensor` reads weights."""
+    """`weights` and `memory` replace the engine's. Only the level `tensor` reads weights."""
     _check_level(level)
     network = engine.network
     rows, memory = layer_figures(network), memory or engine.memory()
     if level == "tensor" and weights is None:
         weights = engine.weights
     _add_details(rows, level, network.description, network, weights or {})
-    figures = {
+    stats = {
         **{key: sum(row[key] for row in rows) for key in _SUMS[:4]},
         "batch_size": network.settings.batch_size,
         "training": engine.trains,
         "layers": rows,
         "memory": {"total": sum(memory.values()), **memory},
     }
-    return Summary(figures, level)
+    return Summary(stats, level)
 
 
 def outline(description: Description, level: str, problem: Error) -> Summary:
-    """For a model that does not compile: its layers, with figures for those before the fault."""
+    """Summarize a model that does not compile, with sizes for the layers before the fault."""
     _check_level(level)
     model = description.model.without("loss", "input_layers", "label_layers")
 
     def first(count: int) -> Network | None:
         try:
-            with warnings.catch_warnings(action="ignore"):  # They would be about the stump.
+            with warnings.catch_warnings(action="ignore"):  # They would be about the cut-off model.
                 return Network(Description(model, description.layers[:count]))
         except Error:
             return None
@@ -107,7 +107,7 @@ def _check_level(level: str) -> None:
 
 
 def _add_details(
-    rows: list[Figures],
+    rows: list[Stats],
     level: str,
     description: Description,
     network: Network | None,
@@ -133,7 +133,7 @@ def _add_details(
 
 
 def _properties(section: Section) -> dict[str, dict[str, str | None]]:
-    """Each value as it was typed and its origin; then the defaults, which have no origin."""
+    """Return each value as it was typed, with its origin, and then the defaults."""
     found: dict[str, dict[str, str | None]] = {
         key: {
             "value": entry.value,
@@ -155,8 +155,8 @@ def _statistics(array: Array) -> dict[str, float | None]:
     return {key: float(x) if np.isfinite(x) else None for key, x in zip(_STATISTICS, values)}
 
 
-def _layer_table(figures: Figures) -> Table:
-    def cells(row: Figures) -> list[str]:
+def _layer_table(stats: Stats) -> Table:
+    def cells(row: Stats) -> list[str]:
         if row["trained"] is None:
             return ["?"] * 5
         return [
@@ -165,11 +165,11 @@ def _layer_table(figures: Figures) -> Table:
             *(size_text(row[key]) if row[key] else "-" for key in _SUMS[4:]),
         ]
 
-    rows = figures["layers"]
+    rows = stats["layers"]
     lines = [[row["name"], row["type"], row["shape"] or "?", *cells(row)] for row in rows]
     header = ["layer", "type", "output", "trained", "frozen", "FLOPs", "state", "outputs"]
     totals = []
-    if figures["memory"]:
+    if stats["memory"]:
         totals = [["total", "", "", *cells({key: sum(row[key] for row in rows) for key in _SUMS})]]
     before = [[], *([row["name"]] for row in rows)]
     if any(row["inputs"] and row["inputs"] != plain for row, plain in zip(rows, before)):
@@ -178,17 +178,17 @@ def _layer_table(figures: Figures) -> Table:
     return Table(header, lines, range(3, 8), totals)
 
 
-def _property_table(figures: Figures) -> Table:
+def _property_table(stats: Stats) -> Table:
     lines = [
-        ["" if index else row["name"], key, said["value"] or "-", said["origin"] or "default"]
-        for row in figures["layers"]
-        for index, (key, said) in enumerate(row["properties"].items())
+        ["" if index else row["name"], key, entry["value"] or "-", entry["origin"] or "default"]
+        for row in stats["layers"]
+        for index, (key, entry) in enumerate(row["properties"].items())
     ]
     return Table(["layer", "property", "value", "set by"], lines)
 
 
-def _weight_blocks(figures: Figures) -> Iterator[Block]:
-    def statistics(values: Figures | None) -> list[str]:
+def _weight_blocks(stats: Stats) -> Iterator[Block]:
+    def statistics(values: Stats | None) -> list[str]:
         if values is None:
             return ["-"] * len(_STATISTICS)
         return [
@@ -196,7 +196,7 @@ def _weight_blocks(figures: Figures) -> Iterator[Block]:
             for key, x in values.items()
         ]
 
-    tensors = [tensor for row in figures["layers"] for tensor in row["weights"]]
+    tensors = [tensor for row in stats["layers"] for tensor in row["weights"]]
     lines = [
         [
             *(tensor[key] for key in ("name", "shape", "initializer")),
@@ -212,12 +212,12 @@ def _weight_blocks(figures: Figures) -> Iterator[Block]:
         yield "Statistics need values: name a run's folder or a model file, or load weights."
 
 
-def _totals(figures: Figures) -> str:
-    memory = dict(figures["memory"])
-    total, task = size_text(memory.pop("total")), "train" if figures["training"] else "predict"
+def _totals(stats: Stats) -> str:
+    memory = dict(stats["memory"])
+    total, task = size_text(memory.pop("total")), "train" if stats["training"] else "predict"
     parts = ", ".join(f"{name} {size_text(size)}" for name, size in memory.items() if size)
     return (
-        f"{figures['parameters']:,} parameters; "
-        f"{count_text(figures['operations'])} FLOPs to predict one sample\n"
-        f"{total} to {task} in batches of {figures['batch_size']:,}: {parts}"
+        f"{stats['parameters']:,} parameters; "
+        f"{count_text(stats['operations'])} FLOPs to predict one sample\n"
+        f"{total} to {task} in batches of {stats['batch_size']:,}: {parts}"
     )

@@ -14,24 +14,20 @@ class Table(NamedTuple):
     totals: Sequence[Sequence[str]] = ()
 
     def text(self) -> str:
-        parts = [
-            [list(map(printable, row)) for row in part]
-            for part in ([self.header], self.rows, self.totals)
-            if part
-        ]
-        columns = zip(*(row for part in parts for row in part), strict=True)
-        widths = [max(map(_width, column)) for column in columns]
-        rule = "-" * (sum(widths) + 2 * (len(widths) - 1))
-        return f"\n{rule}\n".join(
-            "\n".join(self._line(row, widths) for row in part) for part in parts
-        )
+        from rich import box, console, table, text
 
-    def _line(self, row: Sequence[str], widths: Sequence[int]) -> str:
-        gaps = (" " * (width - _width(cell)) for cell, width in zip(row, widths))
-        return "  ".join(
-            gap + cell if index in self.numeric else cell + gap
-            for index, (cell, gap) in enumerate(zip(row, gaps))
-        ).rstrip()
+        # The columns are two spaces apart, with rules of hyphens around the rows.
+        rules = box.Box("    \n    \n -- \n    \n -- \n    \n    \n    \n", ascii=True)
+        grid = table.Table(box=rules, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+        for index, name in enumerate(self.header):
+            side: console.JustifyMethod = "right" if index in self.numeric else "left"
+            grid.add_column(text.Text(printable(name)), justify=side)
+        for rows in (self.rows, self.totals):
+            for row in rows:
+                grid.add_row(*(text.Text(printable(cell)) for cell in row))
+            grid.add_section()
+        lines = console.Console(width=1 << 30).render_lines(grid, pad=False)
+        return "\n".join("".join(piece.text for piece in line).rstrip() for line in lines)
 
     def html(self) -> str:
         def line(row: Sequence[str], tag: str) -> str:
@@ -67,7 +63,7 @@ def as_html(blocks: Iterable[Block]) -> str:
 
 
 def printable(text: str) -> str:
-    """A user's text with its control characters spelled out, so that it stays text."""
+    """Spell out the control characters in a user's text, so that a terminal does not obey them."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
@@ -76,17 +72,9 @@ def escape(text: str) -> str:
 
 
 def shortened(text: str, length: int) -> str:
-    """Names tend to differ at their ends, so the middle goes."""
+    """Cut out the middle of a long text, since names tend to differ at their ends."""
     keep = (length - 1) // 2
     return printable(text if len(text) <= length else f"{text[:keep]}…{text[-keep:]}")
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    from rich.cells import cell_len
-
-    return cell_len(text)
 
 
 def count_text(count: float) -> str:
@@ -94,7 +82,7 @@ def count_text(count: float) -> str:
     return f"{count / 1000**power:.{min(power, 1)}f} {' kMGT'[power]}".rstrip()
 
 
-def figure_text(key: str, value: float) -> str:
+def metric_text(key: str, value: float) -> str:
     if key == "epoch":
         return f"{value:,.0f}"
     if math.isnan(value):

@@ -1,4 +1,4 @@
-"""Each epoch's figures as TensorBoard's scalars."""
+"""Logs each epoch's metrics as TensorBoard scalars."""
 
 import os
 from collections.abc import Iterator
@@ -26,13 +26,13 @@ class _Scalars(Listener):
 
 @contextmanager
 def tensorboard(folder: Path | None) -> Iterator[list[Listener]]:
-    """The listeners that log into a folder, if there is one. Tags are such as `loss/valid`."""
+    """Yield the listeners that log into the folder, if any, with tags like `loss/valid`."""
     if folder is None:
         yield []
         return
     library = require("tensorboardX", "tensorboard", "the key tensorboard")
     check_writable(folder / "events")
-    # A file is named by the second, so two quick runs need more to tell theirs apart.
+    # Files are named by the time in seconds, so two quick runs need a suffix to differ.
     options = {"flush_secs": 5, "filename_suffix": f".{os.urandom(4).hex()}"}
     with library.SummaryWriter(str(folder.absolute()), **options) as writer:
         yield [_Scalars(writer)]

@@ -1,4 +1,4 @@
-"""Compiled models at work: single steps, epochs, and what they measure."""
+"""Training a compiled model: steps, epochs, runs with their files, and sweeps."""
 
 from nntrain.training.engine import Engine, Mode
 from nntrain.training.history import History

@@ -1,27 +1,25 @@
-"""What a run writes as it goes, and whether a checkpoint is one that it can go on from."""
+"""The listeners that write weights and checkpoints during a run."""
 
 import json
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from nntrain.errors import ConfigError, FormatError, Origin, TrainingError, note, warn
 from nntrain.formats import native
 from nntrain.training import state
 from nntrain.training.history import History, Record
+from nntrain.training.learner import Learner
 from nntrain.training.loop import Listener, fingerprints, is_over
 from nntrain.training.metrics import MetricAccumulator
 from nntrain.training.run import Run, costs
-from nntrain.training.signals import Postponed
-
-if TYPE_CHECKING:
-    from nntrain.training.learner import Learner
+from nntrain.training.saving import save_state
+from nntrain.training.signals import DeferredSignals
 
 
 def check_replaceable(path: Path) -> None:
-    """For a run that starts afresh where another has left a checkpoint."""
+    """Refuse to overwrite the checkpoint of an unfinished run, and warn about any other file."""
     if not path.exists():
         return
     finished = True
@@ -38,7 +36,7 @@ def check_replaceable(path: Path) -> None:
 
 @contextmanager
 def _while_running() -> Iterator[None]:
-    """The path was writable when the run began, so the fault is no longer the user's input."""
+    """Report a failed write as a failed run, not as bad input: the path was writable at first."""
     try:
         yield
     except FormatError as error:
@@ -48,9 +46,9 @@ def _while_running() -> Iterator[None]:
 
 
 class WeightSaver(Listener):
-    """`save_path` and `save_best_path`, which are `.bin` files unless they are named as ours."""
+    """Writes `save_path` and `save_best_path`, as `.bin` files unless they end in .safetensors."""
 
-    def __init__(self, learner: "Learner") -> None:
+    def __init__(self, learner: Learner) -> None:
         self._learner, self._records = learner, list[Record]()
 
     def run_begins(self, history: History) -> None:
@@ -71,7 +69,7 @@ class WeightSaver(Listener):
     def epoch_ended(self, record: Record) -> None:
         settings = self._learner.settings
         if settings.save_best_path:
-            # Unless it is told otherwise, it goes by NNTrainer's rule.
+            # Without a monitor, the best epoch is chosen as in NNTrainer.
             usual = ["valid_accuracy", "valid_loss"] if "valid_loss" in record else ["loss"]
             keys = [settings.monitor] if settings.monitor else usual
             if min(self._records, key=lambda each: costs(each, keys)) is record:
@@ -79,16 +77,16 @@ class WeightSaver(Listener):
 
 
 class Checkpointer(Listener):
-    """Without a `path` it writes only when a signal comes, and only if `rescue` gives one.
+    """Writes checkpoints. Without a `path` it does so only on a signal, where `rescue` says.
 
-    Every rank of a job has one, to hand over its sums, but only the first has a path.
+    Every rank has one, because all contribute their metrics, but only the first has a path.
     """
 
     def __init__(
         self,
-        learner: "Learner",
+        learner: Learner,
         run: Run,
-        signals: Postponed,
+        signals: DeferredSignals,
         path: Path | None,
         rescue: Callable[[], Path] | None,
     ) -> None:
@@ -96,22 +94,22 @@ class Checkpointer(Listener):
         self._path, self._rescue = path, rescue
         self._ranks = learner.engine.ranks
         self._period = learner.settings.checkpoint_steps
-        self._written = self._moment(is_over(learner.stepper, run))
+        self._written = self._progress(is_over(learner.stepper, run))
 
-    def _moment(self, finished: bool) -> tuple[int, int, bool]:
+    def _progress(self, finished: bool) -> tuple[int, int, bool]:
         return self._run.steps, self._learner.stepper.epochs, finished
 
     def _write(self, finished: bool) -> None:
-        self._written = self._moment(finished)
+        self._written = self._progress(finished)
         if self._path or self._ranks:
             facts, arrays = self._run.capture()
         if self._path:
             facts |= {"finished": finished, "data": fingerprints(self._learner.feeds())}
             with _while_running():
-                self._learner.save_state(self._path, state.State(facts, arrays))
+                save_state(self._learner, self._path, state.State(facts, arrays))
             self._learner.last_checkpoint = self._path
 
-    def step_ended(self, tally: MetricAccumulator) -> None:
+    def step_ended(self, metrics: MetricAccumulator) -> None:
         if self._period and self._run.steps % self._period == 0:
             self._write(finished=False)
 
@@ -119,10 +117,10 @@ class Checkpointer(Listener):
         self._write(is_over(self._learner.stepper, self._run))
 
     def epochs_ended(self) -> None:
-        if self._written != self._moment(finished=True):  # A listener stopped the run.
+        if self._written != self._progress(finished=True):  # A listener stopped the run.
             self._write(finished=True)
 
-    def paused(self) -> None:
+    def at_safe_point(self) -> None:
         signalled = bool(self._signals.pending)
         if self._ranks.any(signalled) if self._ranks else signalled:
             self._signals.pending = self._signals.pending or signal.SIGINT

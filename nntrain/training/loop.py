@@ -1,8 +1,8 @@
-"""Epochs: train, validate, and test at the end. It writes no file; listeners do."""
+"""The loop over epochs, which trains and validates. It leaves all files to its listeners."""
 
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from nntrain.data import Batch, Feed
 from nntrain.errors import located, note
@@ -19,7 +19,7 @@ Watcher = Callable[[Runner, Batch], None]
 
 
 class Listener:
-    """Hears how a run goes. A true result at the start or end of a step or an epoch stops it."""
+    """Follows a run. Returning True at the start or end of a step or an epoch stops the run."""
 
     def run_begins(self, history: History) -> None:
         """The history of a resumed run has its earlier records."""
@@ -30,13 +30,13 @@ class Listener:
     def step_begins(self, runner: Runner, batch: Batch) -> bool | None:
         """The batch is in the runner's buffers."""
 
-    def step_ended(self, tally: MetricAccumulator) -> bool | None:
+    def step_ended(self, metrics: MetricAccumulator) -> bool | None:
         pass
 
     def pass_ended(self) -> None:
         """The epoch's training is done, and its validation is to come."""
 
-    def paused(self) -> None:
+    def at_safe_point(self) -> None:
         """Called often, whenever a checkpoint could be written."""
 
     def epoch_ended(self, record: Record) -> bool | None:
@@ -46,7 +46,10 @@ class Listener:
         """The weights are still the last ones, not the best."""
 
     def weights_chosen(self) -> None:
-        """They are those that the run ends with. Only the test is to come."""
+        """The weights are those that the run ends with. Only the test is to come."""
+
+    def run_ended(self, history: History) -> None:
+        """The history has the test's metrics too."""
 
 
 def record_keys(network: Network, feeds: Mapping[str, Feed]) -> list[str]:
@@ -55,7 +58,7 @@ def record_keys(network: Network, feeds: Mapping[str, Feed]) -> list[str]:
 
 
 def fingerprints(feeds: Mapping[str, Feed]) -> dict[str, dict[str, str]]:
-    """Of the sets that have a say in the weights."""
+    """Return the fingerprints of the data sets that affect the trained weights."""
     return {role: feeds[role].fingerprint() for role in ("train", "valid") if role in feeds}
 
 
@@ -72,7 +75,7 @@ def updates_per_epoch(settings: Settings, feed: Feed) -> int | None:
 
 
 def plan_schedule(stepper: Stepper, feeds: Mapping[str, Feed]) -> None:
-    """Tell the scheduler of the run, and raise now if it cannot follow it."""
+    """Tell the scheduler how long the run is, and raise now if it monitors an unknown metric."""
     network = stepper.engine.network
     updates = updates_per_epoch(network.settings, feeds["train"])
     stepper.plan(updates and updates * network.settings.epochs)
@@ -87,72 +90,64 @@ class Loop:
     ) -> None:
         self.stepper, self.engine, self.feeds = stepper, stepper.engine, feeds
         self.run, self.listeners = run, listeners
-        self._pauses = self._hooks("paused")
-        self._loaders = loaders(self.engine, feeds, self._pause)
+        self._loaders = loaders(self.engine, feeds, self._safe_point)
 
-    def _hooks(self, name: str) -> list[Callable[..., object]]:
-        """Only those that do something: a small model's step takes a fraction of a millisecond."""
-        idle = getattr(Listener, name)
-        return [getattr(x, name) for x in self.listeners if getattr(type(x), name) is not idle]
-
-    def _tell(self, name: str, *arguments: object) -> bool:
-        return _call_all(self._hooks(name), *arguments)
-
-    def _pause(self, *_: object) -> None:
-        for hook in self._pauses:
-            hook()
+    def _safe_point(self, *_: object) -> None:
+        for listener in self.listeners:
+            listener.at_safe_point()
 
     def fit(self) -> History:
-        history = self.run.history
-        self._tell("run_begins", history)
+        for listener in self.listeners:
+            listener.run_begins(self.run.history)
         with self.engine.running():
             while not is_over(self.stepper, self.run) and self._train_pass() and self._end_epoch():
-                self._pause()
-        self._tell("epochs_ended")
+                self._safe_point()
+        for listener in self.listeners:
+            listener.epochs_ended()
         self._choose_weights()
-        self._tell("weights_chosen")
-        return history
+        for listener in self.listeners:
+            listener.weights_chosen()
+        return self.run.history
 
     def _train_pass(self) -> bool:
-        """False if a listener stopped it."""
+        """Train for the rest of the epoch. Return False if a listener stopped the run."""
         stepper, run, loader = self.stepper, self.run, self._loaders["train"]
         runner, network = loader.runner, self.engine.network
-        if self._tell(
-            "epoch_begins", stepper.epochs + 1, network.settings.epochs, loader.feed.count
-        ):
+        counts = stepper.epochs + 1, network.settings.epochs, loader.feed.count
+        if _stops([listener.epoch_begins(*counts) for listener in self.listeners]):
             return False
         position = run.position = run.position or Position(stepper.learning_rate)
-        tally = run.tally = run.tally or MetricAccumulator(
+        metrics = run.metrics = run.metrics or MetricAccumulator(
             network, loader.feed.learned, self.engine.ranks
         )
-        before, after = self._hooks("step_begins"), self._hooks("step_ended")
         start = time.perf_counter() - position.seconds
         for batch in loader.batches(stepper.passes, position.batches):
-            if before and _call_all(before, runner, batch):
+            if _stops([listener.step_begins(runner, batch) for listener in self.listeners]):
                 return False
             stepper.step(batch, runner)
-            tally.add(runner, batch)
+            metrics.add(runner, batch)
             run.steps += 1
             position.batches += 1
             position.seconds = time.perf_counter() - start
-            if after and _call_all(after, tally):
+            if _stops([listener.step_ended(metrics) for listener in self.listeners]):
                 return False
-            self._pause()
+            self._safe_point()
         stepper.flush()
         position.seconds = time.perf_counter() - start
         return True
 
     def _end_epoch(self) -> bool:
-        """False if a listener wants no more."""
+        """Validate and record the epoch. Return False if a listener stopped the run."""
         stepper, run = self.stepper, self.run
-        assert run.position and run.tally
+        assert run.position and run.metrics
         if not all_finite(self.engine.store.trained):
             raise stepper.divergence("the weights stopped being finite")
-        self._tell("pass_ended")
-        record = {"epoch": stepper.epochs + 1, **run.tally.compute()}
+        for listener in self.listeners:
+            listener.pass_ended()
+        record = {"epoch": stepper.epochs + 1, **run.metrics.compute()}
         record |= {"learning_rate": run.position.learning_rate, "seconds": run.position.seconds}
         if "valid" in self._loaders:
-            record |= _measure(self._loaders["valid"], "valid_", self._pause)
+            record |= _evaluate(self._loaders["valid"], "valid_", self._safe_point)
         stepper.epochs += 1
         stepper.passes += 1
         if stepper.scheduler:
@@ -162,7 +157,7 @@ class Loop:
             names = self.engine.moving if self.engine.network.settings.keeps_best else ()
             run.best_weights.clear()
             run.best_weights |= {name: self.engine.weights[name].copy() for name in names}
-        return not self._tell("epoch_ended", record)
+        return not _stops([listener.epoch_ended(record) for listener in self.listeners])
 
     def _choose_weights(self) -> None:
         run, settings = self.run, self.engine.network.settings
@@ -172,27 +167,26 @@ class Loop:
             note(f"stopped early: {run.monitor} has not got better for {epochs}")
         if settings.keeps_best and run.best and run.best_weights:
             self.engine.assign(run.best_weights)
-            run.history.kept, figure = run.best, f"{run.monitor} {run.best[run.monitor]:.6g}"
-            note(f"kept the weights of epoch {run.best['epoch']}, the best: {figure}")
+            run.history.kept, score = run.best, f"{run.monitor} {run.best[run.monitor]:.6g}"
+            note(f"kept the weights of epoch {run.best['epoch']}, the best: {score}")
 
 
-def _call_all(hooks: Iterable[Callable[..., object]], *arguments: object) -> bool:
-    """Every one is called, even after one has asked to stop."""
-    answers = [hook(*arguments) for hook in hooks]
+def _stops(answers: list[bool | None]) -> bool:
+    """The answers are a list so that every listener is called, even after one has asked to stop."""
     return any(answers)
 
 
 def evaluate(engine: Engine, feed: Feed, prefix: str = "", watch: Watcher | None = None) -> Record:
     with engine.running():
-        return _measure(plain_loader(engine, feed, Mode.EVALUATE), prefix, watch)
+        return _evaluate(plain_loader(engine, feed, Mode.EVALUATE), prefix, watch)
 
 
-def _measure(loader: Loader, prefix: str, watch: Watcher | None) -> Record:
+def _evaluate(loader: Loader, prefix: str, watch: Watcher | None) -> Record:
     runner, engine = loader.runner, loader.engine
-    tally = MetricAccumulator(engine.network, loader.feed.learned, engine.ranks)
+    metrics = MetricAccumulator(engine.network, loader.feed.learned, engine.ranks)
     for batch in loader.batches():
         runner.run(batch)
-        tally.add(runner, batch)
+        metrics.add(runner, batch)
         if watch:
             watch(runner, batch)
-    return tally.compute(prefix)
+    return metrics.compute(prefix)

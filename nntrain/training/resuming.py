@@ -1,4 +1,4 @@
-"""Going on from a checkpoint."""
+"""Resuming a run from its checkpoint."""
 
 from pathlib import Path
 
@@ -7,16 +7,17 @@ from nntrain.errors import ConfigError, FormatError, Origin, located, note
 from nntrain.formats import native
 from nntrain.formats.contents import check_fit
 from nntrain.training import state
-from nntrain.training.differences import Change, changes, data_changes
+from nntrain.training.changes import Change, changes, data_changes
 from nntrain.training.learner import Learner
 from nntrain.training.loop import is_over
 from nntrain.training.metrics import MetricAccumulator
 from nntrain.training.run import Run, monitored
+from nntrain.training.saving import load_weights, parallelism
 
 
 def resume(learner: Learner, path: Path | None) -> Run | None:
-    """Take over a checkpoint's state, and give the run for `fit`; None if there is none yet."""
-    path, source = _located(learner, path)
+    """Restore a checkpoint's state and return its run, or return None if there is no file yet."""
+    path, source = _find(learner, path)
     if not (path and source):
         note(f"there is no checkpoint {f'at {path} ' if path else ''}yet, so the run starts afresh")
         return None
@@ -28,14 +29,13 @@ def resume(learner: Learner, path: Path | None) -> Run | None:
         changed = changes(contents.description, learner.snapshot("ini")[0].description)
         _refuse([change for change in changed if change.is_fatal], path)
         check_fit(contents.weights, learner.network)
-        run = _run_of(learner, contents, stored, path)
-        learner.take_weights(contents)
+        run = _restore_run(learner, contents, stored, path)
+        load_weights(learner, contents)
     learner.last_checkpoint, stepper = path, learner.stepper
     if any(change.key.endswith("learning_rate") for change in changed):
-        stepper.fixed_rate = None  # What was typed now comes before what was once set by hand.
+        stepper.fixed_rate = None  # The new rate replaces one that a session had set.
     threads, ranks = stored.facts.get("threads"), stored.facts.get("ranks")
-    job = learner.engine.ranks
-    if (threads, ranks) != (learner.engine.target.threads, job.size if job else 1):
+    if {"threads": threads, "ranks": ranks} != parallelism(learner):
         note(
             f"the run had {ranks} process(es) of {threads} thread(s); with other numbers, it goes "
             "on to the same result only to rounding"
@@ -50,8 +50,8 @@ def resume(learner: Learner, path: Path | None) -> Run | None:
     return run
 
 
-def _located(learner: Learner, path: Path | None) -> tuple[Path | None, Path | bytes | None]:
-    """Only the first rank of a job needs the file: it passes the content on."""
+def _find(learner: Learner, path: Path | None) -> tuple[Path | None, Path | bytes | None]:
+    """Return the path and what to read. The first rank sends the file's content to the others."""
     found = path if learner.engine.leads and path and path.exists() else None
     if not (ranks := learner.engine.ranks):
         return path, found
@@ -61,23 +61,25 @@ def _located(learner: Learner, path: Path | None) -> tuple[Path | None, Path | b
         raise FormatError(f"cannot read it: {error.strerror}", Origin(str(path))) from None
 
 
-def _run_of(learner: Learner, contents: formats.Contents, stored: state.State, path: Path) -> Run:
-    """Raise, and leave the learner as it was, unless the run fits its data and settings."""
+def _restore_run(
+    learner: Learner, contents: formats.Contents, stored: state.State, path: Path
+) -> Run:
+    """If the run does not fit the learner's data and settings, raise and change nothing."""
     before, learner.learned = learner.learned, contents.preprocessing
     try:
         feeds, network = learner.feeds(), learner.network
         with state.reading():
             changed = data_changes(stored.facts["data"], feeds)
         _refuse(changed, path)
-        run = Run(monitored(network, learner.figures()))
+        run = Run(monitored(network, learner.metric_keys()))
         run.restore(
             stored, MetricAccumulator(network, feeds["train"].learned, learner.engine.ranks)
         )
-        if run.position and run.tally:
-            batches, left = divmod(run.tally.samples, network.settings.batch_size)
-            if left and run.tally.samples != feeds["train"].count:
+        if run.position and run.metrics:
+            batches, left = divmod(run.metrics.samples, network.settings.batch_size)
+            if left and run.metrics.samples != feeds["train"].count:
                 raise ConfigError(
-                    f"the run stopped {run.tally.samples:,} samples into an epoch, which is no "
+                    f"the run stopped {run.metrics.samples:,} samples into an epoch, which is no "
                     "whole number of the new batches; keep batch_size until that epoch has ended"
                 )
             run.position.batches = batches + bool(left)

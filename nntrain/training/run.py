@@ -8,14 +8,14 @@ from nntrain.errors import ConfigError, suggest
 from nntrain.graph import Array
 from nntrain.network import Network
 from nntrain.optim import is_cost
-from nntrain.training.history import History, Record
+from nntrain.training.history import History, Record, from_json, to_json
 from nntrain.training.metrics import MetricAccumulator
 from nntrain.training.state import State, prefixed, reading
 
 
 @dataclass
 class Position:
-    """Within an epoch."""
+    """A place within an epoch."""
 
     learning_rate: float
     batches: int = 0
@@ -23,7 +23,7 @@ class Position:
 
 
 def monitored(network: Network, keys: Collection[str]) -> str:
-    """The figure that tells the best epoch, of those that the records have."""
+    """Return the metric that decides which epoch is best. It must be one of `keys`."""
     monitor = network.settings.monitor or ("valid_loss" if "valid_loss" in keys else "loss")
     if monitor in keys:
         return monitor
@@ -36,7 +36,7 @@ def monitored(network: Network, keys: Collection[str]) -> str:
 
 
 def costs(record: Record, keys: Sequence[str]) -> list[float]:
-    """What sorts better epochs first. An undefined figure is the worst."""
+    """Return a key that sorts better epochs first. An undefined metric is the worst."""
     signed = (record.get(key, math.nan) * (1 if is_cost(key) else -1) for key in keys)
     return [math.inf if math.isnan(cost) else cost for cost in signed]
 
@@ -46,19 +46,19 @@ class Run:
     monitor: str
     history: History = field(default_factory=History)
     steps: int = 0
-    """Batches, over all epochs."""
+    """The number of batches in all epochs so far."""
     position: Position | None = None
-    tally: MetricAccumulator | None = None
+    metrics: MetricAccumulator | None = None
     best: Record | None = None
     best_weights: dict[str, Array] = field(default_factory=dict)
-    """Those that training changes, if the run is to end with them."""
+    """The best epoch's copy of the weights that training changes, if the run is to end with it."""
     waited: int = 0
-    """The epochs since the best."""
+    """The number of epochs since the best one."""
 
     def add(self, record: Record) -> None:
         """End an epoch."""
         self.history.records.append(record)
-        self.position = self.tally = None
+        self.position = self.metrics = None
         self.waited += 1
         if costs(record, [self.monitor]) < costs(self.best or {}, [self.monitor]):
             self.best, self.waited = record, 0
@@ -66,33 +66,26 @@ class Run:
     def capture(self) -> State:
         facts = {
             "monitor": self.monitor,
-            # JSON has no NaN.
-            "records": [
-                {key: x if math.isfinite(x) else None for key, x in record.items()}
-                for record in self.history.records
-            ],
+            "records": list(map(to_json, self.history.records)),
             "steps": self.steps,
             "position": self.position and asdict(self.position),
             "best_epoch": self.best and self.best["epoch"],
             "waited": self.waited,
         }
-        sums = self.tally.arrays() if self.tally else {}
+        sums = self.metrics.arrays() if self.metrics else {}
         return State(
             {"run": facts}, prefixed("best/", self.best_weights) | prefixed("tally/", sums)
         )
 
-    def restore(self, state: State, tally: MetricAccumulator) -> None:
-        """Under another monitor, the search for the best epoch starts anew."""
+    def restore(self, state: State, metrics: MetricAccumulator) -> None:
+        """If the monitor has changed, the search for the best epoch starts anew."""
         with reading():
             facts = state.facts["run"]
-            self.history.records = records = [
-                {key: math.nan if x is None else x for key, x in record.items()}
-                for record in facts["records"]
-            ]
+            self.history.records = records = list(map(from_json, facts["records"]))
             self.steps = int(facts["steps"])
             if facts["position"]:
-                tally.restore(state.under("tally/"))
-                self.position, self.tally = Position(**facts["position"]), tally
+                metrics.restore(state.under("tally/"))
+                self.position, self.metrics = Position(**facts["position"]), metrics
             if facts["monitor"] == self.monitor:
                 self.best = next((r for r in records if r["epoch"] == facts["best_epoch"]), None)
                 self.best_weights, self.waited = state.under("best/"), int(facts["waited"])

@@ -1,18 +1,18 @@
-"""Ctrl-C and SIGTERM, put off until the weights are whole."""
+"""Defers Ctrl-C and SIGTERM until a step has ended and the weights are consistent."""
 
 import signal
 import threading
 import time
 from typing import Any, Self
 
-_ECHO_SECONDS = 0.5
+_DUPLICATE_SECONDS = 0.5
 """`timeout` and some launchers send one signal twice: to the process, and to its group."""
 
 
-class Postponed:
-    """In its block a signal only becomes `pending`, unless it comes again. Its handler runs later.
+class DeferredSignals:
+    """In this block a signal becomes `pending`, and is handled later. A second one acts at once.
 
-    Signals reach only the main thread, so in any other this does nothing.
+    Signals reach only the main thread, so in any other thread this does nothing.
     """
 
     def __init__(self) -> None:
@@ -37,7 +37,7 @@ class Postponed:
     def _catch(self, number: int, _: object) -> None:
         if not self.pending:
             self.pending, self._since = number, time.monotonic()
-        elif time.monotonic() - self._since > _ECHO_SECONDS:
+        elif time.monotonic() - self._since > _DUPLICATE_SECONDS:
             self.deliver()
 
     def deliver(self) -> None:

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import struct
 import sys
@@ -6,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import nntrain
 from nntrain.report import page
@@ -18,6 +20,12 @@ def no_matplotlib(monkeypatch):
 
 def weights(path):
     return {name: x.tobytes() for name, x in nntrain.Model(path).weights().items()}
+
+
+def compiled(path, *overrides):
+    model = nntrain.Model(path, overrides=overrides)
+    model.compile()
+    return model
 
 
 def log(folder):
@@ -57,6 +65,51 @@ def test_the_folder_repeats_the_run(cli, small, no_matplotlib, start, monkeypatc
     cli(*shlex.split(json.loads(Path("run.json").read_text())["repeat"])[1:], "--output=again")
     assert weights("again") == weights(".")
     assert not Path("../kept.bin").exists()
+
+
+def test_python_leaves_the_folder_that_the_command_leaves(cli, small):
+    def timeless(folder):
+        facts = json.loads(Path(folder, "run.json").read_text())
+        checkpoint = load_file(f"{folder}/checkpoint.safetensors")
+        return (
+            sorted(path.name for path in Path(folder).iterdir()),
+            [Path(folder, name).read_bytes() for name in ("model.safetensors", "model.ini")],
+            {name: array.tobytes() for name, array in checkpoint.items()},
+            [record | {"seconds": 0} for record in log(folder)],
+            facts | {"started": 0, "finished": 0},
+            re.sub(r"\d{4}-\d\d-\d\dT[\d:+-]+", "", Path(folder, "report.html").read_text("utf-8")),
+        )
+
+    cli("train", small, "--output=command/run")
+    compiled(small).run(output="python/run")
+    assert timeless("python/run") == timeless("command/run")
+
+
+def test_python_resumes_in_the_newest_folder_and_saves(small, no_matplotlib):
+    compiled(small).run(output=True, epochs=2)
+    history = compiled(small).run(output=True, resume=True, save="m.safetensors")
+    assert [path.name for path in Path("runs").iterdir()] == ["small-1"]
+    assert history.loss == compiled(small).run().loss
+    assert weights("m.safetensors") == weights("runs/small-1")
+
+
+def test_the_folder_repeats_a_model_s_second_run(cli, small, no_matplotlib, monkeypatch):
+    model = compiled(small, "train_set.shuffle=true")
+    model.run()
+    model.run(output="second")
+    monkeypatch.chdir("second")
+    cli(*shlex.split(json.loads(Path("run.json").read_text())["repeat"])[1:], "--output=again")
+    assert weights("again") == weights(".")
+
+
+@pytest.mark.filterwarnings("error")
+def test_data_from_python_gets_a_report(small, no_matplotlib, rng):
+    x, y = rng.standard_normal((40, 4)), np.arange(40) % 3
+    for index, data in enumerate([(x, y), lambda: zip(x, y)]):
+        model = compiled(small)
+        model.set_dataset(data)
+        model.run(output=f"run{index}")
+        assert "The worst mistakes" in Path(f"run{index}/report.html").read_text("utf-8")
 
 
 def test_a_resumed_run_has_one_log(cli, small, no_matplotlib):

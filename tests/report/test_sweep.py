@@ -11,8 +11,8 @@ from support import ROOT
 
 optuna = pytest.importorskip("optuna")
 
-from nntrain.cli.sweep.search import Search  # noqa: E402
-from nntrain.cli.sweep.space import Space  # noqa: E402
+from nntrain.training.sweep.search import Search  # noqa: E402
+from nntrain.training.sweep.space import Space  # noqa: E402
 
 RATE = "optimizer.learning_rate"
 

@@ -87,6 +87,22 @@ def step(self, *arguments, original=Stepper.step):
 Stepper.step = step
 sys.exit(main())
 """
+SCRIPT = """\
+import nntrain
+from nntrain.runtime.ranks import job
+
+class Stop(nntrain.Callback):
+    def after_epoch(self, run):
+        if run.epoch == 2:
+            run.stop()
+
+model = nntrain.Model("model.ini")
+model.compile()
+history = model.run(ranks=True, output="job", callbacks=[Stop()] if job().rank else [])
+assert history.epoch == [1, 2]
+if job().rank:  # After the run, each rank is on its own again.
+    assert abs(model.evaluate()["loss"] - history.test["test_loss"]) < 1e-5
+"""
 TRAIN = "train model.ini --json"
 
 
@@ -97,8 +113,8 @@ def launch(rng):
     for name, count in (("train", 25), ("valid", 10)):
         np.savez(name, x=rng.random((count, 1, 6, 6), np.float32), y=np.arange(count) % 3)
 
-    def run(ranks, line, mishap="pass"):
-        program = [sys.executable, "-c", RANK.format(mishap=mishap), *line.split()]
+    def run(ranks, line, mishap="pass", code=RANK):
+        program = [sys.executable, "-c", code.format(mishap=mishap), *line.split()]
         return subprocess.run(
             [MPIEXEC, "-n", str(ranks), *program],
             capture_output=True,
@@ -111,7 +127,7 @@ def launch(rng):
     return run
 
 
-def figures(out):
+def records_of(out):
     records = [json.loads(line) for line in out.splitlines() if line.startswith("{")]
     return [pytest.approx(record | {"seconds": 0}, abs=2e-5) for record in records]
 
@@ -120,7 +136,7 @@ def assert_as_one_process(cli, same, result, options, lines=slice(None)):
     assert result.returncode == 0, result.stderr
     alone = cli(f"{TRAIN} {options} --save alone.safetensors")
     ours = [json.loads(line) | {"seconds": 0} for line in result.stdout.splitlines()]
-    assert ours == figures(alone.out)[lines]
+    assert ours == records_of(alone.out)[lines]
     same(load_file("job.safetensors"), load_file("alone.safetensors"), 2e-6)
 
 
@@ -136,6 +152,15 @@ def test_a_job_gives_the_result_of_one_process(launch, cli, same, ranks, options
     result = launch(ranks, f"{TRAIN} {options} --save job.safetensors")
     assert result.stderr.count("saved") == 1
     assert_as_one_process(cli, same, result, options)
+
+
+@needs_mpi
+def test_python_joins_the_job_when_asked(launch, cli, same):
+    result = launch(2, "", code=SCRIPT)
+    assert result.returncode == 0, result.stderr
+    assert cli(f"{TRAIN} --set Model.epochs=2 --save alone.safetensors").status == 0
+    same(load_file("job/model.safetensors"), load_file("alone.safetensors"), 2e-6)
+    assert Path("job/report.html").exists()
 
 
 @needs_mpi

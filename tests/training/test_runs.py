@@ -229,7 +229,7 @@ def test_an_interrupted_test_does_not_cost_the_model(line, cli, monkeypatch):
         raise KeyboardInterrupt
 
     line(("[x]", "[test_set]\ntype = file\npath = rows.dat\n[x]"))
-    monkeypatch.setattr("nntrain.training.learner.evaluate", interrupt)
+    monkeypatch.setattr("nntrain.training.fitting.evaluate", interrupt)
     assert cli("train line.ini --save w.safetensors").status == 130
     assert w("w.safetensors") == pytest.approx(0.2)
 

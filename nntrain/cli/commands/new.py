@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="COLUMN",
-        help="what to predict, by default a guess; may be repeated for amounts",
+        help="what to predict, by default a guess; may be repeated for regression targets",
     )
     parser.add_argument(
         "--output",
@@ -52,7 +52,7 @@ def run(options: argparse.Namespace) -> None:
         raise ConfigError(f"--output must end in .ini, got {output}")
     if output.exists():
         raise ConfigError(f"{output} exists already; remove it, or name another with --output")
-    keys = {key: value for key in _TABLE_KEYS if (value := getattr(options, key))}
+    keys = {key: value for key in _TABLE_KEYS if (value := vars(options)[key])}
     text = propose(options.data, output.parent, options.label, **keys)
     with formats.replacing(output) as path:
         path.write_text(text, encoding="utf-8")

@@ -16,6 +16,7 @@ from nntrain.errors import ConfigError, DataError, note
 from nntrain.report import plots
 from nntrain.report.layers import step_program
 from nntrain.report.log import read_metrics
+from nntrain.training.loop import updates_per_epoch
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -71,7 +72,8 @@ def _schedule(options: argparse.Namespace) -> plots.Drawing:
     updates, per_epoch = options.updates, None
     if updates is None:
         try:
-            per_epoch = learner.updates_per_epoch() if "train" in learner.feeds() else None
+            train = learner.feeds().get("train")
+            per_epoch = updates_per_epoch(settings, train) if train else None
         except DataError as error:
             raise DataError(f"{error}\nto plot without the data, add --updates N") from None
         if per_epoch is None:

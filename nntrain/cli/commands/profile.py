@@ -32,5 +32,5 @@ def run(options: argparse.Namespace) -> None:
         raise ConfigError(f"--seconds must be 0 or more, got {options.seconds}")
     engine = learner_of(open_model(options)).engine
     mode = Mode.TRAIN if engine.trains and not options.predict else Mode.PREDICT
-    figures = profile(engine, mode, options.seconds)
-    print(json.dumps(figures) if options.json else as_text(profile_blocks(figures)))
+    timings = profile(engine, mode, options.seconds)
+    print(json.dumps(timings) if options.json else as_text(profile_blocks(timings)))

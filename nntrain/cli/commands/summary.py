@@ -9,7 +9,7 @@ The level `layer` adds every property and where it was set; `tensor` adds every 
 import argparse
 import json
 
-from nntrain.api.model import summary_of
+from nntrain.api.properties import state_of
 from nntrain.cli.options import add_model_arguments, open_model, read_model
 from nntrain.errors import DataError, warn
 from nntrain.report.summary import LEVELS
@@ -24,12 +24,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     model = open_model(options) if options.load else read_model(options)
-    summary = summary_of(model, options.level)
+    summary = state_of(model).summary(options.level)
     faulty = summary.problem and not isinstance(summary.problem, DataError)
     if not options.json:
         print(as_text(summary.blocks()), flush=True)  # The shapes up to a fault help to find it.
     elif not faulty:
-        print(json.dumps(summary.figures))
+        print(json.dumps(summary.stats))
     if summary.problem:
         if faulty:
             raise summary.problem

@@ -9,10 +9,19 @@ LOW..HIGH:log or LOW..HIGH:STEP. The same command goes on where a sweep was stop
 """
 
 import argparse
+import json
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from nntrain.cli.options import add_model_arguments
-from nntrain.errors import ConfigError, require
+from nntrain.api.model import learner_of
+from nntrain.api.properties import state_of
+from nntrain.cli.options import add_model_arguments, open_model, read_model
+from nntrain.errors import ConfigError, note, require
+from nntrain.report import trials
+from nntrain.training import Learner
+from nntrain.training.repeating import OUTPUT_KEYS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--monitor",
         type=str.lower,
-        metavar="FIGURE",
+        metavar="METRIC",
         help="the score, a key of train --json; by default the model's monitor, or valid_loss",
     )
     parser.add_argument(
@@ -55,10 +64,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     for name in ("trials", "workers"):
-        if (count := getattr(options, name)) is not None and count < 1:
+        if (count := vars(options)[name]) is not None and count < 1:
             raise ConfigError(f"--{name} must be at least 1, got {count}")
     optuna = require("optuna", "sweep", "a sweep")
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    from nntrain.cli.sweep.sweep import Sweep
+    from nntrain.training.sweep.sweep import Sweep, SweepOptions
 
-    Sweep(options).run()
+    keys = ("vary", "search", "trials", "monitor", "prune", "workers", "output")
+    asked = SweepOptions(options.model.stem, **{key: vars(options)[key] for key in keys})
+    Sweep(partial(_open_trial, options), asked).run(_Display(options.json))
+
+
+def _open_trial(options: argparse.Namespace, settings: Sequence[str], test_set: bool) -> Learner:
+    """Open the model with a trial's settings, and without the keys that make it write files."""
+    options = argparse.Namespace(**vars(options) | {"set": [*options.set, *settings]})
+    model = read_model(options)
+    model.set_property(**dict.fromkeys(OUTPUT_KEYS))
+    if not test_set:
+        state_of(model).parts.datasets.pop("test", None)
+    return learner_of(open_model(options, model))
+
+
+class _Display(NamedTuple):
+    as_json: bool
+
+    def trial_ended(self, result: Mapping[str, Any], count: int, monitor: str) -> None:
+        note(f"trial {result['trial']}/{count}  {trials.line(result, monitor)}")
+
+    def ranking(self, results: Sequence[Mapping[str, Any]], monitor: str) -> None:
+        table = trials.table(results, monitor)
+        print("\n".join(map(json.dumps, results)) if self.as_json else table.text(), flush=True)

@@ -1,4 +1,4 @@
-"""Figures in one style, as SVG or PNG, with no window and no trace in matplotlib's settings."""
+"""Renders figures as SVG or PNG, without opening a window or changing matplotlib's settings."""
 
 import io
 import warnings
@@ -13,7 +13,7 @@ Figure = Any
 Drawing = Callable[[Figure], None]
 
 COLORS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9", "#555555")
-"""Okabe and Ito's, which stay apart under colour blindness."""
+"""Okabe and Ito's palette, whose colours stay distinct under colour blindness."""
 
 _DPI = 130
 _MOST_PIXELS = 12_000

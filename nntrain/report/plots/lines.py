@@ -10,7 +10,7 @@ import numpy as np
 from nntrain.graph import Array
 from nntrain.report.plots.canvas import COLORS, Figure
 from nntrain.report.tables import shortened
-from nntrain.training.history import Record
+from nntrain.training.history import NOT_METRICS, Record
 
 _SETS = {"": "training", "valid_": "validation"}
 
@@ -33,10 +33,10 @@ def schedule(
 
 
 def curves(figure: Figure, runs: Mapping[str, Sequence[Record]]) -> None:
-    """A panel for each metric. One run has a colour for each set; several, one for each run."""
+    """Draw a panel for each metric. Colours tell the runs apart, or the data sets of one run."""
     keys = [key for records in runs.values() for record in records for key in record]
     names = dict.fromkeys(key.removeprefix("valid_") for key in keys)
-    metrics = [name for name in names if name not in ("epoch", "seconds", "learning_rate")]
+    metrics = [name for name in names if name not in NOT_METRICS]
     across = 2 if len(metrics) == 4 else min(len(metrics), 3)
     down = math.ceil(len(metrics) / across)
     width, legend = max(4.4 * across, 6.5), dict[str, Any]()

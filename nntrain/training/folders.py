@@ -1,4 +1,4 @@
-"""The folders `runs/NAME-N`."""
+"""Finding and making the default folders of runs, `runs/NAME-N`."""
 
 import itertools
 from contextlib import suppress
@@ -13,12 +13,12 @@ _RUNS = Path("runs")
 
 
 def _last_number(name: str) -> int:
-    endings = (path.name.rpartition("-") for path in _RUNS.glob("*"))
-    return max((int(n) for stem, _, n in endings if stem == name and n.isdecimal()), default=0)
+    splits = (path.name.rpartition("-") for path in _RUNS.glob("*"))
+    return max((int(n) for stem, _, n in splits if stem == name and n.isdecimal()), default=0)
 
 
 def resumable_folder(name: str) -> Path | None:
-    """The newest, unless it holds a model and no checkpoint."""
+    """Return the newest folder, unless it holds a model and no checkpoint."""
     folder = _RUNS / f"{name}-{_last_number(name)}"
     usable = (folder / CHECKPOINT).exists() or not (folder / RUN_MODEL).exists()
     return folder if folder.is_dir() and usable else None

@@ -1,6 +1,5 @@
 """Keeps the workers busy, prunes, and puts each finished trial into the study."""
 
-import argparse
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -10,10 +9,10 @@ from typing import Any
 from optuna.pruners import MedianPruner
 from optuna.trial import TrialState, create_trial
 
-from nntrain.cli.sweep.search import Search
-from nntrain.cli.sweep.space import Params
-from nntrain.cli.sweep.worker import Epoch, Outcome, Task, Worker
 from nntrain.errors import warn
+from nntrain.training.sweep.search import Search
+from nntrain.training.sweep.space import Params
+from nntrain.training.sweep.worker import Epoch, Opener, Outcome, Task, Worker
 
 Trial = Any
 
@@ -29,25 +28,23 @@ class _Running:
     start: float = field(default_factory=time.monotonic)
 
 
-def with_settings(options: argparse.Namespace, settings: Sequence[str]) -> argparse.Namespace:
-    return argparse.Namespace(**vars(options) | {"set": [*options.set, *settings]})
-
-
 @dataclass
 class Driver:
-    options: argparse.Namespace
+    open_model: Opener
     search: Search
     monitor: str
     fixed: Sequence[str]
     """Settings that every trial gets."""
+    workers: int
+    prune: bool
 
     def run(self, count: int) -> Iterator[Trial]:
-        """Up to `count` more trials, as they finish."""
+        """Run up to `count` more trials, and yield each as it finishes."""
         busy: dict[Worker, _Running] = {}
         idle: list[Worker] = []
         try:
             while True:
-                while count > 0 and len(busy) < self.options.workers:
+                while count > 0 and len(busy) < self.workers:
                     params = self.search.propose([each.params for each in busy.values()])
                     count = count - 1 if params else 0
                     if params:
@@ -57,10 +54,10 @@ class Driver:
                     return
                 ready = wait([worker.pipe for worker in busy])
                 for worker in [worker for worker in busy if worker.pipe in ready]:
-                    if isinstance(news := worker.receive(), Epoch):
-                        worker.send(self._stops(busy[worker], news))
+                    if isinstance(message := worker.receive(), Epoch):
+                        worker.send(self._stops(busy[worker], message))
                         continue
-                    trial = self._finish(busy[worker], news)
+                    trial = self._finish(busy[worker], message)
                     del busy[worker]
                     if worker.alive:
                         idle.append(worker)
@@ -73,12 +70,12 @@ class Driver:
 
     def _start(self, worker: Worker, params: Params) -> _Running:
         settings = [*self.fixed, *self.search.space.assignments(params)]
-        worker.send(Task(with_settings(self.options, settings), self.monitor))
+        worker.send(Task(self.open_model, settings, self.monitor))
         return _Running(params, settings)
 
-    def _stops(self, running: _Running, news: Epoch) -> bool:
-        running.scores[news.epoch] = news.score
-        if self.options.prune and not news.last:
+    def _stops(self, running: _Running, message: Epoch) -> bool:
+        running.scores[message.epoch] = message.score
+        if self.prune and not message.last:
             so_far = create_trial(state=TrialState.RUNNING, intermediate_values=running.scores)
             running.pruned = _PRUNER.prune(self.search.study, so_far)
         return running.pruned

@@ -1,4 +1,4 @@
-"""A learner for a changed description that keeps what the old one has learned."""
+"""Rebuilding a learner for a changed description, without losing what it has learned."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,14 +13,15 @@ from nntrain.graph import Array, Shape
 from nntrain.network import Description, Network
 from nntrain.training import state
 from nntrain.training.learner import Learner
+from nntrain.training.saving import open_learner
 
 
-def successor(old: Learner, description: Description) -> Learner:
-    """Weights may grow. A new unit starts as the mean of the old ones, so it outscores none."""
-    new = Learner(Network(description), replace(old.opened, complete=False), old.parts)
+def rebuilt(old: Learner, description: Description) -> Learner:
+    """Weights may grow. A new unit starts as the mean of the old ones, so it never scores best."""
+    new = open_learner(Network(description), replace(old.opened, complete=False), old.parts)
     new.engine.check_room()
     new.opened, new.last_checkpoint = old.opened, old.last_checkpoint
-    new.trained, new.learned, new.inherited = old.trained, old.learned, old.inherited
+    new.trained, new.learned, new.data.inherited = old.trained, old.learned, old.data.inherited
     specs = new.engine.store.specs
     weights = old.engine.weights.items()
     new.engine.assign({name: _grown(x, specs[name].shape, "mean") for name, x in weights})
@@ -51,14 +52,14 @@ def with_more_classes(old: Learner, classes: int | Sequence[str], output: str | 
     size = getattr(network.layers[name].layer, key) + count
     description = old.parts.describe(network.description.model)
     layers = [s.with_values(**{key: size}) if s.name == name else s for s in description.layers]
-    new = successor(old, replace(description, layers=tuple(layers)))
+    new = rebuilt(old, replace(description, layers=tuple(layers)))
     if new.network.signature.labels[index].shape[-1] != units + count:
         raise ConfigError(f"the classes of {port} are not the units of {name!r}, so cannot grow")
     if known or names:
-        # Classes that were only counted are named by their numbers.
+        # Classes that have no names are named by their numbers.
         known = known or tuple(map(str, range(units)))
         names = _checked_names(names or [str(units + n) for n in range(count)], known)
-        new.learned = _naming(preprocessing, index, (*known, *names))
+        new.learned = _with_classes(preprocessing, index, (*known, *names))
     return new
 
 
@@ -84,7 +85,7 @@ def _checked_names(classes: object, known: Sequence[str] | None) -> list[str]:
 
 
 def _sizing_layer(network: Network, output: str) -> tuple[str, str]:
-    """The last layer on the way to an output that sets its width, and the key that does."""
+    """Return the last layer before an output that sets its width, and the key that sets it."""
     node = network.layers[output]
     while not (keys := [key for key in ("unit", "filters") if key in node.section]):
         if len(node.sources) != 1:
@@ -93,7 +94,9 @@ def _sizing_layer(network: Network, output: str) -> tuple[str, str]:
     return node.name, keys[0]
 
 
-def _naming(preprocessing: Preprocessing, index: int, classes: tuple[str, ...]) -> Preprocessing:
+def _with_classes(
+    preprocessing: Preprocessing, index: int, classes: tuple[str, ...]
+) -> Preprocessing:
     count = max(index + 1, len(preprocessing.label_codings))
     codings = [preprocessing.label_coding(each) for each in range(count)]
     codings[index] = replace(codings[index], classes=classes)

@@ -5,13 +5,16 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
+
+from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 from nntrain.errors import ConfigError, Origin, Problems
 from nntrain.network import Description
 
 Params = dict[str, Any]
-"""By `SECTION.KEY`: text from a list, or a number from a range."""
+"""A trial's values by `SECTION.KEY`. Each is text from a list, or a number from a range."""
 
 ORIGIN = Origin("--vary")
 
@@ -22,7 +25,7 @@ _RANGE = re.compile(rf"({_NUMBER})\s*\.\.\s*({_NUMBER})\s*(?::\s*(log|{_NUMBER})
 @dataclass(frozen=True)
 class Space:
     distributions: Mapping[str, Any]
-    """Optuna's, by `SECTION.KEY`."""
+    """Optuna's distributions, by `SECTION.KEY`."""
 
     @classmethod
     def parse(cls, texts: Sequence[str]) -> "Space":
@@ -47,29 +50,31 @@ class Space:
         return math.prod(map(_count, self.distributions.values()))
 
     def text(self) -> dict[str, str]:
-        """The same for the same values, however they were typed, and in every Optuna."""
+        """Describe the space in a way that depends neither on spelling nor on Optuna's version."""
         return {
             key: json.dumps(
-                getattr(each, "choices", None) or [each.low, each.high, each.step, each.log]
+                x.choices
+                if isinstance(x, CategoricalDistribution)
+                else [x.low, x.high, x.step, x.log]
             )
-            for key, each in self.distributions.items()
+            for key, x in self.distributions.items()
         }
 
     def grid(self) -> Iterator[Params]:
-        """The last key changes fastest."""
+        """Yield every combination. The last key changes fastest."""
         for index in range(int(self.size)):
             params = {}
             for key, distribution in reversed(list(self.distributions.items())):
-                index, place = divmod(index, int(_count(distribution)))
-                params[key] = _value(distribution, place)
+                index, position = divmod(index, int(_count(distribution)))
+                params[key] = _value(distribution, position)
             yield params
 
     def assignments(self, params: Params) -> tuple[str, ...]:
-        """As for `--set`. Equal ones mean the same trial."""
+        """Return the values as `--set` takes them. Trials with equal results here are the same."""
         return tuple(f"{key}={value_text(params[key])}" for key in self.distributions)
 
     def check(self, description: Description) -> None:
-        """Refuse a key or a value that no trial could take. A bad combination fails alone."""
+        """Refuse a key or a value that no trial could take. Combinations are not checked."""
         with Problems() as problems:
             for key, distribution in self.distributions.items():
                 # Which keys a section takes depends on its type, which may vary too.
@@ -96,8 +101,6 @@ def value_text(value: object) -> str:
 
 
 def _distribution(text: str) -> Any:
-    from optuna import distributions
-
     if match := _RANGE.fullmatch(text):
         return _range(match[1], match[2], (match[3] or "").lower())
     if re.match(rf"{_NUMBER}\s*\.\.", text):
@@ -105,14 +108,10 @@ def _distribution(text: str) -> Any:
     values = [value.strip() for value in text.removesuffix("|").split("|" if "|" in text else ",")]
     if not all(values):
         raise ValueError("a value is missing; remove the separator")
-    return distributions.CategoricalDistribution(list(dict.fromkeys(values)))
+    return CategoricalDistribution(list(dict.fromkeys(values)))
 
 
 def _range(first: str, last: str, spacing: str) -> Any:
-    from decimal import Decimal
-
-    from optuna.distributions import FloatDistribution, IntDistribution
-
     log, low, high = spacing == "log", Decimal(first), Decimal(last)
     step = None if log or not spacing else Decimal(spacing)
     if not low < high or not math.isfinite(high - low):
@@ -127,17 +126,19 @@ def _range(first: str, last: str, spacing: str) -> Any:
 
 
 def _count(distribution: Any) -> float:
-    if hasattr(distribution, "choices"):
+    if isinstance(distribution, CategoricalDistribution):
         return len(distribution.choices)
     step = distribution.step
     return round((distribution.high - distribution.low) / step) + 1 if step else math.inf
 
 
-def _value(distribution: Any, place: int) -> object:
-    if hasattr(distribution, "choices"):
-        return distribution.choices[place]
-    return min(distribution.low + place * distribution.step, distribution.high)
+def _value(distribution: Any, position: int) -> object:
+    if isinstance(distribution, CategoricalDistribution):
+        return distribution.choices[position]
+    return min(distribution.low + position * distribution.step, distribution.high)
 
 
 def _extremes(distribution: Any) -> Sequence[object]:
-    return getattr(distribution, "choices", None) or (distribution.low, distribution.high)
+    if isinstance(distribution, CategoricalDistribution):
+        return distribution.choices
+    return distribution.low, distribution.high

@@ -1,31 +1,35 @@
 """A process that trains one trial after another. If it dies, only its trial fails."""
 
-import argparse
 import math
 import multiprocessing
 import os
 import signal
 import threading
 import warnings
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
-from nntrain.api.model import learner_of
-from nntrain.cli.options import open_model, read_model
 from nntrain.errors import Error, Notice
-from nntrain.report.recipe import OUTPUT_KEYS
 from nntrain.training import Learner, Listener
+from nntrain.training.fitting import check_ready, fit
 from nntrain.training.history import Record
+
+Opener = Callable[[Sequence[str], bool], Learner]
+"""Opens the model with more `SECTION.KEY=VALUE` settings, and with its test set or without.
+
+It is sent to the workers, so it must be picklable.
+"""
 
 
 class Task(NamedTuple):
-    options: argparse.Namespace
-    """Those that name a model, with the trial's settings among its `--set`."""
+    open_model: Opener
+    settings: Sequence[str]
     monitor: str
 
 
 class Epoch(NamedTuple):
-    """A worker's news. The answer is whether to stop."""
+    """What a worker sends after each epoch. The reply says whether to stop."""
 
     epoch: int
     score: float
@@ -38,17 +42,8 @@ class Outcome(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
-def open_trial(options: argparse.Namespace, test: bool = False) -> Learner:
-    """A trial writes no file, and has no use for the test set."""
-    model = read_model(options)
-    model._accept(model._section.without(*OUTPUT_KEYS))
-    if not test:
-        model._parts.datasets.pop("test", None)
-    return learner_of(open_model(options, model))
-
-
 class Worker:
-    """The sweep's end of a worker."""
+    """A worker process, as the sweep sees it."""
 
     def __init__(self) -> None:
         context = multiprocessing.get_context("spawn")  # A fork would inherit the study's lock.
@@ -65,7 +60,7 @@ class Worker:
         try:
             self.pipe.send(message)
         except OSError:
-            self._process.kill()  # `receive` tells of it.
+            self._process.kill()  # The next `receive` reports this.
 
     def receive(self) -> Epoch | Outcome:
         try:
@@ -113,9 +108,9 @@ def _end_with_parent() -> None:
 
 def _train(task: Task, pipe: Connection) -> Outcome:
     try:
-        learner = open_trial(task.options)
-        learner.get_ready()
-        history = learner.fit([_Reporter(pipe, task.monitor)])
+        learner = task.open_model(task.settings, False)
+        check_ready(learner)
+        history = fit(learner, [_Reporter(pipe, task.monitor)])
     except Exception as error:
         return Outcome(error=str(error) if isinstance(error, Error) else repr(error))
     score = history.kept.get(task.monitor, math.nan)

@@ -1,4 +1,4 @@
-"""A set's samples as an exported model takes them: raw, since the standardization is inside."""
+"""Samples without preprocessing, as an exported model takes them: it standardizes by itself."""
 
 import itertools
 from collections.abc import Iterator
@@ -9,11 +9,11 @@ from nntrain.data import Feed
 from nntrain.graph import Array
 
 _BATCH = 16
-_PLACES = 32
+_MAX_BATCHES = 32
 
 
 def raw_batches(feed: Feed, skip: int = 0) -> Iterator[tuple[list[Array], list[Array]]]:
-    """Inputs and labels in their original units, from the batch with the number `skip` on."""
+    """Yield inputs and labels in their original units, after skipping `skip` batches."""
     signature, learned = feed.signature, feed.learned
     inputs, labels = (
         [np.empty((_BATCH, *port.shape), np.float32) for port in ports]
@@ -26,10 +26,10 @@ def raw_batches(feed: Feed, skip: int = 0) -> Iterator[tuple[list[Array], list[A
 
 
 def spread_samples(feed: Feed) -> list[Array]:
-    """Up to 512 raw inputs from all over a set, since it may be sorted by class or by time."""
+    """Return up to 512 raw inputs from all over a set, as it may be sorted by class or by time."""
     batches = -(-(feed.count or 0) // _BATCH)
-    if batches <= _PLACES:
-        taken = list(itertools.islice(raw_batches(feed), _PLACES))
+    if batches <= _MAX_BATCHES:
+        taken = list(itertools.islice(raw_batches(feed), _MAX_BATCHES))
     else:
-        taken = [next(raw_batches(feed, n * batches // _PLACES)) for n in range(_PLACES)]
+        taken = [next(raw_batches(feed, n * batches // _MAX_BATCHES)) for n in range(_MAX_BATCHES)]
     return [np.concatenate(parts) for parts in zip(*(inputs for inputs, _ in taken))]

@@ -2,16 +2,17 @@
 
 import sqlite3
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import optuna
 from optuna.storages import RDBStorage
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import DBAPIError, SQLAlchemyError
 
 from nntrain.errors import ConfigError, FormatError, Origin, StateError
 from nntrain.formats import check_writable, replacing
+from nntrain.training.locks import locked
 
 FORMAT = 1
 FILE, NAME = "study.db", "sweep"
@@ -21,11 +22,12 @@ Study = Any
 
 @contextmanager
 def open_study(folder: Path, subject: Mapping[str, object], minimize: bool) -> Iterator[Study]:
-    """The folder's study, which is made if need be. `subject` is all that its scores depend on."""
+    """Open or create the folder's study. `subject` describes all that its scores depend on."""
     path = folder / FILE
     check_writable(path)
+    busy = "another sweep is at work here; for more trials at a time, use --workers"
     try:
-        with _locked(folder):
+        with locked(path, StateError(busy, Origin(str(folder)))):
             if not path.exists():
                 with replacing(path) as temporary, _storage(temporary) as storage:
                     direction = "minimize" if minimize else "maximize"
@@ -36,22 +38,9 @@ def open_study(folder: Path, subject: Mapping[str, object], minimize: bool) -> I
             with _storage(path) as storage:
                 yield _load(storage, subject, Origin(str(path)))
     except (sqlite3.Error, SQLAlchemyError, optuna.exceptions.StorageInternalError) as error:
-        reason = getattr(error, "orig", error)
+        reason = error.orig if isinstance(error, DBAPIError) else error
         message = f"cannot use it as a study: {reason}; choose another folder with --output"
         raise FormatError(message, Origin(str(path))) from None
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """SQLite's lock works on every system, and ends with the process that holds it."""
-    with closing(sqlite3.connect(folder / ".lock", timeout=0)) as lock:
-        try:
-            lock.execute("PRAGMA journal_mode = OFF")
-            lock.execute("BEGIN EXCLUSIVE")
-        except sqlite3.OperationalError:
-            message = "another sweep is at work here; for more trials at a time, use --workers"
-            raise StateError(message, Origin(str(folder))) from None
-        yield
 
 
 @contextmanager

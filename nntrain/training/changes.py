@@ -1,4 +1,4 @@
-"""What has changed since a checkpoint, and whether the run can go on all the same."""
+"""What has changed since a checkpoint, and whether the run can still be resumed."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -10,14 +10,14 @@ from nntrain.data import Feed
 from nntrain.network import ROLES, Description, Settings
 from nntrain.training.loop import fingerprints
 
-_OF_NO_ACCOUNT = ("save_path", "save_best_path", "checkpoint", "tensorboard", "weights", "plugins")
-_FREE_SECTIONS = ("Model", "Optimizer", "LearningRateScheduler", "test_set")
+_IGNORED_KEYS = ("save_path", "save_best_path", "checkpoint", "tensorboard", "weights", "plugins")
+_CHANGEABLE_SECTIONS = ("Model", "Optimizer", "LearningRateScheduler", "test_set")
 
 
 class Change(NamedTuple):
     section: str
     key: str
-    """Empty if the whole section came or went."""
+    """It is empty if the whole section was added or removed."""
     old: str | None
     new: str | None
 
@@ -28,12 +28,12 @@ class Change(NamedTuple):
 
     @property
     def is_fatal(self) -> bool:
-        """Whether it makes another model, or other data."""
+        """Whether the model or its data is no longer the same, so that the run cannot resume."""
         if self.section == "Model":
             return self.key in Settings.structural
         if self.section == "Optimizer":
             return self.key in ("", "type")
-        return self.section not in _FREE_SECTIONS and self.key != "buffer_size"
+        return self.section not in _CHANGEABLE_SECTIONS and self.key != "buffer_size"
 
 
 def changes(old: Description, new: Description) -> list[Change]:
@@ -70,7 +70,7 @@ def _compare(
 
 
 def _values(description: Description) -> dict[str, dict[str, str]]:
-    """Every value in one spelling, defaults included, but for paths: data may have moved."""
+    """Spell every value canonically, defaults included. Paths are left out, as data may move."""
     sections = {}
     for name, section, registry in description.parts():
         kind = registry.kind_of(section) if registry else "the model"
@@ -81,7 +81,7 @@ def _values(description: Description) -> dict[str, dict[str, str]]:
             key: to_text(value)
             for key, value in values.items()
             if not (
-                value in (None, ()) or _is_path(value) or (not registry and key in _OF_NO_ACCOUNT)
+                value in (None, ()) or _is_path(value) or (not registry and key in _IGNORED_KEYS)
             )
         }
     return sections

@@ -1,18 +1,19 @@
-"""Which settings to try next. It follows from the trials so far, so a restart goes the same way."""
+"""Chooses the next settings from the trials so far, so that a restarted sweep goes the same way."""
 
 import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import optuna
+from optuna.distributions import FloatDistribution
 from optuna.samplers import RandomSampler, TPESampler
 from optuna.trial import TrialState, create_trial
 
-from nntrain.cli.sweep.space import Params, Space
-from nntrain.cli.sweep.study import Study
+from nntrain.training.sweep.space import Params, Space
+from nntrain.training.sweep.study import Study
 
 _DIGITS = 4
-"""Of a number from a range without steps, so that the table shows just what was trained with."""
+"""A number from a continuous range is rounded to so many digits, which the table shows in full."""
 
 
 class Search:
@@ -22,7 +23,7 @@ class Search:
         self._candidates = space.grid() if kind == "grid" else self._random()
 
     def propose(self, running: Sequence[Params]) -> Params | None:
-        """Settings that no trial has had, as long as there are any."""
+        """Return settings that no trial has had, or None if there are none left."""
         params = self._guided(running) if self.kind == "guided" else next(self._candidates, None)
         while params and self.space.assignments(params) in self._taken:
             params = next(self._candidates, None)
@@ -31,7 +32,7 @@ class Search:
         return params
 
     def _random(self) -> Iterator[Params]:
-        """It ends when draws only repeat themselves; in a finite space the grid has the rest."""
+        """Draw until the draws only repeat themselves. In a finite space the grid then follows."""
         scratch, repeats = optuna.create_study(sampler=RandomSampler(self._seed(0))), 0
         while repeats < 100 + len(self._taken):
             params = self._ask(scratch)
@@ -43,7 +44,7 @@ class Search:
     def _guided(self, running: Sequence[Params]) -> Params:
         sampler = TPESampler(seed=self._seed(len(self._taken) + 1), constant_liar=True)
         scratch = optuna.create_study(sampler=sampler, direction=self.study.direction)
-        # The sampler passes over failed trials, and would go back to where training diverges.
+        # The sampler ignores failed trials, and would go back to where training diverges.
         worst = math.inf if self.study.direction.name == "MINIMIZE" else -math.inf
         given = {"distributions": dict(self.space.distributions)}
         for trial in self.study.get_trials(deepcopy=False):
@@ -58,7 +59,7 @@ class Search:
     def _ask(self, scratch: Study) -> Params:
         params = scratch.ask(dict(self.space.distributions)).params
         for key, distribution in self.space.distributions.items():
-            if getattr(distribution, "step", 1) is None:
+            if isinstance(distribution, FloatDistribution) and distribution.step is None:
                 rounded = float(f"{params[key]:.{_DIGITS}g}")
                 params[key] = (
                     rounded if distribution.low <= rounded <= distribution.high else params[key]

@@ -1,0 +1,84 @@
+"""A model's data sets, prepared for its network, and the preprocessing that was fitted to them."""
+
+from typing import NamedTuple, Protocol
+
+from nntrain.config import Section
+from nntrain.data import Dataset, Feed, Preprocessing, prepare
+from nntrain.errors import DataError
+from nntrain.graph import Array
+from nntrain.network import Description, Network
+from nntrain.training.raw_samples import spread_samples
+
+
+class Parts(Protocol):
+    """The owner of a model's sections. Its data sets may change after the model is compiled."""
+
+    def open_datasets(self) -> dict[str, Dataset]: ...
+
+    def describe(self, model: Section) -> Description: ...
+
+
+class _Prepared(NamedTuple):
+    datasets: dict[str, Dataset]
+    feeds: dict[str, Feed]
+    preprocessing: Preprocessing
+
+
+class ModelData:
+    """Reads the data sets when they are first needed, and again only after they have changed."""
+
+    def __init__(self, network: Network, parts: Parts) -> None:
+        self._network, self._parts = network, parts
+        self.learned: Preprocessing | None = None
+        """The preprocessing that the weights were trained with."""
+        self.inherited: Preprocessing | None = None
+        """A backbone's preprocessing, which the training data completes."""
+        self._prepared: _Prepared | None = None
+
+    def has(self, role: str) -> bool:
+        return role in self._parts.open_datasets()
+
+    def prepare(self, only: str | None = None) -> _Prepared:
+        """Prepare all data sets, or `only` the one with this role unless all are ready."""
+        datasets, cached = self._parts.open_datasets(), self._prepared
+        if only and not (cached and cached.datasets == datasets):
+            datasets = {only: datasets[only]}
+        if not (
+            cached
+            and cached.datasets == datasets
+            and (not self.learned or self.learned is cached.preprocessing)
+        ):
+            signature, seed = self._network.signature, self._network.settings.seed
+            feeds, used = prepare(datasets, signature, seed, self.learned, inherited=self.inherited)
+            self.learned = self.learned and used
+            cached = self._prepared = _Prepared(datasets, feeds, used)
+        return cached
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        """The weights' preprocessing. If they bring none, it is fitted to the training data."""
+        if self.learned:
+            return self.learned
+        train = self._parts.open_datasets().get("train")
+        # There is nothing to fit to plain records, so their file need not exist.
+        if train is None or (
+            train.section.get("type").lower() == "file"
+            and not (train.source.standardize or train.source.classes or train.source.scale_labels)
+        ):
+            return self.inherited or Preprocessing()
+        return self.prepare().preprocessing
+
+    def evaluation_set(self) -> tuple[str, Feed]:
+        """Return the role and the feed of the test set, or else the validation or training set."""
+        # Weights that bring their preprocessing can be evaluated without the training set.
+        held_out = next(filter(self.has, ("test", "valid")), None)
+        feeds = self.prepare(held_out if self.learned else None).feeds
+        for role in ("test", "valid", "train"):
+            if role in feeds:
+                return role, feeds[role]
+        message = "the model has no data; add a [test_set] section, or call set_dataset"
+        raise DataError(message, self._network.description.model.origin)
+
+    def calibration(self) -> list[Array]:
+        """Return raw inputs from all over the training set, if there is one."""
+        return spread_samples(self.prepare().feeds["train"]) if self.has("train") else []

@@ -1,0 +1,81 @@
+"""Predicting for the samples in files, and writing the results as CSV or as arrays."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+
+from nntrain import formats
+from nntrain.data import Feed
+from nntrain.data.predictions import PredictionWriter
+from nntrain.data.raw_inputs import open_inputs
+from nntrain.errors import ConfigError
+from nntrain.graph import Array
+from nntrain.training.engine import Engine, Mode
+from nntrain.training.learner import Learner
+from nntrain.training.metrics import link_function
+
+
+def predict_files(
+    learner: Learner, inputs: Sequence[Path], output: Path | TextIO, **table_keys: str
+) -> int:
+    """Write the predictions to a file, or as CSV to a stream, and return their number."""
+    engine, signature = learner.engine, learner.network.signature
+    if isinstance(output, Path):
+        _check_output(output, inputs, len(engine.network.trace.outputs))
+    feeds = [open_inputs(path, signature, learner.preprocessing, **table_keys) for path in inputs]
+    if not isinstance(output, Path):
+        _write_table(output, engine, feeds)
+    elif (suffix := output.suffix.lower()) == ".csv":
+        with (
+            formats.replacing(output) as path,
+            path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+        ):
+            _write_table(file, engine, feeds)
+    else:
+        with formats.replacing(output) as path:
+            _write_arrays(path, suffix, engine, feeds)
+    return sum(feed.count or 0 for feed in feeds)
+
+
+def _check_output(output: Path, sources: Sequence[Path], outputs: int) -> None:
+    suffixes = (".csv", ".npz") if outputs > 1 else (".csv", ".npy", ".npz")
+    if output.suffix.lower() not in suffixes:
+        raise ConfigError(f"for this model, --output must end in {' or '.join(suffixes)}")
+    for source in sources:
+        if output.exists() and source.exists() and output.samefile(source):
+            raise ConfigError(f"--output would replace the input {source}; choose another name")
+    formats.check_writable(output)
+
+
+def _predictions(engine: Engine, feed: Feed) -> Iterator[tuple[Array, list[Array]]]:
+    """Yield each batch's rows, and its outputs in the labels' original units."""
+    runner = engine.runner(Mode.PREDICT)
+    with engine.running():
+        for batch in feed.batches(runner.inputs, ()):
+            runner.run(batch)
+            outputs = [y[: batch.count].copy() for y in runner.outputs]
+            yield batch.rows, feed.learned.outputs(outputs)
+
+
+def _write_table(file: TextIO, engine: Engine, feeds: Sequence[Feed]) -> None:
+    network = engine.network
+    writer = PredictionWriter(file, network.signature, feeds[0].learned)
+    links = [link_function(network, port) for port in network.signature.labels]
+    for feed in feeds:
+        for rows, outputs in _predictions(engine, feed):
+            for index, (link, y) in enumerate(zip(links, outputs)):
+                outputs[index] = link(y)
+            writer.add(feed.captions(rows), outputs)
+
+
+def _write_arrays(path: Path, suffix: str, engine: Engine, feeds: Sequence[Feed]) -> None:
+    batches = [outputs for feed in feeds for _, outputs in _predictions(engine, feed)]
+    arrays = [np.concatenate(parts) for parts in zip(*batches)]
+    with path.open("wb") as file:
+        if suffix == ".npy":
+            np.save(file, arrays[0])
+        else:
+            named: dict[str, Any] = dict(zip(engine.network.trace.outputs, arrays))
+            np.savez(file, **named)

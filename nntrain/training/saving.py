@@ -1,0 +1,65 @@
+"""Moving a learner's weights and training state into files, and back."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from nntrain import formats
+from nntrain.errors import Origin, located
+from nntrain.formats import native
+from nntrain.formats.contents import check_fit
+from nntrain.network import Network
+from nntrain.training import state
+from nntrain.training.datasets import Parts
+from nntrain.training.learner import Learner
+
+
+def open_learner(network: Network, contents: formats.Contents, parts: Parts) -> Learner:
+    """Make a learner with whatever weights, state and preprocessing a model's file holds."""
+    learner = Learner(network, parts)
+    with located(Origin(network.description.model.origin.source)):
+        if contents.weights:
+            check_fit(contents.weights, network, complete=contents.complete)
+            learner.engine.assign(contents.weights)
+        _load_state(learner, contents)
+    learner.opened = replace(contents, weights={}, metadata={}, arrays={})
+    learner.trained = contents.trained
+    if contents.complete:
+        learner.learned = contents.preprocessing
+    else:
+        learner.data.inherited = contents.preprocessing
+    return learner
+
+
+def load_weights(learner: Learner, contents: formats.Contents) -> None:
+    """Replace the weights, and with them the optimizer's state and the preprocessing."""
+    if contents.preprocessing:
+        contents.preprocessing.check(learner.network.signature)
+    if not _load_state(learner, contents) and learner.network.optimizer:
+        state.take_progress(learner.stepper, contents.progress or formats.Progress())
+    learner.engine.assign(contents.weights)
+    infos = learner.network.trace.weights
+    learner.engine.initialize(n for n in infos if infos[n].optional and n not in contents.weights)
+    learner.trained, learner.learned = contents.trained, contents.preprocessing or learner.learned
+
+
+def _load_state(learner: Learner, contents: formats.Contents) -> bool:
+    """Restore the training state, unless it is for another optimizer or other trained weights."""
+    stored = state.stored_state(contents)
+    if not (stored and state.fits(learner.stepper, stored)):
+        return False
+    state.restore(learner.stepper, stored)
+    return True
+
+
+def save_state(learner: Learner, path: Path, extra: state.State | None = None) -> None:
+    """Write a model file with all that it takes to continue training to the same bits."""
+    own, (network, contents) = state.capture(learner.stepper), learner.snapshot()
+    facts, arrays = extra or ({}, {})
+    whole = state.State({**own.facts, **facts, **parallelism(learner)}, own.arrays | arrays)
+    native.write(path, network, replace(contents, metadata=whole.metadata(), arrays=whole.arrays))
+
+
+def parallelism(learner: Learner) -> dict[str, int]:
+    """Return the numbers of threads and ranks, which decide the order of sums."""
+    ranks = learner.engine.ranks
+    return {"threads": learner.engine.target.threads, "ranks": ranks.size if ranks else 1}
