@@ -1,4 +1,4 @@
-"""The layer types, one family a file. The registry imports a family when it is needed."""
+"""The layer types, with a file for each family. The registry imports a family when it is needed."""
 
 from nntrain.layers.activations import Activation
 from nntrain.layers.base import Connection, Layer, Weighted, layers

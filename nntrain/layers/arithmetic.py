@@ -10,7 +10,7 @@ import numpy as np
 
 from nntrain.config import PropertyError
 from nntrain.graph import BATCH, ShapeError, Value
-from nntrain.layers.axes import aligned, fold, unstretched
+from nntrain.layers.axes import aligned, fold, without_batch_broadcast
 from nntrain.layers.base import Pointwise, TensorType, layers
 from nntrain.layers.scope import Scope
 from nntrain.ops.activation import clip, erf
@@ -20,7 +20,7 @@ from nntrain.ops.rounding import to_half
 
 @dataclass(frozen=True, kw_only=True)
 class InPlace(Pointwise):
-    """Takes the key with which NNTrainer's layer of this name tunes its runtime."""
+    """A layer that accepts NNTrainer's `inplace` key."""
 
     inplace: bool = False
     """Ignored: the memory plan works in place wherever it can."""
@@ -32,7 +32,7 @@ class Binary(InPlace):
     """Ignored: the memory plan picks the input to overwrite."""
 
 
-class Fold(Pointwise):
+class Variadic(Pointwise):
     function: ClassVar[np.ufunc]
 
     def lower(self, scope: Scope, first: Value, second: Value, *others: Value) -> Value:
@@ -41,32 +41,32 @@ class Fold(Pointwise):
 
 @layers.register("add")
 @dataclass(frozen=True, kw_only=True)
-class Add(Fold, Binary):
-    """The sum of two or more inputs, any of which is stretched along its axes of size 1."""
+class Add(Variadic, Binary):
+    """The sum of two or more inputs, which are broadcast against each other."""
 
     function = np.add
 
 
 @layers.register("multiply")
 @dataclass(frozen=True, kw_only=True)
-class Multiply(Fold, Binary):
-    """The element-wise product of two or more inputs, stretched as in `add`."""
+class Multiply(Variadic, Binary):
+    """The element-wise product of two or more inputs, broadcast as in `add`."""
 
     function = np.multiply
 
 
 @layers.register("maximum")
 @dataclass(frozen=True, kw_only=True)
-class Maximum(Fold):
-    """The element-wise maximum of two or more inputs, stretched as in `add`."""
+class Maximum(Variadic):
+    """The element-wise maximum of two or more inputs, broadcast as in `add`."""
 
     function = np.maximum
 
 
 @layers.register("minimum")
 @dataclass(frozen=True, kw_only=True)
-class Minimum(Fold):
-    """The element-wise minimum of two or more inputs, stretched as in `add`."""
+class Minimum(Variadic):
+    """The element-wise minimum of two or more inputs, broadcast as in `add`."""
 
     function = np.minimum
 
@@ -74,7 +74,7 @@ class Minimum(Fold):
 @layers.register("subtract")
 @dataclass(frozen=True, kw_only=True)
 class Subtract(Binary):
-    """The first input less the second, stretched as in `add`."""
+    """The first input minus the second, broadcast as in `add`."""
 
     def lower(self, scope: Scope, a: Value, b: Value) -> Value:
         return fold(np.subtract, a, b)
@@ -83,7 +83,7 @@ class Subtract(Binary):
 @layers.register("divide")
 @dataclass(frozen=True, kw_only=True)
 class Divide(Binary):
-    """The first input over the second, stretched as in `add`."""
+    """The first input divided by the second, broadcast as in `add`."""
 
     def lower(self, scope: Scope, a: Value, b: Value) -> Value:
         return fold(np.divide, a, b)
@@ -92,10 +92,10 @@ class Divide(Binary):
 @layers.register("compare")
 @dataclass(frozen=True, kw_only=True)
 class Compare(Pointwise):
-    """1 where the first input has a relation to the second, else 0; stretched as in `add`."""
+    """Compares two inputs, broadcast as in `add`, and gives 1 for true and 0 for false."""
 
     relation: Literal["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"]
-    """What is tested."""
+    """The comparison of the first input with the second."""
 
     def lower(self, scope: Scope, a: Value, b: Value) -> Value:
         return fold(getattr(np, self.relation), a, b).astype(a.dtype)
@@ -104,7 +104,7 @@ class Compare(Pointwise):
 @layers.register("where")
 @dataclass(frozen=True, kw_only=True)
 class Where(Pointwise):
-    """The second input where the first is not 0, else the third; stretched as in `add`."""
+    """The second input where the first is not 0, else the third; broadcast as in `add`."""
 
     def lower(self, scope: Scope, condition: Value, a: Value, b: Value) -> Value:
         condition, a, b = aligned(condition, a, b)
@@ -121,7 +121,7 @@ class Unary(Pointwise):
 @layers.register("negative")
 @dataclass(frozen=True, kw_only=True)
 class Negative(Unary, InPlace):
-    """Each element with the other sign."""
+    """The negative of each element."""
 
     function = np.negative
 
@@ -207,7 +207,7 @@ class Power(InPlace):
 @layers.register("clip")
 @dataclass(frozen=True, kw_only=True)
 class Clip(Pointwise):
-    """Holds each element between two limits."""
+    """Clips each element to lie between two limits."""
 
     min: float | None = None
     """The lower limit, if any."""
@@ -237,7 +237,7 @@ class Rescale(Pointwise):
     scale: float = 1.0
     """The factor."""
     offset: float = 0.0
-    """What is added afterwards."""
+    """The number that is added after scaling."""
 
     def lower(self, scope: Scope, x: Value) -> Value:
         x = x if self.scale == 1 else x * self.scale
@@ -250,7 +250,7 @@ class Cast(Pointwise):
     """Rounds to the values of another type. What follows still computes in the model's type."""
 
     tensor_dtype: TensorType = "FP32"
-    """The type."""
+    """The type to round to."""
 
     def lower(self, scope: Scope, x: Value) -> Value:
         return x if self.tensor_dtype == "FP32" else to_half(x)
@@ -269,7 +269,7 @@ class MatrixProduct(InPlace):
             raise ShapeError("needs vectors or matrices, not single numbers")
         # As in NumPy, a vector is a row on the left and a column on the right.
         rows, columns = a.shape[1:][-2:-1], b.shape[2:][-1:]
-        b = unstretched(b)
+        b = without_batch_broadcast(b)
         a, b = aligned(
             a if rows else a.reshape(BATCH, 1, a.shape[1]),
             b if columns else b.reshape(*b.shape, 1),

@@ -1,9 +1,8 @@
-"""Attention, and the positions that it cannot see by itself."""
+"""Attention layers and positional encoding."""
 
 import functools
 import math
 import operator
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,8 +12,8 @@ from nntrain.config import Count, Fraction, PropertyError
 from nntrain.graph import BATCH, ShapeError, Value, constant
 from nntrain.graph.spec import broadcast
 from nntrain.layers.axes import require_sequence
-from nntrain.layers.base import Layer, Weighted, layers
-from nntrain.layers.limits import check_table
+from nntrain.layers.base import Layer, Pointwise, Weighted, layers
+from nntrain.layers.limits import check_constant_size
 from nntrain.layers.masks import BLOCKED, blocking
 from nntrain.layers.scope import Scope
 from nntrain.ops.activation import sigmoid, softmax
@@ -22,7 +21,7 @@ from nntrain.ops.attention import attend
 from nntrain.ops.routing import split
 
 
-def _four_axes(x: Value) -> Value:
+def _as_4d(x: Value) -> Value:
     if x.ndim not in (3, 4):
         raise ShapeError("needs inputs of 1:steps:features; put a reshape before it")
     return x if x.ndim == 4 else x.reshape(BATCH, 1, *x.shape[1:])
@@ -33,10 +32,10 @@ class DotProduct(Layer):
     causal_mask: bool = False
     """Lets a position attend only to itself and to earlier ones."""
 
-    def penalties(
+    def additive_mask(
         self, scope: Scope, query: Value, key: Value, value: Value, given: Value | None = None
     ) -> Value | None:
-        """All that is added to the scores: for later positions, for padding, and what is given."""
+        """Sum the causal mask, the padding mask and the given mask, to be added to the scores."""
         queries, keys = query.shape[-2], key.shape[-2]
         if keys != value.shape[-2]:
             raise ShapeError("needs as many keys as values")
@@ -44,7 +43,7 @@ class DotProduct(Layer):
         if self.causal_mask:
             if queries != keys:
                 raise ShapeError("needs as many queries as keys for causal_mask")
-            check_table(keys, keys)
+            check_constant_size(keys, keys)
             terms.append(constant(np.triu(np.full((keys, keys), BLOCKED), 1), query.dtype))
         if mask := scope.row_mask(key) or scope.row_mask(value):
             terms.append(blocking(mask).reshape(BATCH, 1, 1, keys))
@@ -57,15 +56,15 @@ class Attention(DotProduct):
     """softmax(query · keyᵀ) · value. It reads query, value and key; without a key, the value."""
 
     scaled_dot_product: bool = False
-    """Divides the scores by the root of the query's width."""
+    """Divides the scores by the square root of the query's width."""
 
     def lower(self, scope: Scope, query: Value, value: Value, key: Value | None = None) -> Value:
         key = key or value
-        q, k, v = map(_four_axes, (query, key, value))
+        q, k, v = map(_as_4d, (query, key, value))
         if query.shape[-1] != key.shape[-1]:
             raise ShapeError("needs a query and a key of one width")
         scale = query.shape[-1] ** -0.5 if self.scaled_dot_product else 1
-        y, _, _ = attend(q, k, v, scale, self.penalties(scope, query, key, value))
+        y, _, _ = attend(q, k, v, scale, self.additive_mask(scope, query, key, value))
         y = y.reshape(BATCH, *y.shape[2:]) if query.ndim == key.ndim == value.ndim == 3 else y
         return scope.masked(y, scope.mask(query))
 
@@ -83,17 +82,17 @@ class MultiHeadAttention(Weighted, DotProduct):
     num_heads: Count = 1
     """The number of heads."""
     projected_key_dim: Count | None = None
-    """The width of a head's queries and keys; by default, the query's width over the heads."""
+    """The width of a head's queries and keys; by default, the query's width / `num_heads`."""
     projected_value_dim: Count | None = None
     """The width of a head's values; by default, that of its keys."""
     output_shape: Count | None = None
     """The width of the output; by default, the query's."""
     dropout_rate: Fraction = 0.0
-    """The share of the attention weights that is dropped in training."""
+    """The fraction of the attention weights that is dropped in training."""
     return_attention_weight: Literal["none", "before", "after"] = "none"
     """Gives the attention weights, before or after dropout, as output 1."""
     average_attention_weight: bool = True
-    """Averages those over the heads."""
+    """Averages the returned attention weights over the heads."""
 
     def lower(
         self,
@@ -114,7 +113,9 @@ class MultiHeadAttention(Weighted, DotProduct):
             self._heads(scope, "key_fc", key, key_width),
             self._heads(scope, "value_fc", value, self.projected_value_dim or key_width),
             key_width**-0.5,
-            self.penalties(scope, query, key, value, mask and self._mask(scope, mask, query, key)),
+            self.additive_mask(
+                scope, query, key, value, mask and self._mask(scope, mask, query, key)
+            ),
             lambda weights: scope.dropout(weights, self.dropout_rate),
         )
         joined = joined.swapaxes(1, 2).reshape(*query.shape[:-1], self.num_heads * joined.shape[3])
@@ -137,7 +138,7 @@ class MultiHeadAttention(Weighted, DotProduct):
         return y.reshape(BATCH, x.shape[-2], self.num_heads, width).swapaxes(1, 2)
 
     def _mask(self, scope: Scope, mask: Value, query: Value, key: Value) -> Value:
-        scores, mask = (BATCH, self.num_heads, query.shape[-2], key.shape[-2]), _four_axes(mask)
+        scores, mask = (BATCH, self.num_heads, query.shape[-2], key.shape[-2]), _as_4d(mask)
         if broadcast(scores, mask.shape) != scores:
             raise ShapeError("needs a mask of heads:queries:keys, or with size 1 on some of those")
         return scope.verbatim(mask)
@@ -160,23 +161,19 @@ class MixtureAttention(Weighted):
     def lower(
         self, scope: Scope, query: Value, value: Value, state: Value, length: Value | None = None
     ) -> list[Value]:
-        count, steps = self.mol_k, _four_axes(value).shape[2]
-        fits = (query.shape[1:-1], value.shape[1:-2], state.shape[1:]) == (
-            (1, 1),
-            (1,),
-            (1, 1, count),
-        )
-        if not fits or (length and length.spec.size != 1):
+        count, steps = self.mol_k, _as_4d(value).shape[2]
+        shapes = query.shape[1:-1], value.shape[1:-2], state.shape[1:]
+        if shapes != ((1, 1), (1,), (1, 1, count)) or (length and length.spec.size != 1):
             raise ShapeError(f"needs 1:1:D, 1:T:D, 1:1:{count} and, optionally, 1:1:1")
         hidden = query @ self.matrix(scope, "fc_w", (query.shape[-1], self.unit))
         hidden += self.matrix(scope, "fc_bias", (self.unit,), self.bias_initializer, is_bias=True)
         mixture = hidden.map(np.tanh) @ self.matrix(scope, "fc_proj_w", (self.unit, 3 * count))
-        moves, spreads, shares = split(mixture, [count] * 3, -1)
-        centres = state + moves.map(np.exp)
-        check_table(steps)
+        shifts, scales, logits = split(mixture, [count] * 3, -1)
+        centres = state + shifts.map(np.exp)
+        check_constant_size(steps)
         edges = np.arange(steps + 1)[:, None] + 0.5
-        below = sigmoid((edges - centres) / (spreads.map(np.exp) + 1e-8))
-        scores = softmax(shares) @ (below.slice(2, 1) - below.slice(2, 0, -1)).swapaxes(2, 3)
+        cdf = sigmoid((edges - centres) / (scales.map(np.exp) + 1e-8))
+        scores = softmax(logits) @ (cdf.slice(2, 1) - cdf.slice(2, 0, -1)).swapaxes(2, 3)
         if length:
             limit = scope.verbatim(length).reshape(BATCH, 1, 1, 1)
             scores *= limit.map(np.greater_equal, np.arange(1, steps + 1))
@@ -185,7 +182,7 @@ class MixtureAttention(Weighted):
 
 @layers.register("positional_encoding")
 @dataclass(frozen=True, kw_only=True)
-class PositionalEncoding(Layer):
+class PositionalEncoding(Pointwise):
     """Adds sines of each row's position to the even columns, and cosines to the odd ones."""
 
     sees_rows = True
@@ -193,14 +190,11 @@ class PositionalEncoding(Layer):
     max_timestep: Count | None = None
     """The most rows that the input may have."""
 
-    def mixes(self, x: Value) -> Collection[int]:
-        return ()
-
     def lower(self, scope: Scope, x: Value) -> Value:
-        steps, width = _four_axes(x).shape[2:]
+        steps, width = _as_4d(x).shape[2:]
         if steps > (self.max_timestep or math.inf):
             raise PropertyError("max_timestep", f"the input has {steps} rows; raise max_timestep")
-        check_table(steps, width)
+        check_constant_size(steps, width)
         columns = np.arange(width)
         angles = np.arange(steps)[:, None] / 10000 ** (columns // 2 * 2 / width)
         return x + np.where(columns % 2, np.cos(angles), np.sin(angles))

@@ -1,4 +1,4 @@
-"""The keys that name axes and shapes, and how values of different ranks meet."""
+"""Reads the keys that name axes and shapes, and broadcasts values of different ranks."""
 
 import functools
 from collections.abc import Iterable
@@ -29,7 +29,7 @@ class Sizes(NamedTuple):
 
 
 def axis_of(x: Value, axis: int, key: str = "axis") -> int:
-    """An axis of a sample, which users count from 1, or from the end if it is negative."""
+    """Check a user's axis, which counts from 1 or is negative, and return it as positive."""
     if x.ndim < 2:
         raise ShapeError("needs an input with an axis; put a reshape before it")
     if not 0 < abs(axis) < x.ndim:
@@ -43,31 +43,33 @@ def axes_of(x: Value, axes: Iterable[int]) -> tuple[int, ...]:
 
 
 def sizes_on(x: Value, axes: Iterable[int]) -> Shape:
-    """The shape of a weight that has a value for each place on these axes."""
+    """Return the shape of a weight that has one value for each index on these axes."""
     return tuple(x.shape[axis] for axis in axes) or (1,)
 
 
 def along(weight: Value, x: Value, axes: tuple[int, ...]) -> Value:
-    """A weight of the shape `sizes_on(x, axes)`, ready to be combined with `x`."""
+    """Reshape a weight of the shape `sizes_on(x, axes)` so that it broadcasts against `x`."""
     return weight.reshape(*(size if axis in axes else 1 for axis, size in enumerate(x.shape)))
 
 
-def unstretched(x: Value) -> Value:
-    """The output of a `weight` layer with a batch of 1, so that its gradient needs no more."""
+def without_batch_broadcast(x: Value) -> Value:
+    """Undo a `weight` layer's broadcast over the batch, so its gradient is not per sample."""
     if isinstance(x.node.op, Broadcast) and x.node.inputs[0].shape == (1, *x.shape[1:]):
         return x.node.inputs[0]
     return x
 
 
 def aligned(*inputs: Value) -> list[Value]:
-    """The inputs at one rank: NumPy's rule for each sample, so new axes come after the batch."""
+    """Give the inputs the same rank by inserting axes of size 1 after the batch axis."""
     rank = max(x.ndim for x in inputs)
     return [x.reshape(x.shape[0], *(1,) * (rank - x.ndim), *x.shape[1:]) for x in inputs]
 
 
 def fold(function: np.ufunc, *inputs: Value) -> Value:
-    """The inputs combined from left to right, each stretched along its axes of size 1."""
-    y = functools.reduce(lambda a, b: a.map(function, b), aligned(*map(unstretched, inputs)))
+    """Combine the inputs element-wise from left to right, with broadcasting."""
+    y = functools.reduce(
+        lambda a, b: a.map(function, b), aligned(*map(without_batch_broadcast, inputs))
+    )
     return y.broadcast_to((BATCH, *y.shape[1:]))
 
 

@@ -34,27 +34,27 @@ class Connection(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Layer:
-    """A layer is its fields, which are its properties, and `lower`."""
+    """A layer declares its INI keys as fields, and builds its computation in `lower`."""
 
     retired: ClassVar[Mapping[str, str]] = {
         "hiddensize": "write 'unit', or on an input 'input_shape'",
         "softmax": "write 'activation = softmax'",
     }
     repeats_output: ClassVar[bool] = False
-    """Whether `name(1)`, `name(2)`, ... are all its one output."""
+    """Whether `name(1)`, `name(2)`, ... all refer to its only output."""
     sees_rows: ClassVar[bool] = False
-    """Whether a row by itself gives another result, although `mixes` leaves the rows out."""
+    """Whether its result depends on a row's position, although it does not mix the rows."""
 
     input_layers: tuple[Connection, ...] = ()
-    """What it reads; by default, the layer before it."""
+    """The layers that it reads; by default, the layer before it."""
     input_shape: tuple[Dimensions, ...] = ()
-    """Makes it an input of the model; beside `input_layers`, a check of their shapes."""
+    """Makes it an input of the model. With `input_layers`, it checks their shapes instead."""
     activation: Activation = Activation.NONE
-    """Applied to its output."""
+    """The function that is applied to its output."""
     flatten: bool = False
     """Flattens its output, after the activation."""
     trainable: Literal["biases"] | bool = True
-    """False freezes its weights, and `biases` all but those; gradients still pass through."""
+    """False freezes its weights, and `biases` trains only its biases. Gradients still pass."""
     distribute: bool = False
     """Applies it, with one set of weights, to each row of a 1:T:W input, and stacks the results."""
     shared_from: Name | None = None
@@ -64,9 +64,9 @@ class Layer:
     learning_rate_scale: NonNegative = 1.0
     """Multiplies the learning rate for its weights."""
     loss_scale: Positive = 1.0
-    """Ignored, as in NNTrainer: that of `[Model]` counts."""
+    """Ignored, as in NNTrainer; use `loss_scale` in `[Model]`."""
     weight_dtype: TensorType | None = None
-    """Ignored: `model_tensor_type` of `[Model]` counts."""
+    """Ignored; use `model_tensor_type` in `[Model]`."""
     packed: bool = True
     """Ignored, like `weight_dtype`."""
     engine: Literal["cpu", "gpu", "qnn"] = "cpu"
@@ -80,7 +80,7 @@ class Layer:
         return bool(self.input_shape)
 
     def lower(self, *arguments: Any, **_: Any) -> Value | Sequence[Value]:
-        """Given `(scope, *inputs)`, its output or outputs. It runs once, on symbolic values."""
+        """Compute the output or outputs from `(scope, *inputs)`, once and on symbolic values."""
         raise NotImplementedError
 
     def mixes(self, x: Value) -> Collection[int]:
@@ -98,13 +98,13 @@ class Layer:
 
 
 class Pointwise(Layer):
-    """A layer in which each element of the output depends on the inputs at its place alone."""
+    """A layer in which each output element depends only on the inputs at that index."""
 
     def mixes(self, x: Value) -> Collection[int]:
         return ()
 
 
-# Searched in this order, so the commonest come first.
+# The registry imports these modules in order until it finds a type, so common ones come first.
 _FAMILIES = (
     "inputs",
     "dense",
@@ -114,13 +114,13 @@ _FAMILIES = (
     "elementwise",
     "shapes",
     "normalization",
-    "tables",
+    "embedding",
     "recurrent",
     "attention",
     "routing",
     "arithmetic",
     "reductions",
-    "rare_losses",
+    "extra_losses",
     "cells",
     "upsampling",
     "preprocessing",
@@ -135,7 +135,7 @@ class Weighted(Layer):
     """A layer with matrices or filters, and biases."""
 
     weight_initializer: Initializer = Initializer.XAVIER_UNIFORM
-    """How matrices and filters start."""
+    """How matrices and filters are initialized."""
     weight_regularizer: Literal["none", "l2norm"] = "none"
     """`l2norm` adds the constant times the weight to its gradient."""
     weight_regularizer_constant: NonNegative = 1.0
@@ -143,9 +143,9 @@ class Weighted(Layer):
     weight_decay: NonNegative = 0.0
     """Adds this times the weight to its gradient, with no term in the loss."""
     bias_initializer: Initializer = Initializer.ZEROS
-    """How biases start."""
+    """How biases are initialized."""
     bias_decay: NonNegative = 0.0
-    """As `weight_decay`, for biases."""
+    """The same as `weight_decay`, for biases."""
     disable_bias: bool = False
     """Leaves the biases out."""
 

@@ -7,49 +7,49 @@ from nntrain.config import AtLeast, AtMost, Count, PropertyError
 from nntrain.graph import Value
 from nntrain.layers.base import layers
 from nntrain.layers.initializers import Initializer
+from nntrain.layers.recurrence import GruRecurrence, LstmRecurrence, RnnRecurrence, State
 from nntrain.layers.scope import Scope
-from nntrain.layers.steps import GatedUnit, LongShortTerm, Plain, State
 from nntrain.ops.indexing import lookup, select
 
 
 @layers.register("rnncell")
 @dataclass(frozen=True, kw_only=True)
-class RnnCell(Plain):
+class RnnCell(RnnRecurrence):
     """One step of `rnn`: from an input and a state to the new state."""
 
     def lower(self, scope: Scope, x: Value, hidden: Value) -> State:
-        return self.once(scope, x, hidden)
+        return self.single_step(scope, x, hidden)
 
 
 @layers.register("grucell")
 @dataclass(frozen=True, kw_only=True)
-class GruCell(GatedUnit):
+class GruCell(GruRecurrence):
     """One step of `gru`: from an input and a state to the new state."""
 
     def lower(self, scope: Scope, x: Value, hidden: Value) -> State:
-        return self.once(scope, x, hidden)
+        return self.single_step(scope, x, hidden)
 
 
 @layers.register("lstmcell")
 @dataclass(frozen=True, kw_only=True)
-class LstmCell(LongShortTerm):
+class LstmCell(LstmRecurrence):
     """One step of `lstm`: from an input, a hidden and a cell state to the two new states."""
 
     def lower(self, scope: Scope, x: Value, hidden: Value, cell: Value) -> State:
-        return self.once(scope, x, hidden, cell)
+        return self.single_step(scope, x, hidden, cell)
 
 
 @layers.register("zoneout_lstmcell")
 @dataclass(frozen=True, kw_only=True)
-class ZoneoutLstmCell(LongShortTerm):
+class ZoneoutLstmCell(LstmRecurrence):
     """An `lstmcell` whose states, in training, keep some of their old values at random."""
 
     hidden_state_zoneout_rate: Annotated[float, AtLeast(0), AtMost(1)] = 0.0
-    """The share of the hidden state that is kept."""
+    """The fraction of the hidden state that is kept."""
     cell_state_zoneout_rate: Annotated[float, AtLeast(0), AtMost(1)] = 0.0
-    """The share of the cell state that is kept."""
+    """The fraction of the cell state that is kept."""
     max_timestep: Count = 1
-    """With `test`, the steps that the masks cover."""
+    """With `test`, the number of steps that the masks cover."""
     timestep: Annotated[int, AtLeast(0)] = 0
     """With `test`, this cell's step."""
     test: bool = False
@@ -61,7 +61,7 @@ class ZoneoutLstmCell(LongShortTerm):
 
     def lower(self, scope: Scope, x: Value, hidden: Value, cell: Value) -> State:
         rates = self.hidden_state_zoneout_rate, self.cell_state_zoneout_rate
-        states = zip((hidden, cell), self.once(scope, x, hidden, cell))
+        states = zip((hidden, cell), self.single_step(scope, x, hidden, cell))
         if self.test:
             return tuple(
                 self._stored(scope, name, *pair) for name, pair in zip(("hidden", "cell"), states)

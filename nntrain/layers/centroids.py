@@ -1,4 +1,4 @@
-"""Classifying by the nearest class mean, which takes no gradient."""
+"""The nearest-centroid classifier, which learns without gradients."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from nntrain.config import Count
 from nntrain.graph import BATCH, Value, outer
 from nntrain.layers.base import Layer, layers
 from nntrain.layers.initializers import Initializer
-from nntrain.layers.limits import check_table
+from nntrain.layers.limits import check_constant_size
 from nntrain.layers.masks import blocking
 from nntrain.layers.scope import Scope
 
@@ -18,7 +18,7 @@ from nntrain.layers.scope import Scope
 class NearestCentroid(Layer):
     """Scores each class by minus the distance to its mean. It takes the label, and has loss 0.
 
-    In training, each sample first joins the mean of its class. An empty class scores least.
+    In training, each sample first joins the mean of its class. A class with no samples never wins.
     """
 
     num_class: Count
@@ -26,13 +26,13 @@ class NearestCentroid(Layer):
 
     def lower(self, scope: Scope, x: Value) -> Value:
         classes, size = self.num_class, x.spec.size
-        check_table(classes)
+        check_constant_size(classes)
         means = scope.weight("map", (classes, size), Initializer.ZEROS, trained=False)
         counts = scope.weight("num_samples", (classes,), Initializer.ZEROS, trained=False)
         label = scope.label((BATCH, 1, 1, classes), categorical=True).reshape(BATCH, classes)
         x = x.reshape(BATCH, size)
         if scope.training:
-            # Of equal shares the first counts, so a sample joins one class.
+            # If a label's largest values tie, the first wins, so a sample joins one class.
             ranks = label.map(np.equal, label.max(1, keepdims=True)).astype(x.dtype)
             ranks *= np.arange(classes, 0, -1)
             members = ranks.map(np.equal, ranks.max(1, keepdims=True)).astype(x.dtype)

@@ -8,14 +8,14 @@ from nntrain.graph import BATCH, ShapeError, Value
 from nntrain.layers.axes import require_image
 from nntrain.layers.base import Weighted, layers
 from nntrain.layers.initializers import Initializer
-from nntrain.layers.padding import Cells, Padding, same_padding, window_for
+from nntrain.layers.padding import Padding, PadWidth, same_padding, window_for
 from nntrain.layers.scope import Scope
 from nntrain.ops.convolution import FILTER_ORDER, convolve, convolve_transposed
 from nntrain.ops.window import Window
 
 
 class Convolution(Weighted):
-    def filter_bank(
+    def kernel(
         self,
         scope: Scope,
         x: Value,
@@ -31,7 +31,7 @@ class Convolution(Weighted):
         order = (2, 3, 0, 1) if transposed else FILTER_ORDER
         return self.matrix(scope, "filter", (filters, channels // groups, *size), order=order)
 
-    def biased(self, scope: Scope, y: Value) -> Value:
+    def add_bias(self, scope: Scope, y: Value) -> Value:
         filters = y.shape[1]
         if self.disable_bias:
             return y
@@ -39,15 +39,15 @@ class Convolution(Weighted):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Planar(Convolution):
+class Convolution2D(Convolution):
     kernel_size: Pair
     """The height and width of a filter."""
     stride: Pair = (1, 1)
     """The step between positions."""
     dilation: Pair = (1, 1)
-    """The step between a filter's cells."""
+    """The spacing between a filter's elements."""
     padding: Padding = "valid"
-    """Numbers are: all sides; rows, columns; or top, bottom, left, right."""
+    """One number pads all sides; two pad rows and columns; four pad top, bottom, left, right."""
 
     def window(self, x: Value) -> Window:
         require_image(x)
@@ -56,7 +56,7 @@ class Planar(Convolution):
 
 @layers.register("conv2d")
 @dataclass(frozen=True, kw_only=True)
-class Conv2D(Planar):
+class Conv2D(Convolution2D):
     """Cross-correlation over height and width, with zero padding: C:H:W to filters:H':W'."""
 
     filters: Count
@@ -66,13 +66,13 @@ class Conv2D(Planar):
 
     def lower(self, scope: Scope, x: Value) -> Value:
         window = self.window(x)
-        bank = self.filter_bank(scope, x, self.filters, self.kernel_size, self.groups)
-        return self.biased(scope, convolve(x, bank, window, self.groups))
+        kernel = self.kernel(scope, x, self.filters, self.kernel_size, self.groups)
+        return self.add_bias(scope, convolve(x, kernel, window, self.groups))
 
 
 @layers.register("depthwiseconv2d")
 @dataclass(frozen=True, kw_only=True)
-class DepthwiseConv2D(Planar):
+class DepthwiseConv2D(Convolution2D):
     """A `conv2d` in which each filter sees one channel."""
 
     filters: Count | None = None
@@ -83,25 +83,25 @@ class DepthwiseConv2D(Planar):
         filters = self.filters or channels
         if filters % channels:
             raise PropertyError("filters", f"filters must be a multiple of the {channels} channels")
-        bank = self.filter_bank(scope, x, filters, self.kernel_size, channels)
-        return self.biased(scope, convolve(x, bank, window, channels))
+        kernel = self.kernel(scope, x, filters, self.kernel_size, channels)
+        return self.add_bias(scope, convolve(x, kernel, window, channels))
 
 
 @layers.register("conv2dtranspose")
 @dataclass(frozen=True, kw_only=True)
-class Conv2DTranspose(Planar):
-    """The transpose of `conv2d`: each cell stamps the filter on the output, which padding trims."""
+class Conv2DTranspose(Convolution2D):
+    """The transposed convolution, which is the gradient of `conv2d`. Padding crops its output."""
 
     filters: Count
     """The number of output channels."""
     groups: Count = 1
     """Each filter sees only the channels of its group."""
-    output_padding: tuple[Cells, Cells] = (0, 0)
-    """More rows at the bottom, and more columns on the right."""
+    output_padding: tuple[PadWidth, PadWidth] = (0, 0)
+    """Adds this many rows at the bottom of the output, and columns on its right."""
 
     def lower(self, scope: Scope, x: Value) -> Value:
         window, groups = self.window(x), self.groups
-        # Output padding first gives back what padding trims; no stamp reaches the rest of it.
+        # Output padding first restores what padding crops. Any more of it is filled with zeros.
         extra = list(zip(window.padding, self.output_padding))
         down, across = ((before, max(after - more, 0)) for (before, after), more in extra)
         height, width = (
@@ -112,12 +112,14 @@ class Conv2DTranspose(Planar):
         )
         if min(height, width) < 1:
             raise PropertyError("padding", "padding trims the whole output away; use less")
-        bank = self.filter_bank(scope, x, self.filters, self.kernel_size, groups, transposed=True)
-        grouped = bank.reshape(groups, self.filters // groups, *bank.shape[1:]).swapaxes(1, 2)
-        bank = grouped.reshape(x.shape[1], *grouped.shape[2:])
+        kernel = self.kernel(scope, x, self.filters, self.kernel_size, groups, transposed=True)
+        grouped = kernel.reshape(groups, self.filters // groups, *kernel.shape[1:]).swapaxes(1, 2)
+        kernel = grouped.reshape(x.shape[1], *grouped.shape[2:])
         window = replace(window, padding=(down, across))
-        y = convolve_transposed(x, bank, window, (height, width), groups)
-        return self.biased(scope, y.pad([(0, max(more - after, 0)) for (_, after), more in extra]))
+        y = convolve_transposed(x, kernel, window, (height, width), groups)
+        return self.add_bias(
+            scope, y.pad([(0, max(more - after, 0)) for (_, after), more in extra])
+        )
 
 
 @layers.register("conv1d")
@@ -132,9 +134,9 @@ class Conv1D(Convolution):
     stride: Count = 1
     """The step between positions."""
     dilation: Count = 1
-    """The step between a filter's cells."""
-    padding: tuple[Cells, ...] | Literal["valid", "same", "causal"] = "valid"
-    """`causal` is `same` with all cells on the left. Numbers are: both sides; or left, right."""
+    """The spacing between a filter's elements."""
+    padding: tuple[PadWidth, ...] | Literal["valid", "same", "causal"] = "valid"
+    """`causal` is `same`, all on the left. One number pads both sides; two pad left and right."""
     groups: Count = 1
     """Each filter sees only the channels of its group."""
 
@@ -146,8 +148,8 @@ class Conv1D(Convolution):
         row = x.reshape(BATCH, x.shape[1], 1, x.shape[-1])
         window = Window((1, self.kernel_size), (1, self.stride), (1, self.dilation))
         window = replace(window, padding=((0, 0), self._pads(x.shape[-1], window.extent[1])))
-        bank = self.filter_bank(scope, row, self.filters, window.size, self.groups)
-        y = self.biased(scope, convolve(row, bank, window, self.groups))
+        kernel = self.kernel(scope, row, self.filters, window.size, self.groups)
+        y = self.add_bias(scope, convolve(row, kernel, window, self.groups))
         if self.disable_bias:
             # NNTrainer stores a bias regardless, and uses it.
             bias = scope.weight("bias", (self.filters,), Initializer.ZEROS, trained=False)

@@ -20,9 +20,9 @@ class FullyConnected(Weighted):
     unit: Count
     """The number of outputs."""
     lora_rank: Count | None = None
-    """Freezes the weight and the bias, and trains a correction of this rank."""
+    """Freezes the weight and the bias, and trains a LoRA adapter of this rank."""
     lora_alpha: Positive | None = None
-    """Scales the correction by `lora_alpha / lora_rank`; without it, by 1."""
+    """Scales the adapter's output by `lora_alpha / lora_rank`; without it, by 1."""
 
     def mixes(self, x: Value) -> Collection[int]:
         return [x.ndim - 1]

@@ -21,7 +21,7 @@ _WITH_AXIS = {Activation.SOFTMAX: softmax, Activation.LOG_SOFTMAX: log_softmax}
 @layers.register("activation")
 @dataclass(frozen=True, kw_only=True)
 class ActivationLayer(Pointwise):
-    """An activation by itself."""
+    """Applies an activation function, as a layer of its own."""
 
     activation: Activation = field()
     """The function."""
@@ -31,9 +31,9 @@ class ActivationLayer(Pointwise):
     """The axis of `softmax` and `log_softmax`; by default, the last."""
 
     def __post_init__(self) -> None:
-        for key, takers in (("alpha", _WITH_ALPHA), ("axis", _WITH_AXIS)):
-            if getattr(self, key) is not None and self.activation not in takers:
-                raise PropertyError(key, f"{key} is only for {' and '.join(takers)}; remove it")
+        for key, allowed in (("alpha", _WITH_ALPHA), ("axis", _WITH_AXIS)):
+            if getattr(self, key) is not None and self.activation not in allowed:
+                raise PropertyError(key, f"{key} is only for {' and '.join(allowed)}; remove it")
 
     def lower(self, scope: Scope, x: Value) -> Value:
         return x
@@ -55,7 +55,7 @@ class ParametricRelu(Pointwise):
     axis: tuple[int, ...] = ()
     """The axes along which slopes differ, such as 1 for the channels; by default there is one."""
     alpha_initializer: Initializer = Initializer.ZEROS
-    """How the slopes start."""
+    """How the slopes are initialized."""
 
     def lower(self, scope: Scope, x: Value) -> Value:
         axes, positive = axes_of(x, self.axis), relu(x)
@@ -66,10 +66,10 @@ class ParametricRelu(Pointwise):
 @layers.register("dropout")
 @dataclass(frozen=True, kw_only=True)
 class Dropout(Pointwise):
-    """In training, zeroes elements at random and scales the others up. One output an input."""
+    """In training, zeroes random elements and scales the others up. Each input has an output."""
 
     dropout_rate: Fraction = 0.0
-    """The share of elements that are dropped."""
+    """The fraction of elements that are dropped."""
 
     def lower(self, scope: Scope, *inputs: Value) -> list[Value]:
         return [scope.dropout(x, self.dropout_rate) for x in inputs]
@@ -78,7 +78,7 @@ class Dropout(Pointwise):
 @layers.register("addition")
 @dataclass(frozen=True, kw_only=True)
 class Addition(Pointwise):
-    """The sum of its inputs. Later ones may be stretched along axes of size 1 to fit the first."""
+    """The sum of its inputs. Later ones may be broadcast along axes of size 1 to fit the first."""
 
     def lower(self, scope: Scope, first: Value, *others: Value) -> Value:
         try:

@@ -1,4 +1,4 @@
-"""How weights start."""
+"""Weight initializers."""
 
 import enum
 import math
@@ -9,7 +9,7 @@ from nntrain.graph import Array, Shape
 
 
 def fans(shape: Shape) -> tuple[int, int]:
-    """How many values flow into and out of a unit, by NNTrainer's rule for the stored shape."""
+    """Return the fan-in and fan-out of a weight, as NNTrainer derives them from its shape."""
     filters, channels, height, width = (1, 1, 1, 1, *shape)[-4:]
     if filters * channels == 1:
         return width if height == 1 else height, width
@@ -28,7 +28,7 @@ class Initializer(enum.StrEnum):
     HE_UNIFORM = "he_uniform"
 
     def fill(self, values: Array, fans: tuple[int, int], rng: "np.random.Generator") -> None:
-        """Overwrite a flat array, without a temporary one."""
+        """Fill a flat array in place, without allocating a temporary one."""
         family, _, distribution = self.partition("_")
         if not distribution:
             values.fill(self is Initializer.ONES)

@@ -1,4 +1,4 @@
-"""Where samples enter."""
+"""The input layer."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ class InputLayer(Layer):
     """An input of the model, of `input_shape`."""
 
     shape: Sizes | None = None
-    """Instead of `input_shape`: a shape with exactly the axes given, however many."""
+    """Replaces `input_shape` where a sample has more or fewer than three axes."""
     normalization: bool = False
     """Scales to [0, 1] by the minimum and maximum of the whole batch."""
     standardization: bool = False

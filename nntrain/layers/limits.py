@@ -8,26 +8,26 @@ import math
 from nntrain.graph import Shape, ShapeError
 from nntrain.graph.spec import show
 
-MOST_PIECES = 20_000
-MOST_CONSTANTS = 1 << 26
-MOST_VALUES = 1 << 44
+MAX_UNROLLED = 20_000
+MAX_CONSTANT_SIZE = 1 << 26
+MAX_TENSOR_SIZE = 1 << 44
 
 
-def check_pieces(count: int, what: str) -> None:
-    """Before a loop that adds to the graph for each of so many things."""
-    if count > MOST_PIECES:
-        raise ShapeError(f"takes {MOST_PIECES:,} {what} at most, not {count:,}; use fewer")
+def check_unrolled(count: int, what: str) -> None:
+    """Call this before a loop that adds `count` copies of some ops to the graph."""
+    if count > MAX_UNROLLED:
+        raise ShapeError(f"takes {MAX_UNROLLED:,} {what} at most, not {count:,}; use fewer")
 
 
-def check_table(*shape: int) -> None:
-    """Before a constant of this shape is computed."""
-    if (size := math.prod(shape)) > MOST_CONSTANTS:
-        message = f"would need a table of {size:,} numbers, and {MOST_CONSTANTS:,} is the most"
+def check_constant_size(*shape: int) -> None:
+    """Call this before computing a constant of this shape."""
+    if (size := math.prod(shape)) > MAX_CONSTANT_SIZE:
+        message = f"would need a table of {size:,} numbers, and {MAX_CONSTANT_SIZE:,} is the most"
         raise ShapeError(f"{message}; use smaller sizes")
 
 
 def check_size(shape: Shape, what: str) -> None:
-    if abs(math.prod(shape)) > MOST_VALUES:
+    if abs(math.prod(shape)) > MAX_TENSOR_SIZE:
         raise ShapeError(
             f"would have {what} of {show(shape)}, which fits no machine; use smaller sizes"
         )

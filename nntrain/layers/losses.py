@@ -1,7 +1,7 @@
 """What all losses share, and the three that most models use.
 
-Each takes a label of its input's shape, and hands on the model's prediction. A second input weighs
-the samples, or their rows. Padding counts for nothing.
+Each takes a label of its input's shape, and outputs the model's prediction. An optional second
+input weights the samples, or their rows. Padded steps add nothing to the loss.
 """
 
 from collections.abc import Collection
@@ -15,7 +15,7 @@ from nntrain.graph import BATCH, Array, ShapeError, Value
 from nntrain.graph.spec import show
 from nntrain.layers.axes import aligned
 from nntrain.layers.base import Layer, layers
-from nntrain.layers.masks import reduce_real, varies
+from nntrain.layers.masks import masked_reduce, varies
 from nntrain.layers.scope import Scope
 from nntrain.ops.activation import sigmoid, softplus
 from nntrain.ops.loss import softmax_cross_entropy
@@ -25,14 +25,16 @@ class Loss(Layer):
     """A layer that asks its scope for a label, and adds a loss to it."""
 
     gives_logits: ClassVar[bool] = False
-    """Whether it scores classes, yet outputs its input and not probabilities."""
+    """Whether it is a classification loss that outputs logits instead of probabilities."""
 
     def mixes(self, x: Value) -> Collection[int]:
         return ()
 
 
-def add_terms(scope: Scope, x: Value, terms: Value, weights: Value | None, method: str) -> None:
-    """Make the `mean` or the `sum` of the terms that are no padding of `x` each sample's loss."""
+def add_weighted_loss(
+    scope: Scope, x: Value, terms: Value, weights: Value | None, method: str
+) -> None:
+    """Add the weighted `mean` or `sum` of each sample's terms, leaving out the padding of `x`."""
     if weights:
         weights = aligned(terms, scope.verbatim(weights))[1]
         sizes = zip(weights.shape, terms.shape)
@@ -43,16 +45,16 @@ def add_terms(scope: Scope, x: Value, terms: Value, weights: Value | None, metho
         terms *= weights
     mask = scope.mask(x)
     terms = terms * mask if mask else terms
-    scope.add_loss(reduce_real(terms, mask, method, tuple(range(1, terms.ndim))))
+    scope.add_loss(masked_reduce(terms, mask, method, tuple(range(1, terms.ndim))))
 
 
-def with_axis(x: Value) -> Value:
+def at_least_2d(x: Value) -> Value:
     """Labels always have an axis, so a single number gets one."""
     return x if x.ndim > 1 else x.reshape(BATCH, 1)
 
 
-def among_real(scope: Scope, x: Value, label: Value) -> tuple[Value, Value]:
-    """Logits and a label without the padding, where the classes are a sequence's steps."""
+def mask_classes(scope: Scope, x: Value, label: Value) -> tuple[Value, Value]:
+    """Mask the padding in logits and label, if the classes are the steps of a sequence."""
     mask = scope.mask(x)
     return (scope.blocked(x, -1), label * mask) if mask and varies(mask, [-1]) else (x, label)
 
@@ -62,8 +64,8 @@ class Regression(Loss):
         raise NotImplementedError
 
     def lower(self, scope: Scope, x: Value, weights: Value | None = None) -> Value:
-        x = with_axis(x)
-        add_terms(scope, x, self.cost(x - scope.label(x.shape)), weights, "mean")
+        x = at_least_2d(x)
+        add_weighted_loss(scope, x, self.cost(x - scope.label(x.shape)), weights, "mean")
         return x
 
 
@@ -79,13 +81,13 @@ class MeanSquaredError(Regression):
 @dataclass(frozen=True, kw_only=True)
 class CrossEntropy(Loss):
     label_smoothing: Fraction = 0.0
-    """The share of each label that is spread evenly over the classes."""
+    """The fraction of each label that is spread evenly over the classes."""
     class_weights: tuple[NonNegative, ...] = ()
-    """A factor on the loss for each class; for one output, those of 0 and of 1."""
+    """A factor on the loss for each class; with one output, for the labels 0 and 1."""
 
     def _label(self, scope: Scope, x: Value, classes: int) -> Value:
-        label, share = scope.label(x.shape, categorical=True), self.label_smoothing
-        return label * (1 - share) + share / classes if share else label
+        label, smoothing = scope.label(x.shape, categorical=True), self.label_smoothing
+        return label * (1 - smoothing) + smoothing / classes if smoothing else label
 
     def _factors(self, count: int) -> Array:
         if len(self.class_weights) != count:
@@ -94,21 +96,21 @@ class CrossEntropy(Loss):
         return np.array(self.class_weights)
 
     def binary(self, scope: Scope, x: Value, weights: Value | None) -> Value:
-        label, if_no = self._label(scope, x, 2), softplus(x)
+        label, negative_loss = self._label(scope, x, 2), softplus(x)
         if not self.class_weights:
-            terms = if_no - x * label
+            terms = negative_loss - x * label
         else:
             no, yes = self._factors(2) if x.shape[-1] == 1 else (1, self._factors(x.shape[-1]))
-            terms = if_no * ((1 - label) * no) + (if_no - x) * (label * yes)
-        add_terms(scope, x, terms, weights, "mean")
+            terms = negative_loss * ((1 - label) * no) + (negative_loss - x) * (label * yes)
+        add_weighted_loss(scope, x, terms, weights, "mean")
         return x if self.gives_logits else sigmoid(x)
 
     def categorical(self, scope: Scope, x: Value, weights: Value | None) -> Value:
-        x, label = among_real(scope, x, self._label(scope, x, x.shape[-1]))
+        x, label = mask_classes(scope, x, self._label(scope, x, x.shape[-1]))
         if self.class_weights:
             label *= self._factors(x.shape[-1])
         probabilities, rows = softmax_cross_entropy(x, label)
-        add_terms(scope, x, rows, weights, "sum")
+        add_weighted_loss(scope, x, rows, weights, "sum")
         return x if self.gives_logits else probabilities
 
 
@@ -118,7 +120,7 @@ class CrossSigmoid(CrossEntropy):
     """Binary cross-entropy of logits, averaged over all elements. It outputs probabilities."""
 
     def lower(self, scope: Scope, x: Value, weights: Value | None = None) -> Value:
-        return self.binary(scope, with_axis(x), weights)
+        return self.binary(scope, at_least_2d(x), weights)
 
 
 @layers.register("cross_softmax")
@@ -127,4 +129,4 @@ class CrossSoftmax(CrossEntropy):
     """Cross-entropy of logits along the width, summed over rows. It outputs probabilities."""
 
     def lower(self, scope: Scope, x: Value, weights: Value | None = None) -> Value:
-        return self.categorical(scope, with_axis(x), weights)
+        return self.categorical(scope, at_least_2d(x), weights)

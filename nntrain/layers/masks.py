@@ -1,7 +1,7 @@
-"""The padding of sequences.
+"""Masks, which mark the padding in sequences.
 
-A value's mask has its rank, and holds 1 at real steps and 0 at padding. On all axes but the batch
-and the steps it has size 1.
+A mask has the same rank as its value, and holds 1 at real steps and 0 at padding. It has size 1 on
+all axes but the batch and the steps.
 """
 
 import functools
@@ -20,8 +20,8 @@ def varies(mask: Value, axes: Iterable[int]) -> bool:
     return any(mask.shape[axis] > 1 for axis in axes)
 
 
-def common(masks: Iterable[Value | None], y: Value) -> Value | None:
-    """A mask for `y`, in which a step is real if it is in all of these that fit."""
+def common_mask(masks: Iterable[Value | None], y: Value) -> Value | None:
+    """Combine the masks that fit the shape of `y`: a step is real if it is real in all of them."""
     fitting = [
         mask
         for mask in dict.fromkeys(filter(None, masks))
@@ -31,19 +31,19 @@ def common(masks: Iterable[Value | None], y: Value) -> Value | None:
 
 
 def blocking(mask: Value) -> Value:
-    """What to add to scores so that padding never wins."""
+    """Return what to add to scores so that a maximum or a softmax ignores the padding."""
     return (1 - mask) * BLOCKED
 
 
-def reduce_real(x: Value, mask: Value | None, method: str, axes: tuple[int, ...]) -> Value:
-    """`x.sum`, `mean`, `max` or `min` over the real steps, with the axes kept; 0 if there is none.
+def masked_reduce(x: Value, mask: Value | None, method: str, axes: tuple[int, ...]) -> Value:
+    """Take the `sum`, `mean`, `max` or `min` over the real steps, and keep the reduced axes.
 
-    The padding of `x` must hold zeros.
+    The padding of `x` must hold zeros. A sample with no real step gives 0.
     """
     if mask is None or method == "sum" or not varies(mask, axes):
         return getattr(x, method)(axes, keepdims=True)
     if method == "mean":
-        share = mask.mean(axes, keepdims=True).map(np.maximum, 1 / mask.spec.size)
-        return x.mean(axes, keepdims=True) / share
+        real_fraction = mask.mean(axes, keepdims=True).map(np.maximum, 1 / mask.spec.size)
+        return x.mean(axes, keepdims=True) / real_fraction
     kept = x + blocking(mask) if method == "max" else x - blocking(mask)
     return getattr(kept, method)(axes, keepdims=True) * mask.max(axes, keepdims=True)

@@ -6,14 +6,14 @@ from nntrain.config import AtLeast, PropertyError
 from nntrain.graph import Shape
 from nntrain.ops.window import Pair, Window
 
-Cells = Annotated[int, AtLeast(0)]
-Padding = tuple[Cells, ...] | Literal["valid", "same"]
+PadWidth = Annotated[int, AtLeast(0)]
+Padding = tuple[PadWidth, ...] | Literal["valid", "same"]
 
 
 def window_for(
     image: Shape, size: Pair, stride: Pair, padding: Padding, dilation: Pair = (1, 1)
 ) -> Window:
-    """The window over an input whose shape ends in height and width."""
+    """Build the sliding window for an input whose shape ends in height and width."""
     match padding:
         case "valid":
             pads = (0, 0), (0, 0)
@@ -33,6 +33,6 @@ def window_for(
 
 
 def same_padding(size: int, extent: int, stride: int) -> Pair:
-    """What gives ceil(size / stride) positions; an odd cell goes last."""
-    cells = max((size - 1) // stride * stride + extent - size, 0)
-    return cells // 2, cells - cells // 2
+    """Return the padding that gives ceil(size / stride) outputs. Any extra one goes at the end."""
+    total = max((size - 1) // stride * stride + extent - size, 0)
+    return total // 2, total - total // 2

@@ -7,8 +7,8 @@ from nntrain.config import Pair, PropertyError
 from nntrain.graph import Shape, Value
 from nntrain.layers.axes import require_image
 from nntrain.layers.base import Layer, layers
-from nntrain.layers.limits import check_table
-from nntrain.layers.masks import reduce_real
+from nntrain.layers.limits import check_constant_size
+from nntrain.layers.masks import masked_reduce
 from nntrain.layers.padding import Padding, window_for
 from nntrain.layers.scope import Scope
 from nntrain.ops.pooling import average_pool, max_pool
@@ -21,13 +21,13 @@ class Pooling2D(Layer):
     """The maximum or mean of each window, or of the whole image."""
 
     pooling: Literal["max", "average", "global_max", "global_average"]
-    """What is taken; the global kinds give C:1:1."""
+    """The kind of pooling. The global kinds give C:1:1."""
     pool_size: Pair | None = None
     """The height and width of a window."""
     stride: Pair = (1, 1)
     """The step between windows."""
     padding: Padding = "valid"
-    """As for `conv2d`. It never wins a maximum."""
+    """The same as for `conv2d`. Max pooling ignores the padding."""
     ceil_mode: bool = False
     """Keeps a last window that hangs over the end, if it starts within the input."""
     count_padding: bool = False
@@ -45,15 +45,14 @@ class Pooling2D(Layer):
     def lower(self, scope: Scope, x: Value) -> Value:
         if self.pooling.startswith("global"):
             method = "max" if self.pooling == "global_max" else "mean"
-            return reduce_real(x, scope.mask(x), method, tuple(range(2, x.ndim)))
+            return masked_reduce(x, scope.mask(x), method, tuple(range(2, x.ndim)))
         assert self.pool_size
         require_image(x)
         window = window_for(x.shape, self.pool_size, self.stride, self.padding)
-        check_table(*(size + sum(pads) for size, pads in zip(x.shape[2:], window.padding)))
+        check_constant_size(*(size + sum(pads) for size, pads in zip(x.shape[2:], window.padding)))
         if any(max(pads) >= size for pads, size in zip(window.padding, window.size)):
-            raise PropertyError(
-                "padding", "padding must be less than pool_size, or a window is empty"
-            )
+            message = "padding must be less than pool_size, or a window is empty"
+            raise PropertyError("padding", message)
         if self.pooling == "max":
             return max_pool(x, _rounded_up(window, x.shape) if self.ceil_mode else window)
         if not self.ceil_mode:
@@ -68,7 +67,7 @@ class Pooling2D(Layer):
 
 
 def _rounded_up(window: Window, image: Shape) -> Window:
-    """The window with more padding at the ends, where that gives it one more place in the image."""
+    """Add padding at the ends where that lets one more window start inside the image."""
 
     def pads(size: int, extent: int, stride: int, before: int, after: int) -> tuple[int, int]:
         last = -((extent - size - before - after) // stride) * stride

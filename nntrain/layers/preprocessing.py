@@ -1,4 +1,4 @@
-"""Layers that prepare or vary samples."""
+"""Layers that preprocess or augment samples."""
 
 import math
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from nntrain.config import AtLeast, AtMost, Positive
 from nntrain.graph import BATCH, Value
 from nntrain.layers.axes import require_image, require_sequence
 from nntrain.layers.base import Layer, layers
-from nntrain.layers.limits import check_table
+from nntrain.layers.limits import check_constant_size
 from nntrain.layers.scope import Scope
 from nntrain.ops.activation import relu
 from nntrain.ops.indexing import pad_with_own, select
 
-_ONE_EACH = (BATCH, 1, 1, 1)
+_PER_SAMPLE = (BATCH, 1, 1, 1)
 
 
 @layers.register("masking")
@@ -24,7 +24,7 @@ class Masking(Layer):
     """Marks as padding each row of a sequence that holds only `mask_value`, and zeroes it."""
 
     mask_value: float = 0.0
-    """What padding is filled with."""
+    """The value that padded rows are filled with."""
 
     def lower(self, scope: Scope, x: Value) -> Value:
         require_sequence(x)
@@ -47,21 +47,21 @@ class Flip(Layer):
         require_image(x)
         for direction, axis in (("horizontal", 3), ("vertical", 2)):
             if scope.training and direction in self.flip_direction:
-                x = select(scope.uniform(_ONE_EACH) < 0.5, x.flip(axis), x)
+                x = select(scope.uniform(_PER_SAMPLE) < 0.5, x.flip(axis), x)
         return x
 
 
 @layers.register("preprocess_translate")
 @dataclass(frozen=True, kw_only=True)
 class Translate(Layer):
-    """In training, shifts each image at random, also by parts of a cell. Borders are mirrored."""
+    """In training, shifts each image by a random, fractional offset. Borders are mirrored."""
 
     random_translate: Annotated[float, AtLeast(-1), AtMost(1)] = 0.0
-    """The greatest shift, as a share of the width and of the height."""
+    """The greatest shift, as a fraction of the width and of the height."""
 
     def lower(self, scope: Scope, x: Value) -> Value:
         require_image(x)
-        check_table(3 * max(x.shape[2:]) ** 2)
+        check_constant_size(3 * max(x.shape[2:]) ** 2)
         if not scope.training or abs(self.random_translate) < 1e-5:
             return x
         across = self._shifted(scope, x)
@@ -73,7 +73,7 @@ class Translate(Layer):
         margin = math.ceil(reach)
         wide = pad_with_own(x, 3, (margin, margin), "symmetric")
         distances = np.arange(-margin, width + margin)[:, None] - np.arange(width)
-        shift = (scope.uniform(_ONE_EACH) * 2 - 1) * reach
+        shift = (scope.uniform(_PER_SAMPLE) * 2 - 1) * reach
         return wide @ relu(1 - abs(shift + distances))
 
 
@@ -83,9 +83,9 @@ class UnitLength(Layer):
     """Divides each sample by its Euclidean length."""
 
     epsilon: Positive = 0.001
-    """Added to the length."""
+    """This is added to the length, to avoid a division by zero."""
 
     def lower(self, scope: Scope, x: Value) -> Value:
-        # At zero the root has no finite slope.
+        # The gradient of a square root is infinite at zero.
         squares = (x**2).sum(range(1, x.ndim), keepdims=True) + float(np.finfo(x.dtype).tiny)
         return x / (squares**0.5 + self.epsilon)

@@ -8,15 +8,21 @@ from nntrain.config import Count, PropertyError
 from nntrain.graph import BATCH, Value
 from nntrain.layers.axes import require_sequence
 from nntrain.layers.base import layers
-from nntrain.layers.limits import check_pieces, check_table
+from nntrain.layers.limits import check_constant_size, check_unrolled
+from nntrain.layers.recurrence import (
+    GruRecurrence,
+    LstmRecurrence,
+    Recurrence,
+    RnnRecurrence,
+    Weights,
+)
 from nntrain.layers.scope import Scope
-from nntrain.layers.steps import GatedUnit, LongShortTerm, Plain, Recurrent, Weights
 from nntrain.ops.routing import concat, split
 from nntrain.ops.sequences import Packing, reorder
 
 
 @dataclass(frozen=True, kw_only=True)
-class OverSequence(Recurrent):
+class SequenceLayer(Recurrence):
     return_sequences: bool = False
     """Outputs the state after every step, not only after the last."""
     reverse: bool = False
@@ -24,7 +30,7 @@ class OverSequence(Recurrent):
     bidirectional: bool = False
     """Also reads in reverse, with weights of its own, and outputs the two states side by side."""
     full_reverse: bool = False
-    """In one output row, the reverse state is that after all steps, not after the last alone."""
+    """Without `return_sequences`, the reverse half reads all steps instead of only the last."""
 
     def __post_init__(self) -> None:
         if self.reverse and self.bidirectional:
@@ -58,7 +64,7 @@ class OverSequence(Recurrent):
         if self.return_sequences:
             return reorder(y, targets, sources)
         steps = mask.shape[1]
-        check_table(steps)
+        check_constant_size(steps)
         is_last = mask.sum(1, keepdims=True).map(np.equal, np.arange(1, steps + 1))
         return is_last.astype(y.dtype).reshape(BATCH, 1, 1, steps) @ y
 
@@ -74,7 +80,7 @@ class OverSequence(Recurrent):
     def _run(self, scope: Scope, x: Value, weights: Weights, sequences: bool) -> Value:
         if not scope.is_random(self.dropout_rate) and (y := self.fused(x, weights, sequences)):
             return y
-        check_pieces(x.shape[2], "steps with dropout or with other than the usual keys")
+        check_unrolled(x.shape[2], "steps with dropout or with other than the usual keys")
         state, outputs = (x.full(0, (BATCH, 1, 1, self.unit)),) * self.states, []
         for projected in split(self.project(x, weights), [1] * x.shape[2], 2):
             state = self.advance(scope, projected, state, weights)
@@ -84,13 +90,13 @@ class OverSequence(Recurrent):
 
 @layers.register("rnn")
 @dataclass(frozen=True, kw_only=True)
-class Rnn(OverSequence, Plain):
+class Rnn(SequenceLayer, RnnRecurrence):
     """Elman's recurrent layer: 1:T:F to 1:1:unit, or to 1:T:unit. The state starts at zero."""
 
 
 @layers.register("lstm")
 @dataclass(frozen=True, kw_only=True)
-class Lstm(OverSequence, LongShortTerm):
+class Lstm(SequenceLayer, LstmRecurrence):
     """Long short-term memory: 1:T:F to 1:1:unit, or to 1:T:unit. Gates are stored as i, f, g, o."""
 
     max_timestep: Count | None = None
@@ -99,5 +105,5 @@ class Lstm(OverSequence, LongShortTerm):
 
 @layers.register("gru")
 @dataclass(frozen=True, kw_only=True)
-class Gru(OverSequence, GatedUnit):
+class Gru(SequenceLayer, GruRecurrence):
     """Gated recurrent unit: 1:T:F to 1:1:unit, or to 1:T:unit. Gates are stored as z, r, g."""

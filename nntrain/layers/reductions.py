@@ -7,7 +7,7 @@ from typing import ClassVar
 from nntrain.graph import Value
 from nntrain.layers.axes import axes_of
 from nntrain.layers.base import Layer, layers
-from nntrain.layers.masks import reduce_real
+from nntrain.layers.masks import masked_reduce
 from nntrain.layers.scope import Scope
 
 
@@ -25,7 +25,7 @@ class Reduction(Layer):
 
     def lower(self, scope: Scope, x: Value) -> Value:
         axes = axes_of(x, self.axis)
-        y = reduce_real(x, scope.mask(x), self.method, axes)
+        y = masked_reduce(x, scope.mask(x), self.method, axes)
         kept = (size for axis, size in enumerate(y.shape) if self.keep_dims or axis not in axes)
         return y.reshape(*kept)
 

@@ -14,13 +14,13 @@ _RENAMED = {
     "permute": ["transpose"],
     "weight": ["tensor"],
 }
-_PLUG_INS = {"custom_pow": "pow", "mae_loss": "mae"}
+_PLUGINS = {"custom_pow": "pow", "mae_loss": "mae"}
 
 layers.retired |= {
     **{old: f"write 'type = {new}'" for new, olds in _RENAMED.items() for old in olds},
     **{
         old: f"it is a C++ plug-in of NNTrainer; write 'type = {new}', or register your own layer"
-        for old, new in _PLUG_INS.items()
+        for old, new in _PLUGINS.items()
     },
     **{name: f"write 'type = activation' and 'activation = {name}'" for name in Activation},
     **{

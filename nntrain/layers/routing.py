@@ -1,4 +1,4 @@
-"""Layers that join, cut, pad and pick."""
+"""Layers that concatenate, split, slice, pad and gather."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -7,9 +7,9 @@ from nntrain.config import Count, PropertyError
 from nntrain.graph import ShapeError, Value
 from nntrain.layers.axes import aligned, axis_of
 from nntrain.layers.base import Layer, layers
-from nntrain.layers.limits import check_pieces, check_table
-from nntrain.layers.masks import common, varies
-from nntrain.layers.padding import Cells
+from nntrain.layers.limits import check_constant_size, check_unrolled
+from nntrain.layers.masks import common_mask, varies
+from nntrain.layers.padding import PadWidth
 from nntrain.layers.scope import Scope
 from nntrain.ops.indexing import pad_with_own, take, take_along, take_range
 from nntrain.ops.routing import concat, split
@@ -21,7 +21,7 @@ class Concat(Layer):
     """Joins its inputs along an axis."""
 
     axis: int | None = None
-    """By default the last, or 1 if the first input has one channel."""
+    """The axis to join along; by default the last, or 1 if the first input has one channel."""
 
     def lower(self, scope: Scope, first: Value, *others: Value) -> Value:
         parts = aligned(first, *others)
@@ -30,7 +30,7 @@ class Concat(Layer):
         y, masks = concat(parts, axis), [scope.mask(x) for x in parts]
         known = next(filter(None, masks), None)
         if known is None or not varies(known, [axis]):
-            return scope.masked(y, common(masks, y))
+            return scope.masked(y, common_mask(masks, y))
         shapes = ((*known.shape[:axis], x.shape[axis], *known.shape[axis + 1 :]) for x in parts)
         whole = [mask or known.full(1, shape) for mask, shape in zip(masks, shapes)]
         return scope.masked(y, concat(whole, axis))
@@ -58,7 +58,7 @@ class Split(Layer):
         if size % count:
             message = f"split_number must divide {size}, the size of axis {axis}; or give sizes"
             raise PropertyError("split_number", message)
-        check_pieces(len(self.sizes) or count, "parts")
+        check_unrolled(len(self.sizes) or count, "parts")
         sizes, mask = self.sizes or [size // count] * count, scope.mask(x)
         parts = split(x, sizes, axis)
         masks = split(mask, sizes, axis) if mask and varies(mask, [axis]) else [mask] * len(sizes)
@@ -75,7 +75,7 @@ class Slice(Layer):
     start_index: Count
     """The first element."""
     end_index: int
-    """Where to stop, before taking this element."""
+    """The element at which to stop, which is not included."""
     step: int = 1
     """The distance between elements; a negative one goes backwards."""
 
@@ -100,14 +100,14 @@ class Slice(Layer):
 @layers.register("pad")
 @dataclass(frozen=True, kw_only=True)
 class Pad(Layer):
-    """Adds cells at both ends of the last axes."""
+    """Adds padding at both ends of the last axes."""
 
-    padding: tuple[Cells, ...]
-    """Cells before and after each of the last axes: four numbers are top, bottom, left, right."""
+    padding: tuple[PadWidth, ...]
+    """The amount before and after each of the last axes: four are top, bottom, left, right."""
     mode: Literal["constant", "reflect", "symmetric", "edge"] = "constant"
-    """What the cells hold, as in `numpy.pad`."""
+    """How the padding is filled, as in `numpy.pad`."""
     value: float = 0.0
-    """The constant."""
+    """The value of the padding in the mode `constant`."""
 
     def lower(self, scope: Scope, x: Value) -> Value:
         widths = list(zip(self.padding[::2], self.padding[1::2]))
@@ -117,8 +117,8 @@ class Pad(Layer):
         if self.mode == "constant":
             return x.pad(widths, self.value)
         for axis, width in enumerate(widths, x.ndim - len(widths)):
-            check_pieces(max(width), f"cells of padding in the mode {self.mode}")
-            check_table(max(x.shape))
+            check_unrolled(max(width), f"cells of padding in the mode {self.mode}")
+            check_constant_size(max(x.shape))
             x = pad_with_own(x, axis, width, self.mode)
         return x
 
@@ -126,7 +126,7 @@ class Pad(Layer):
 @layers.register("gather")
 @dataclass(frozen=True, kw_only=True)
 class Gather(Layer):
-    """Picks along an axis by indices from 0: those of `indices`, or of a second input.
+    """Selects elements along an axis by `indices` or by a second input, counted from 0.
 
     That input has an index for each element of the output, or size 1 on axes where all are alike.
     """
@@ -141,7 +141,7 @@ class Gather(Layer):
         size = x.shape[axis]
         if bool(self.indices) == (indices is not None):
             raise PropertyError("indices", "gather needs either indices or a second input")
-        check_table(max(x.shape))
+        check_constant_size(max(x.shape))
         if indices is None:
             if not all(-size <= index < size for index in self.indices):
                 raise PropertyError("indices", f"indices must be from {-size} to {size - 1}")

@@ -1,4 +1,4 @@
-"""Layers that hand on the same values in another arrangement."""
+"""Layers that rearrange values without changing them."""
 
 import math
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from nntrain.layers.scope import Scope
 @layers.register("flatten")
 @dataclass(frozen=True, kw_only=True)
 class Flatten(Layer):
-    """Moves the product of some axes to the last of them: by default any shape to 1:1:N."""
+    """Merges a range of axes into the last of them; by default, any shape becomes 1:1:N."""
 
     start_dimension: int = 1
     """The first of the axes."""
@@ -43,7 +43,7 @@ class Reshape(Layer):
     target_shape: Literal[-1] | Dimensions | None = None
     """The new channel:height:width; -1 flattens."""
     shape: Sizes | None = None
-    """Instead of `target_shape`: a shape with exactly the axes given, however many."""
+    """Replaces `target_shape` where the result has more or fewer than three axes."""
 
     def __post_init__(self) -> None:
         if (self.target_shape is None) == (self.shape is None):
@@ -78,7 +78,7 @@ class Permute(Layer):
 @layers.register("channel_shuffle")
 @dataclass(frozen=True, kw_only=True)
 class ChannelShuffle(Weighted):
-    """Deals out the channels: the first of each group, then the second of each, and so on.
+    """Interleaves the channels: the first of each group, then the second of each, and so on.
 
     As in NNTrainer, it takes the keys for weights, and has none.
     """
@@ -92,14 +92,14 @@ class ChannelShuffle(Weighted):
             raise PropertyError("split_number", f"split_number must divide the {channels} channels")
         grouped = x.reshape(BATCH, groups, channels // groups, *x.shape[2:])
         # Copying with the channels innermost keeps the layout that convolutions want.
-        dealt = grouped.swapaxes(1, 2).contiguous((0, *range(3, grouped.ndim), 1, 2))
-        return dealt.reshape(*x.shape)
+        shuffled = grouped.swapaxes(1, 2).contiguous((0, *range(3, grouped.ndim), 1, 2))
+        return shuffled.reshape(*x.shape)
 
 
 @layers.register("identity")
 @dataclass(frozen=True, kw_only=True)
 class Identity(Pointwise):
-    """Hands on its inputs, one output each."""
+    """Outputs each of its inputs unchanged."""
 
     def lower(self, scope: Scope, first: Value, *others: Value) -> list[Value]:
         return [first, *others]
@@ -108,7 +108,7 @@ class Identity(Pointwise):
 @layers.register("multiout")
 @dataclass(frozen=True, kw_only=True)
 class MultiOut(Pointwise):
-    """Hands on its input as `name(0)`, `name(1)`, ... Any layer may have several readers anyway."""
+    """Outputs its input as `name(0)`, `name(1)`, ... Any layer may have several readers anyway."""
 
     repeats_output = True
 

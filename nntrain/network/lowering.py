@@ -12,8 +12,8 @@ from nntrain.graph.spec import show
 from nntrain.layers import Connection, Layer, Scope, Trace, layers
 from nntrain.layers.axes import flatten
 from nntrain.layers.inputs import InputLayer
-from nntrain.layers.limits import check_pieces, check_size
-from nntrain.layers.masks import common, varies
+from nntrain.layers.limits import check_size, check_unrolled
+from nntrain.layers.masks import common_mask, varies
 from nntrain.network.wiring import Wired
 from nntrain.ops.activation import Sigmoid, Softmax
 
@@ -105,7 +105,7 @@ def _apply(layer: Layer, scope: Scope, inputs: Sequence[Value]) -> list[Value]:
         if not scope.mask(y):
             # With one output for each input, as in `dropout`, each keeps its own input's mask.
             masks = [input_masks[index]] if len(outputs) == len(inputs) else input_masks
-            scope.masked(y, common(masks, y))
+            scope.masked(y, common_mask(masks, y))
     return outputs
 
 
@@ -123,12 +123,12 @@ def _apply_by_row(layer: Layer, scope: Scope, inputs: Sequence[Value]) -> list[V
     axis = x.ndim - 2
     if axis not in layer.mixes(x) and not layer.sees_rows:
         return _apply(layer, scope, inputs)
-    check_pieces(x.shape[axis], "rows under distribute")
+    check_unrolled(x.shape[axis], "rows under distribute")
     rows = [_apply(layer, scope, [row]) for row in split(x, [1] * x.shape[axis], axis)]
     if scope.layer in scope.trace.labels or any(y.ndim < 3 for y in rows[0]):
         raise PropertyError("distribute", "this layer cannot work row by row; remove distribute")
     outputs = [concat(column, -2) for column in zip(*rows)]
-    return [scope.masked(y, common([scope.mask(x)], y)) for y in outputs]
+    return [scope.masked(y, common_mask([scope.mask(x)], y)) for y in outputs]
 
 
 @functools.cache

@@ -10,7 +10,7 @@ from support import ROOT
 
 
 @pytest.mark.parametrize(
-    ("name", "figure", "least"),
+    ("name", "metric", "least"),
     [
         ("regression", "valid_r2", 0.9),
         ("residual", "valid_accuracy", 0.97),
@@ -19,6 +19,6 @@ from support import ROOT
         ("recommender", "valid_r2", 0.75),
     ],
 )
-def test_it_learns(name, figure, least, capsys):
+def test_it_learns(name, metric, least, capsys):
     assert main(["train", str(ROOT / "models" / f"{name}.ini"), "--json", "--no-save"]) == 0
-    assert json.loads(capsys.readouterr().out.splitlines()[-1])[figure] >= least
+    assert json.loads(capsys.readouterr().out.splitlines()[-1])[metric] >= least

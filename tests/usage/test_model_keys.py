@@ -23,7 +23,7 @@ def test_a_shared_weight_gets_the_gradients_of_all_its_uses(line):
     again = (
         "ones\n[again]\ntype = fully_connected\nunit = 1\ndisable_bias = true\nshared_from = out"
     )
-    # The loss is (w²·x - y)², whose slope at w = 1 is 4.
+    # The loss is (w²·x - y)², whose gradient at w = 1 is 4.
     assert trained(line(("zeros", again), rows=[(1, 0)])) == pytest.approx({"out": 0.6})
 
 
@@ -77,7 +77,7 @@ def test_clipping_takes_one_norm_over_the_layers_that_ask_for_it(overrides, step
 
 
 def test_under_adamw_a_layers_decay_counts_only_if_it_clips(line):
-    # The loss has no slope at w = 1, so only the decay can move it.
+    # The loss has a zero gradient at w = 1, so only the decay can move it.
     line(("sgd", "adamw"), ("zeros", "ones\nweight_decay = 0.5"))
     with pytest.warns(nntrain.Notice, match="weight_decay has no effect under adamw"):
         assert trained("line.ini") == {"out": 1}

@@ -1,4 +1,4 @@
-"""The other losses, which stand apart so that most models need not define them."""
+"""The less common losses. They have their own module so that most models need not import them."""
 
 from dataclasses import dataclass
 
@@ -12,9 +12,9 @@ from nntrain.layers.losses import (
     CrossSigmoid,
     Loss,
     Regression,
-    add_terms,
-    among_real,
-    with_axis,
+    add_weighted_loss,
+    at_least_2d,
+    mask_classes,
 )
 from nntrain.layers.scope import Scope
 from nntrain.ops.activation import clip
@@ -39,8 +39,8 @@ class Huber(Regression):
     """The error at which it turns linear."""
 
     def cost(self, error: Value) -> Value:
-        slope = clip(error, -self.delta, self.delta)
-        return slope * (error - slope * 0.5)
+        clipped = clip(error, -self.delta, self.delta)
+        return clipped * (error - clipped * 0.5)
 
 
 @layers.register("cross_logits")
@@ -51,7 +51,7 @@ class CrossLogits(CrossEntropy):
     gives_logits = True
 
     def lower(self, scope: Scope, x: Value, weights: Value | None = None) -> Value:
-        x = with_axis(x)
+        x = at_least_2d(x)
         return (self.binary if x.shape[-1] == 1 else self.categorical)(scope, x, weights)
 
 
@@ -69,11 +69,11 @@ class KullbackLeibler(Loss):
     """The label's KL divergence from the softmax of logits, which it outputs; summed over rows."""
 
     def lower(self, scope: Scope, x: Value, weights: Value | None = None) -> Value:
-        x = with_axis(x)
-        x, label = among_real(scope, x, scope.label(x.shape, categorical=True))
+        x = at_least_2d(x)
+        x, label = mask_classes(scope, x, scope.label(x.shape, categorical=True))
         probabilities, rows = softmax_cross_entropy(x, label)
         logs = clip(label, float(np.finfo(x.dtype).tiny)).map(np.log)
-        add_terms(scope, x, rows + (label * logs).sum(-1, keepdims=True), weights, "sum")
+        add_weighted_loss(scope, x, rows + (label * logs).sum(-1, keepdims=True), weights, "sum")
         return x if self.gives_logits else probabilities
 
 
@@ -91,9 +91,9 @@ class ConstantDerivative(Loss):
     """Reports a loss of 1 and sends back a gradient of ones, for testing."""
 
     def lower(self, scope: Scope, x: Value) -> Value:
-        x = with_axis(x)
+        x = at_least_2d(x)
         scope.label(x.shape)
-        # The batch's loss is a mean, which the count undoes.
+        # The batch's loss is a mean over samples, so multiply by their count to get ones.
         total = x.reshape(BATCH, x.spec.size).sum(1) * sample_count(x.dtype)
         scope.add_loss(gradient_only(total) + 1)
         return x

@@ -23,7 +23,7 @@ class Embedding(Weighted):
     out_dim: Count
     """The size of a vector."""
     padding_index: Annotated[int, AtLeast(0)] | None = None
-    """The index that fills sequences up. It gives zeros, and later layers ignore those steps."""
+    """The index that pads sequences. It gives zeros, and later layers ignore those steps."""
 
     def __post_init__(self) -> None:
         if (self.padding_index or 0) >= self.in_dim:
@@ -49,7 +49,7 @@ class WeightLayer(Weighted):
     dim: Dimensions | None = None
     """The weight's channel:height:width."""
     shape: Sizes | None = None
-    """Instead of `dim`: a shape with exactly the axes given, however many."""
+    """Replaces `dim` where the weight has more or fewer than three axes."""
     weight_name: Name | None = None
     """Ignored: the weight is called `weight`."""
     tensor_dtype: TensorType = "FP32"

@@ -1,4 +1,4 @@
-"""The weights and the step of each recurrent family, for sequences and cells alike."""
+"""The weights and one-step formulas of RNN, LSTM and GRU, shared by their layers and cells."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,16 +17,16 @@ State = tuple[Value, ...]
 
 
 class Weights(NamedTuple):
-    of_input: Value
-    of_state: Value
-    input_bias: Value | None
-    state_bias: Value | None
+    weight_ih: Value
+    weight_hh: Value
+    bias_ih: Value | None
+    bias_hh: Value | None
 
     @property
     def bias(self) -> Value | None:
-        if self.input_bias and self.state_bias:
-            return self.input_bias + self.state_bias
-        return self.input_bias
+        if self.bias_ih and self.bias_hh:
+            return self.bias_ih + self.bias_hh
+        return self.bias_ih
 
 
 def affine(x: Value, matrix: Value, bias: Value | None) -> Value:
@@ -34,52 +34,52 @@ def affine(x: Value, matrix: Value, bias: Value | None) -> Value:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recurrent(Weighted):
+class Recurrence(Weighted):
     gates: ClassVar[int] = 1
     states: ClassVar[int] = 1
 
     unit: Count
     """The size of the state."""
     hidden_state_activation: Activation = Activation.TANH
-    """Makes the new state."""
+    """The activation that gives the new state."""
     integrate_bias: bool = False
     """Has one bias, instead of one for the input and one for the state."""
     dropout_rate: Fraction = 0.0
-    """The share of each new hidden state that is dropped in training."""
+    """The fraction of each new hidden state that is dropped in training."""
 
     def weights(self, scope: Scope, features: int, prefix: str = "") -> Weights:
         width = self.gates * self.unit
-        of_input = self.matrix(scope, f"{prefix}weight_ih", (features, width))
-        of_state = self.matrix(scope, f"{prefix}weight_hh", (self.unit, width))
+        weight_ih = self.matrix(scope, f"{prefix}weight_ih", (features, width))
+        weight_hh = self.matrix(scope, f"{prefix}weight_hh", (self.unit, width))
         names = ["bias_h"] if self.integrate_bias else ["bias_ih", "bias_hh"]
         biases = [self.bias(scope, prefix + name, width) for name in names if not self.disable_bias]
-        return Weights(of_input, of_state, *[*biases, None, None][:2])
+        return Weights(weight_ih, weight_hh, *[*biases, None, None][:2])
 
     def project(self, x: Value, weights: Weights) -> Value:
-        """The part of a step that does not depend on the state."""
-        return affine(x, weights.of_input, weights.bias)
+        """Compute the part of a step that does not depend on the state."""
+        return affine(x, weights.weight_ih, weights.bias)
 
     def step(self, projected: Value, state: State, weights: Weights) -> State:
         raise NotImplementedError
 
     def fused(self, x: Value, weights: Weights, sequences: bool) -> Value | None:
-        """All steps as one op, if there is one for these settings."""
+        """Run all steps as one fused op, or return None if no op supports these settings."""
         raise NotImplementedError
 
     def advance(self, scope: Scope, projected: Value, state: State, weights: Weights) -> State:
         hidden, *others = self.step(projected, state, weights)
         return scope.dropout(hidden, self.dropout_rate), *others
 
-    def once(self, scope: Scope, x: Value, *state: Value) -> State:
+    def single_step(self, scope: Scope, x: Value, *state: Value) -> State:
         if any(each.shape != (*x.shape[:-1], self.unit) for each in state):
             raise ShapeError(f"needs an input, then states as wide as unit = {self.unit}")
         weights = self.weights(scope, x.shape[-1])
         return self.advance(scope, self.project(x, weights), state, weights)
 
 
-class Plain(Recurrent):
+class RnnRecurrence(Recurrence):
     def step(self, projected: Value, state: State, weights: Weights) -> State:
-        return (self.hidden_state_activation(projected + state[0] @ weights.of_state),)
+        return (self.hidden_state_activation(projected + state[0] @ weights.weight_hh),)
 
     def fused(self, x: Value, weights: Weights, sequences: bool) -> Value | None:
         if self.hidden_state_activation != Activation.TANH:
@@ -88,58 +88,58 @@ class Plain(Recurrent):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gated(Recurrent):
+class GatedRecurrence(Recurrence):
     recurrent_activation: Activation = Activation.SIGMOID
-    """Makes the gates."""
+    """The activation of the gates."""
 
     @property
-    def is_usual(self) -> bool:
+    def has_default_activations(self) -> bool:
         return (self.hidden_state_activation, self.recurrent_activation) == ("tanh", "sigmoid")
 
     def blocks(self, x: Value) -> Iterable[Value]:
         return split(x, [self.unit] * (x.shape[-1] // self.unit), -1)
 
 
-class LongShortTerm(Gated):
+class LstmRecurrence(GatedRecurrence):
     gates, states = 4, 2
 
     def step(self, projected: Value, state: State, weights: Weights) -> State:
-        gate, squash = self.recurrent_activation, self.hidden_state_activation
+        gate, activation = self.recurrent_activation, self.hidden_state_activation
         hidden, cell = state
-        i, f, g, o = self.blocks(projected + hidden @ weights.of_state)
-        cell = gate(f) * cell + gate(i) * squash(g)
-        return gate(o) * squash(cell), cell
+        i, f, g, o = self.blocks(projected + hidden @ weights.weight_hh)
+        cell = gate(f) * cell + gate(i) * activation(g)
+        return gate(o) * activation(cell), cell
 
     def fused(self, x: Value, weights: Weights, sequences: bool) -> Value | None:
-        if not self.is_usual:
+        if not self.has_default_activations:
             return None
         return recurrent.lstm(x, *weights[:2], weights.bias, sequences=sequences)
 
 
 @dataclass(frozen=True, kw_only=True)
-class GatedUnit(Gated):
+class GruRecurrence(GatedRecurrence):
     gates = 3
 
     reset_after: bool = True
     """Applies the reset gate after the product with the state, as PyTorch does; else before it."""
 
     def project(self, x: Value, weights: Weights) -> Value:
-        return affine(x, weights.of_input, weights.input_bias if self.reset_after else weights.bias)
+        return affine(x, weights.weight_ih, weights.bias_ih if self.reset_after else weights.bias)
 
     def step(self, projected: Value, state: State, weights: Weights) -> State:
         gate, (hidden,) = self.recurrent_activation, state
         z, r, g = self.blocks(projected)
         if self.reset_after:
-            to_z, to_r, to_g = self.blocks(affine(hidden, weights.of_state, weights.state_bias))
+            to_z, to_r, to_g = self.blocks(affine(hidden, weights.weight_hh, weights.bias_hh))
             to_g *= gate(r + to_r)
         else:
-            of_gates, of_candidate = split(weights.of_state, [2 * self.unit, self.unit], 1)
-            to_z, to_r = self.blocks(hidden @ of_gates)
-            to_g = (gate(r + to_r) * hidden) @ of_candidate
+            weight_zr, weight_g = split(weights.weight_hh, [2 * self.unit, self.unit], 1)
+            to_z, to_r = self.blocks(hidden @ weight_zr)
+            to_g = (gate(r + to_r) * hidden) @ weight_g
         candidate = self.hidden_state_activation(g + to_g)
         return (candidate + gate(z + to_z) * (hidden - candidate),)
 
     def fused(self, x: Value, weights: Weights, sequences: bool) -> Value | None:
-        if not (self.is_usual and self.reset_after):
+        if not (self.has_default_activations and self.reset_after):
             return None
         return recurrent.gru(x, *weights, sequences=sequences)
