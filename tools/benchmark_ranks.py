@@ -15,6 +15,8 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
+from benchmark import workloads
+
 ROOT = Path(__file__).resolve().parent.parent
 MACHINES = (2, 4, 8, 16, 32, 64)
 NETWORKS = {"1 Gbit/s, 50 µs": (1e9 / 8, 50e-6), "25 Gbit/s, 10 µs": (25e9 / 8, 10e-6)}
@@ -44,14 +46,14 @@ def python(ranks: int, *arguments: object) -> str:
 
 
 def epoch_seconds(ini: Path, ranks: int, batch: int) -> float:
-    """The better of the two epochs after the first."""
+    """Time three epochs, and return the faster of the last two."""
     keys = (f"--set=Model.{key}" for key in ("threads=1", "epochs=3", f"batch_size={batch}"))
     out = python(ranks, "-m", "nntrain", "train", ini, "--no-save", "--json", *keys)
     return min(json.loads(line)["seconds"] for line in out.splitlines()[1:])
 
 
 def exchange_seconds(machines: int, size: int, messages: int, network: str) -> float:
-    """Of all-reduces by recursive halving and doubling, with nothing computed meanwhile."""
+    """Model all-reduces by recursive halving and doubling, with nothing computed meanwhile."""
     speed, latency = NETWORKS[network]
     return 2 * (messages * math.log2(machines) * latency + (1 - 1 / machines) * size / speed)
 
@@ -85,15 +87,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=["convnet", "transformer"], metavar="WORKLOAD")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--workloads", type=Path, default=ROOT.parent / "shared/benchmarks")
     options = parser.parse_args()
-    sys.path.append(str(options.workloads))
-    import workloads
-
     with tempfile.TemporaryDirectory() as folder:
         for name in options.names:
-            _, batch, steps = workloads.WORKLOADS[name]
-            measure(workloads.prepare(name, Path(folder)), batch, steps, options.rounds)
+            workload, ini = workloads.WORKLOADS[name], workloads.prepare(name, Path(folder))
+            measure(ini, workload.batch, workload.steps, options.rounds)
 
 
 if __name__ == "__main__":

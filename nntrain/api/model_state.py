@@ -136,7 +136,7 @@ class ModelState(Properties):
             return replace(contents, description=network.description)
 
     def summary(self, level: str) -> "Summary":
-        """Summarize the model without compiling it for good, and as far as it is valid."""
+        """Summarize the model as far as it is valid. An uncompiled model stays uncompiled."""
         from nntrain.report.summary import outline, summarize
 
         with self.exclusive():

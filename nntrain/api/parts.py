@@ -33,8 +33,8 @@ class Part(Properties):
             raise StateError(f"this {cls.noun} already belongs to {part.owner}; create another")
         return part
 
-    def succeed(self, previous: "Part | None", owner: str = "a model") -> Self:
-        """Take the place of an owner's previous part, which becomes free again."""
+    def claim(self, previous: "Part | None" = None, owner: str = "a model") -> Self:
+        """Give the part an owner. The `previous` part in its place becomes free again."""
         if previous:
             previous.owner = None
         self.owner = owner
@@ -91,7 +91,7 @@ class OptimizerPart(Part):
     scheduler: SchedulerPart | None = None
 
     def set_scheduler(self, scheduler: SchedulerPart) -> None:
-        self.scheduler = scheduler.succeed(self.scheduler, "an optimizer")
+        self.scheduler = scheduler.claim(self.scheduler, "an optimizer")
 
     def close(self) -> None:
         super().close()
@@ -133,11 +133,9 @@ class Parts:
 
     def adopt(self, description: Description) -> None:
         """Make a part for each section of a file."""
-        self.layers = {
-            s.name: LayerPart(s.without("name")).succeed(None) for s in description.layers
-        }
+        self.layers = {s.name: LayerPart(s.without("name")).claim() for s in description.layers}
         for role, section in description.datasets.items():
-            self.datasets.setdefault(role, DatasetPart(section).succeed(None))
+            self.datasets.setdefault(role, DatasetPart(section).claim())
         if description.optimizer:
             self.set_optimizer(OptimizerPart(description.optimizer))
         if self.optimizer and description.scheduler:
@@ -153,7 +151,7 @@ class Parts:
             names = (f"{kind}{n}" for n in itertools.count(len(self.layers)))
             name = next(name for name in names if name not in self.layers)
             layer.section = _renamed(layer.section, name)
-        self.layers[name] = layer.succeed(None)
+        self.layers[name] = layer.claim()
 
     def get_layer(self, name: str) -> LayerPart:
         if (key := str(name).lower()) not in self.layers:
@@ -162,7 +160,7 @@ class Parts:
         return self.layers[key]
 
     def set_optimizer(self, optimizer: OptimizerPart) -> None:
-        self.optimizer = optimizer.succeed(self.optimizer)
+        self.optimizer = optimizer.claim(self.optimizer)
 
     def set_datasets(self, parts: Mapping[str, DatasetPart]) -> None:
         if len(set(parts.values())) < len(parts):
@@ -171,7 +169,7 @@ class Parts:
             if part.content is not None:
                 Dataset(part.section_as(role), part.content)  # This checks the content.
         for role, part in parts.items():
-            self.datasets[role] = part.succeed(self.datasets.get(role))
+            self.datasets[role] = part.claim(self.datasets.get(role))
             self._opened.pop(role, None)
 
     def open_datasets(self) -> dict[str, Dataset]:

@@ -1,4 +1,4 @@
-"""The arguments that name a model, which most commands share."""
+"""The arguments that several commands share, above all those that name a model."""
 
 import argparse
 from pathlib import Path
@@ -7,7 +7,7 @@ from nntrain.api.model import Model, learner_of
 from nntrain.cli import importing
 from nntrain.config import Entry, plugins
 from nntrain.config.binding import read_entry
-from nntrain.errors import Origin
+from nntrain.errors import Origin, StateError, warn
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,6 +42,11 @@ def add_plugin_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_table_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--encoding", help="a table's encoding, if it is not UTF-8")
+    parser.add_argument("--decimal", choices=["point", "comma"], help="a table's decimal mark")
+
+
 def load_plugins(options: argparse.Namespace) -> None:
     origin = Origin("--plugin")
     for text in options.plugin:
@@ -63,12 +68,14 @@ def open_model(options: argparse.Namespace, model: Model | None = None) -> Model
     return model
 
 
-def untrained(model: Model) -> str | None:
-    """Return a message for the user if the model has never been trained."""
+def check_trained(model: Model, refuse: bool = False) -> None:
+    """Warn about a model that has never been trained, or refuse it."""
     learner = learner_of(model)
-    network = learner.network
-    if learner.trained or not network.trace.weights:
-        return None
-    saved = network.settings.save_path
+    if learner.trained or not learner.network.trace.weights:
+        return
+    saved = learner.settings.save_path
     source = saved if saved and saved.exists() else "WEIGHTS"
-    return f"the weights are untrained; name a run's folder or a model file, or add --load {source}"
+    hint = f"name a run's folder or a model file, or add --load {source}"
+    if refuse:
+        raise StateError(f"the weights are untrained; {hint}")
+    warn(f"the weights are untrained; {hint}")

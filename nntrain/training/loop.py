@@ -37,7 +37,7 @@ class Listener:
         """The epoch's training is done, and its validation is to come."""
 
     def at_safe_point(self) -> None:
-        """Called often, whenever a checkpoint could be written."""
+        """Called often, at moments when the state is consistent and a checkpoint is possible."""
 
     def epoch_ended(self, record: Record) -> bool | None:
         pass

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from nntrain import files
 from nntrain.api.int8 import Int8Report, check_format, export_int8
-from nntrain.cli.options import add_model_arguments, open_model, untrained
-from nntrain.errors import note, warn
+from nntrain.cli.options import add_model_arguments, check_trained, open_model
+from nntrain.errors import note
 
 _HEADINGS = {"mae": "mean absolute error", "difference": "mean difference"}
 _SETS = {"train": "training", "valid": "validation"}
@@ -33,8 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     kind = (check_format if options.int8 else files.format_of)(options.output, options.format)
     model = open_model(options)
-    if kind != "ini" and (message := untrained(model)):
-        warn(message)
+    if kind != "ini":
+        check_trained(model)
     if options.int8:
         print(_table(export_int8(model, options.output, kind, template=options.template)))
     else:

@@ -8,8 +8,8 @@ import argparse
 
 from nntrain.api.model import learner_of
 from nntrain.cli import progress
-from nntrain.cli.options import add_model_arguments, open_model, untrained
-from nntrain.errors import note, warn
+from nntrain.cli.options import add_model_arguments, check_trained, open_model
+from nntrain.errors import note
 from nntrain.network import ROLES
 from nntrain.report.error_analysis import ErrorAnalysis
 from nntrain.report.tables import as_text
@@ -22,8 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     model = open_model(options)
-    if message := untrained(model):
-        warn(message)
+    check_trained(model)
     analysis = ErrorAnalysis(learner_of(model), regression=False)
     classes = analysis.class_metrics()
     note(f"measured on {ROLES[analysis.role]}")

@@ -12,6 +12,7 @@ import shlex
 from pathlib import Path
 
 from nntrain import formats
+from nntrain.cli.options import add_table_arguments
 from nntrain.errors import ConfigError, note
 
 _TABLE_KEYS = ("window", "horizon", "group", "encoding", "decimal")
@@ -39,8 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--group", metavar="COLUMN", help="validate on whole groups, such as subjects or sessions"
     )
-    parser.add_argument("--encoding", help="a table's encoding, if it is not UTF-8")
-    parser.add_argument("--decimal", choices=["point", "comma"], help="a table's decimal mark")
+    add_table_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> None:

@@ -13,8 +13,8 @@ import sys
 from pathlib import Path
 
 from nntrain.api.model import learner_of
-from nntrain.cli.options import add_model_arguments, open_model, untrained
-from nntrain.errors import StateError, note
+from nntrain.cli.options import add_model_arguments, add_table_arguments, check_trained, open_model
+from nntrain.errors import note
 from nntrain.training.predicting import predict_files
 
 
@@ -33,14 +33,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a .csv file; or for the raw outputs .npy, and .npz where there are several",
     )
-    parser.add_argument("--encoding", help="a table's encoding, if it is not UTF-8")
-    parser.add_argument("--decimal", choices=["point", "comma"], help="a table's decimal mark")
+    add_table_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     model, output = open_model(options), options.output
-    if message := untrained(model):
-        raise StateError(message)
+    check_trained(model, refuse=True)
     keys = {key: value for key in ("encoding", "decimal") if (value := vars(options)[key])}
     if not output and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")

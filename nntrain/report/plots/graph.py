@@ -1,4 +1,4 @@
-"""The layers as boxes, with their connections and shapes."""
+"""Draws the layers as boxes, with their connections and shapes."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -27,8 +27,8 @@ _FILLS = {"input": "#d5efe3", "trained": "#d3e7f5", "frozen": "#fbe9c6", "no wei
 def graph(figure: Figure, network: Network) -> None:
     from matplotlib.patches import Patch
 
-    figures = {row["name"]: row for row in layer_figures(network)}
-    captions = {name: _caption(row, network) for name, row in figures.items()}
+    layers = {row["name"]: row for row in layer_figures(network)}
+    captions = {name: _caption(row, network) for name, row in layers.items()}
     pitch = 0.4 + _LETTER * max(
         max(len(title) * 1.3, len(line)) for title, line in captions.values()
     )
@@ -44,8 +44,8 @@ def graph(figure: Figure, network: Network) -> None:
     _draw_wires(axes, places, pitch)
     for spot, place in places.items():
         if not spot.is_wire:
-            _draw_box(axes, place, pitch - 0.2, captions[spot.layer], _role(figures[spot.layer]))
-    roles = [role for role in _FILLS if role in set(map(_role, figures.values()))]
+            _draw_box(axes, place, pitch - 0.2, captions[spot.layer], _role(layers[spot.layer]))
+    roles = [role for role in _FILLS if role in set(map(_role, layers.values()))]
     patches = [Patch(facecolor=_FILLS[role], edgecolor=_INK, linewidth=0.5) for role in roles]
     figure.legend(patches, roles, loc="lower center", ncols=len(roles), fontsize=8)
 
@@ -65,7 +65,7 @@ def _role(row: Mapping[str, Any]) -> str:
 def _places(
     pieces: Sequence[Sequence[Row]], pitch: float
 ) -> tuple[dict[Spot, Place], float, float]:
-    """With the width and the height of the whole."""
+    """Return the place of each spot, and the width and the height of the whole drawing."""
     places, left = dict[Spot, Place](), 0.0
     for piece in pieces:
         edges = [s.x + side * s.width / 2 for row in piece for s in row for side in (-1, 1)]
@@ -114,7 +114,7 @@ def _draw_wires(axes: Any, places: Mapping[Spot, Place], pitch: float) -> None:
 
 
 def _bend(start: Point, end: Point) -> Iterator[Point]:
-    """An S that leaves and arrives downwards."""
+    """Yield the points of an S-shaped curve that starts and ends pointing downwards."""
     steps = 1 if math.isclose(start[0], end[0]) else 16
     for t in (step / steps for step in range(steps + 1)):
         across, down = t * t * (3 - 2 * t), t * (1.5 - 1.5 * t + t * t)

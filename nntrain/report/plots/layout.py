@@ -1,4 +1,4 @@
-"""Where the layers of a graph go: in rows, each below all that it reads."""
+"""Lays out a graph in rows, with each layer below all of its inputs."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ class Spot:
     layer: str
     is_wire: bool = False
     sources: list["Spot"] = field(default_factory=list)
-    """All are in the row above."""
+    """The spots that it reads from, all of which are in the row above."""
     x: float = 0
 
     @property
@@ -70,7 +70,7 @@ def _place(row: Row) -> None:
 
 
 def columns(rows: Sequence[Row], height: int) -> list[list[Row]]:
-    """A long graph in pieces of about `height` rows, cut after rows that hold a single layer."""
+    """Cut a long graph into pieces of about `height` rows, after rows that hold one layer."""
     pieces: list[list[Row]] = [[]]
     for row in rows:
         if len(pieces[-1]) >= height and len(pieces[-1][-1]) == 1:
