@@ -9,9 +9,18 @@ from nntrain.compiler import Graph, Target, compile_graph, differentiate
 from nntrain.config import Section, parse_properties
 from nntrain.data import Batch
 from nntrain.errors import Origin
-from nntrain.graph import Input, Spec
+from nntrain.graph import Copy, Extreme, Input, Key, Map, MatMul, Outer, Pad, Role, Spec, Sum
 from nntrain.network import Description, Network
+from nntrain.ops.indexing import Gather, ScatterAdd, Select
+from nntrain.ops.precision import Bitcast
+from nntrain.ops.random import Uniform
+from nntrain.ops.routing import Concat
+from nntrain.ops.window import Col2Im, Im2Col
 from nntrain.training import Engine
+
+PRIMITIVES = {Map, Select, Copy, Bitcast, Pad, Concat, Sum, Extreme, MatMul, Outer, Uniform}
+PRIMITIVES |= {Gather, ScatterAdd, Im2Col, Col2Im}
+"""But for `Scan`, which NumPy unrolls."""
 
 
 def section(name, properties):
@@ -49,18 +58,23 @@ class Probe:
         results = {f"result {n}": y for n, y in enumerate([*last, *trace.losses.values()])}
         inputs = {f"input {name}": x for name, x in trace.inputs.items()}
         labels = {f"label {name}": label.value for name, label in trace.labels.items()}
-        slopes = {f"slope {name}": y for name, y in results.items()}
-        slopes = {name: Input(name, Spec.of(y.shape, dtype))() for name, y in slopes.items()}
-        seeds = {}
-        for y, slope in zip(results.values(), slopes.values()):
-            seeds[y] = seeds[y] + slope if y in seeds else slope
+        output_gradients = {f"dy {name}": y for name, y in results.items()}
+        output_gradients = {
+            name: Input(name, Spec.of(y.shape, dtype))() for name, y in output_gradients.items()
+        }
+        given = {}
+        for y, dy in zip(results.values(), output_gradients.values()):
+            given[y] = given[y] + dy if y in given else dy
         trained = {name: w.value for name, w in trace.weights.items() if w.trained}
-        gradients = differentiate(seeds, inputs | trained)
-        outputs = inputs | labels | slopes | results | {f"d {n}": gradients[n] for n in inputs}
+        gradients = differentiate(given, inputs | trained)
+        outputs = (
+            inputs | labels | output_gradients | results | {f"d {n}": gradients[n] for n in inputs}
+        )
+        outputs = {Key(Role.OUTPUT, name): y for name, y in outputs.items()}
         graph = Graph(outputs, {name: gradients[name] for name in trained}, trace.updates)
 
         self.engine = Engine(network, dtype)
-        self.program = compile_graph(graph, Target(batch, **target))
+        self.program = compile_graph(graph, Target(batch, **target), self.engine.backend)
         self.runner = self.engine.load(self.program)
         self._results = list(results)
 
@@ -70,18 +84,20 @@ class Probe:
         self.point = {name: rng.standard_normal(shape(x)) for name, x in inputs.items()}
         self.point |= {name: rng.normal(0, 0.5, w.shape) for name, w in trained.items()}
         self.labels = {name: rng.random(shape(x)) for name, x in labels.items()}
-        self.slopes = {name: rng.standard_normal(shape(x)) for name, x in slopes.items()}
+        self.output_gradients = {
+            name: rng.standard_normal(shape(x)) for name, x in output_gradients.items()
+        }
 
     def run(self, count=None):
         """The last layers' outputs and then the losses; and the gradients, named like `point`."""
         count, arrays, weights = (
             count or self.batch,
-            self.runner.executable.outputs,
+            self.runner.named(Role.OUTPUT),
             self.engine.weights,
         )
         self.engine._arena.fill(255)  # NaN in every float type.
         weights.gradient.fill(np.nan)
-        for name, values in (self.point | self.labels | self.slopes).items():
+        for name, values in (self.point | self.labels | self.output_gradients).items():
             (arrays[name] if name in arrays else weights[name])[...] = values
         with self.engine.running():
             self.runner.run(Batch(count, count, 0, np.arange(count)))
@@ -90,7 +106,7 @@ class Probe:
         return [arrays[name][:count].copy() for name in self._results], gradients
 
     def value(self):
-        return sum((y * slope).sum() for y, slope in zip(self.run()[0], self.slopes.values()))
+        return sum((y * dy).sum() for y, dy in zip(self.run()[0], self.output_gradients.values()))
 
     def check_gradients(self, fixed=(), step=1e-6):
         """Hold each argument's gradient, but for those `fixed`, against a central difference."""
@@ -102,9 +118,9 @@ class Probe:
                 self.point[name] = centre + sign * step * direction
                 ends.append(self.value())
             self.point[name] = centre
-            slope, exact = (ends[0] - ends[1]) / (2 * step), (gradients[name] * direction).sum()
+            numeric, exact = (ends[0] - ends[1]) / (2 * step), (gradients[name] * direction).sum()
             np.testing.assert_allclose(
-                exact, slope, rtol=1e-5, atol=1e-7, err_msg=name, equal_nan=False
+                exact, numeric, rtol=1e-5, atol=1e-7, err_msg=name, equal_nan=False
             )
 
 

@@ -22,7 +22,7 @@ from nntrain.optim import optimizers, schedulers
 
 from support import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*/*.md"))]
 BLOCK = re.compile(
     r"^(?P<skipped><!-- not run: .*?-->\s*)?^```(?P<language>\w*)\n(?P<code>.*?)^```$"
     r"|^<!-- setup\n(?P<setup>.*?)^-->$",

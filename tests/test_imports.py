@@ -16,12 +16,6 @@ runtime backends compiler ops graph config errors version
 """.split()  # noqa: SIM905
 PACKAGE = ROOT / "nntrain"
 
-# Files that still import each other. An entry whose cycle is gone does no harm.
-KNOWN_CYCLES = [
-    ("nntrain.files.backbones", "nntrain.files.dispatch"),
-    ("nntrain.training.checkpoints", "nntrain.training.learner"),
-]
-
 
 def imported(path):
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
@@ -59,7 +53,7 @@ def test_no_files_import_each_other():
     }
     needs = {module: reachable(imports[module], imports.get) for module in files}
     cycles = {tuple(sorted(b for b in needs[a] if a in needs[b])) for a in files if a in needs[a]}
-    assert not cycles.difference(KNOWN_CYCLES)
+    assert not cycles
 
 
 def test_starting_imports_only_what_every_model_needs():
@@ -89,6 +83,8 @@ print(*sys.modules)
     result = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True, cwd=ROOT
     )
-    assert not {"nntrain.layers.convolution", "nntrain.ops.winograd", "scipy"} & {
-        *result.stdout.split()
-    }
+    assert not {
+        "nntrain.layers.convolution",
+        "nntrain.backends.numpy.kernels.winograd",
+        "scipy",
+    } & {*result.stdout.split()}

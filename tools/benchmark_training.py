@@ -16,7 +16,7 @@ sys.path.insert(0, str(ROOT))
 
 import nntrain  # noqa: E402
 from nntrain.api.model import learner_of  # noqa: E402
-from nntrain.compiler import kept_bytes  # noqa: E402
+from nntrain.compiler import saved_bytes  # noqa: E402
 from nntrain.training import Mode  # noqa: E402
 
 TYPES = ("FP32-FP32", "FP16-FP16", "BF16-BF16")
@@ -42,7 +42,7 @@ def memory(resnet: Path) -> None:
             nntrain.Model(resnet, overrides=f"Model.model_tensor_type={types}")
         ).engine
         program = engine.program(Mode.TRAIN)
-        sizes = kept_bytes(program.graph, 32), program.plan.size, sum(engine.memory().values())
+        sizes = saved_bytes(program.graph, 32), program.plan.size, sum(engine.memory().values())
         print(
             types, "kept {:.1f} MB, arena {:.1f} MB, all {:.1f} MB".format(*np.divide(sizes, 2**20))
         )

@@ -4,17 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nntrain.compiler.kernels import Kernels, Needs
 from nntrain.compiler.target import Target
 from nntrain.graph import Array, Node
-
-# In seconds, for a core of the 2020s.
-FLOP = 1 / 100e9
-CACHED_BYTE = 1 / 50e9
-FAR_BYTE = 1 / 12e9
-CALL = 1.5e-6
-CONTENDED_CALL = 4e-6
-"""With several lanes, each call hands over the GIL."""
-BARRIER = 100e-6
 
 
 class Work(NamedTuple):
@@ -30,72 +22,77 @@ class Work(NamedTuple):
     rounds: int
 
     @staticmethod
-    def of(node: Node) -> "Work":
-        specs = node.specs
-        touched = [x.spec if x.spec.size <= x.base.spec.size else x.base.spec for x in node.inputs]
+    def of(node: Node, needs: Needs) -> "Work":
+        read = [x.spec if x.spec.size <= x.base.spec.size else x.base.spec for x in node.inputs]
+        written = [*(y.spec for y in node.outputs), *needs.scratch.values()]
         return Work(
-            node.op.flops(*specs),
-            sum(x.nbytes for x in (*touched, *node.buffers.values()) if x.per_sample),
-            sum(x.nbytes for x in touched if not x.per_sample),
+            node.op.flops(*node.specs),
+            sum(x.nbytes for x in (*read, *written) if x.per_sample),
+            sum(x.nbytes for x in read if not x.per_sample),
             sum(y.spec.nbytes for y in node.outputs if not y.spec.per_sample),
-            2 * len(node.buffers) - 1,
-            node.op.rounds(*specs),
+            2 * len(written) - 1,
+            needs.rounds,
         )
 
 
 class Costs:
-    """The ways to run a loop on a target, as (lanes, tile), and what work costs in each."""
+    """The tilings of a loop on a target, as (workers, tile), and what work costs in each."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, kernels: Kernels) -> None:
+        self.target, self.speeds = target, kernels.speeds
         most = min(target.threads, target.batch)
-        self.ways = [
-            (lanes, tile)
-            for lanes in ([most] if target.eager else _doublings(most))
-            for tile in _doublings(min(-(-target.batch // lanes), target.max_tile or target.batch))
+        self.tilings = [
+            (workers, tile)
+            for workers in ([most] if target.eager else _doublings(most))
+            for tile in _doublings(
+                min(-(-target.batch // workers), target.max_tile or target.batch)
+            )
         ]
         if target.eager:
-            self.ways = self.ways[-1:]
-        self.lanes, self.tiles = np.array(self.ways).T
+            self.tilings = self.tilings[-1:]
+        self.workers, self.tiles = np.array(self.tilings).T
         self._known: dict[Work, Array] = {}
 
     def _byte(self, working_set: Array | float) -> Array:
+        """The seconds for a byte, of which a share misses the cache."""
         missing = 1 - np.minimum(1, self.target.cache / np.maximum(working_set, 1))
-        return CACHED_BYTE + (FAR_BYTE - CACHED_BYTE) * missing
+        return self.speeds.cached_byte * (1 - missing) + self.speeds.memory_byte * missing
 
     def in_loop(self, work: Work) -> Array:
-        """Seconds for the batch, in each of the ways."""
+        """The seconds for the batch, in each tiling."""
         if work not in self._known:
-            samples = np.ceil(self.target.batch / self.lanes)
+            speeds, workers = self.speeds, self.workers
+            samples = np.ceil(self.target.batch / workers)
             tiles = np.ceil(samples / self.tiles)
             byte = self._byte(self.tiles * work.sample_bytes / work.rounds)
-            call = np.where(self.lanes > 1, CONTENDED_CALL * np.maximum(1, self.lanes / 4), CALL)
+            call = np.where(
+                workers > 1, speeds.contended_call * np.maximum(1, workers / 4), speeds.call
+            )
             each_tile = work.calls * call + work.shared_bytes * self._byte(4 * work.shared_bytes)
-            additions = 3 * (tiles - 1) + 3 * (self.lanes - 1) + 1
+            additions = 3 * (tiles - 1) + 3 * (workers - 1) + 1
             self._known[work] = (
-                samples * (work.flops * FLOP + work.sample_bytes * byte)
+                samples * (work.flops * speeds.flop + work.sample_bytes * byte)
                 + tiles * work.rounds * each_tile
                 + additions * work.summed_bytes * self._byte(4 * work.summed_bytes)
             )
         return self._known[work]
 
-    def in_parts(self, work: Work, per_sample: bool) -> tuple[float, int]:
-        """Seconds and lanes for a node that takes the whole batch, and divides its weights."""
-        batch = self.target.batch if per_sample else 1
-        divided = batch * work.flops * FLOP + (work.shared_bytes + work.summed_bytes) * FAR_BYTE
+    def partitioned(self, work: Work, per_sample: bool, most: int) -> tuple[float, int]:
+        """The seconds and the workers for a node that takes the whole batch at once."""
+        batch, speeds = self.target.batch if per_sample else 1, self.speeds
+        weights = (work.shared_bytes + work.summed_bytes) * speeds.memory_byte
+        divided = batch * work.flops * speeds.flop + weights
+        samples = batch * work.sample_bytes * speeds.memory_byte  # Half of it, every worker reads.
         return min(
-            (
-                (divided + batch * work.sample_bytes * FAR_BYTE * (1 + lanes) / 2) / lanes
-                + BARRIER * (lanes > 1),
-                lanes,
-            )
-            for lanes in _doublings(self.target.threads)
+            ((divided + samples * (1 + n) / 2) / n + speeds.barrier * (n > 1), n)
+            for n in _doublings(most)
         )
 
     def cut(self, crossing_bytes: float) -> Array:
-        """Seconds to start a new loop, which must fetch so many bytes of each sample from afar."""
-        far = 2 * crossing_bytes * self.target.batch / self.lanes * FAR_BYTE
-        return far + np.where(self.lanes > 1, BARRIER, CALL)
+        """The seconds to start a new loop, if so many bytes of each sample leave the cache."""
+        speeds = self.speeds
+        fetching = 2 * crossing_bytes * self.target.batch / self.workers * speeds.memory_byte
+        return fetching + np.where(self.workers > 1, speeds.barrier, speeds.call)
 
 
 def _doublings(most: int) -> list[int]:

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 
+from nntrain.compiler.decomposition import decompose
 from nntrain.compiler.graph import Graph, merge_duplicates
-from nntrain.compiler.keeping import FEW_PASSES, default_effort, keep_little, kept_bytes
+from nntrain.compiler.kernels import Kernels
 from nntrain.compiler.memory import Plan, plan_memory
+from nntrain.compiler.rematerialize import FEW_PASSES, default_cost, rematerialize, saved_bytes
 from nntrain.compiler.schedule import Phase, schedule
-from nntrain.compiler.selection import select_kernels
 from nntrain.compiler.target import Target
 from nntrain.errors import ConfigError
 from nntrain.graph import Copy, Site, Value, building
@@ -35,37 +36,38 @@ class BudgetError(ConfigError):
         self.least = least
 
 
-def compile_graph(graph: Graph, target: Target) -> Program:
+def compile_graph(graph: Graph, target: Target, kernels: Kernels) -> Program:
     graph = merge_duplicates(graph)
-    program = _program(_optimized(graph, target, default_effort(graph)), target)
+    program = _planned(_optimized(graph, target, kernels, default_cost(graph)), target, kernels)
     if target.budget is None or program.plan.size <= target.budget:
         return program
-    return _within(target.budget, graph, target)
+    return _within(target.budget, graph, program, kernels)
 
 
-def _optimized(graph: Graph, target: Target, effort: float) -> Graph:
-    if not target.plain:
-        graph = select_kernels(keep_little(graph, target, effort), target)
-    return _own_gradients(graph)
+def _optimized(graph: Graph, target: Target, kernels: Kernels, max_cost: float) -> Graph:
+    if target.plain:
+        return _with_own_results(decompose(graph, lambda node: False))
+    graph = decompose(rematerialize(graph, target, kernels, max_cost), kernels.supports)
+    return _with_own_results(kernels.rewrite(graph, target))
 
 
-def _program(graph: Graph, target: Target) -> Program:
-    phases = schedule(graph.nodes, target)
-    return Program(graph, target, phases, plan_memory(graph, phases, target.batch))
+def _planned(graph: Graph, target: Target, kernels: Kernels) -> Program:
+    phases = schedule(graph.nodes, target, kernels)
+    return Program(graph, target, phases, plan_memory(graph, phases, target.batch, kernels))
 
 
-def _within(budget: int, graph: Graph, target: Target) -> Program:
+def _within(budget: int, graph: Graph, usual: Program, kernels: Kernels) -> Program:
     """The fastest program that fits, among those with smaller tiles and more recomputation."""
     best: Program | None = None
-    sizes, tried = [], set()
-    for effort in (default_effort(graph), *(FEW_PASSES * 2**n for n in range(1, 13))):
-        leaner = _optimized(graph, target, effort)
-        if (key := (len(leaner.nodes), kept_bytes(leaner, 1))) in tried:
+    sizes, tried, target = [], set(), usual.target
+    for max_cost in (None, *(FEW_PASSES * 2**n for n in range(1, 13))):
+        leaner = _optimized(graph, target, kernels, max_cost) if max_cost else usual.graph
+        if (key := (len(leaner.nodes), saved_bytes(leaner, 1))) in tried:
             continue
         tried.add(key)
         tile, before = target.max_tile or target.batch, best
         while tile:
-            program = _program(leaner, replace(target, max_tile=tile))
+            program = _planned(leaner, replace(target, max_tile=tile), kernels)
             sizes.append(program.plan.size)
             if program.plan.size <= budget:
                 best = min(best or program, program, key=lambda program: program.seconds)
@@ -78,16 +80,19 @@ def _within(budget: int, graph: Graph, target: Target) -> Program:
     return best
 
 
-def _own_gradients(graph: Graph) -> Graph:
-    """Give each gradient a buffer to itself, which can then be its slice of the flat gradient."""
+def _with_own_results(graph: Graph) -> Graph:
+    """Give each gradient and update a buffer to itself, which can then lie outside the arena."""
     taken: set[Value] = set()
 
-    def own(gradient: Value) -> Value:
-        base = gradient.base
-        if base in taken or not base.node.computes or base.spec.size != gradient.spec.size:
+    def own(y: Value) -> Value:
+        base = y.base
+        if base in taken or not base.node.computes or base.spec.size != y.spec.size:
             with building(Site(base.node.site.layer, backward=True)):
-                return Copy(gradient.spec.order, gradient.dtype)(gradient)
+                return Copy(y.spec.order, y.dtype)(y)
         taken.add(base)
-        return gradient
+        return y
 
-    return replace(graph, gradients={name: own(value) for name, value in graph.gradients.items()})
+    gradients = {name: own(y) for name, y in graph.gradients.items()}
+    return replace(
+        graph, gradients=gradients, updates={n: own(y) for n, y in graph.updates.items()}
+    )

@@ -22,16 +22,16 @@ class Target:
     batch: int
     """The most samples in one run."""
     threads: int = 1
-    """A ceiling: work in short calls gets fewer lanes."""
+    """A ceiling: work in short calls gets fewer workers."""
     cache: int = field(default_factory=cache_size)
     max_tile: int | None = None
     budget: int | None = None
     """The most bytes for the arena."""
-    kept: Half | None = None
-    """The type in which values wait for the backward pass, if not their own."""
+    saved_dtype: Half | None = None
+    """The type in which values are saved for the backward pass, if not their own."""
     keep_normalization: bool = True
-    """Batch statistics wait in full precision all the same."""
+    """Batch statistics are saved in full precision all the same."""
     eager: bool = False
     """Use every thread and every fast path that applies, whether it pays or not. For tests."""
     plain: bool = False
-    """Run the graph as it was built. For tests, which hold the fast paths against this."""
+    """Decompose every op to the primitives, and optimize nothing: the tests' reference."""

@@ -1,4 +1,4 @@
-"""Values, ops, and the primitives behind a value's operators. They define one another.
+"""Values, ops, and the primitives behind a value's operators, which all refer to one another.
 
 A value is *per-sample* (axis 0 is the batch) or *shared* (the same for every sample). An op that
 makes a shared value from per-sample ones sums over the samples: only there do samples meet.
@@ -6,25 +6,23 @@ makes a shared value from per-sample ones sums over the samples: only there do s
 
 from __future__ import annotations
 
+import enum
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from nntrain.graph import kernels
-from nntrain.graph.kernels import Array, Call, reshaped
-from nntrain.graph.spec import BATCH, Shape, ShapeError, Spec, broadcast, show
+from nntrain.graph.spec import BATCH, Array, Shape, ShapeError, Spec, broadcast, show
 
 
 class Site(NamedTuple):
-    """Whom a node works for."""
+    """The layer that a node belongs to, and whether it is part of the backward pass."""
 
     layer: str = ""
     backward: bool = False
@@ -36,6 +34,7 @@ _serials = itertools.count()
 
 @contextmanager
 def building(site: Site) -> Iterator[None]:
+    """Give this site to the nodes that are made in the block."""
     token = _site.set(site)
     try:
         yield
@@ -43,8 +42,11 @@ def building(site: Site) -> Iterator[None]:
         _site.reset(token)
 
 
-class Parts(NamedTuple):
-    """How an op's work divides other than by samples: along this axis of each operand, if any."""
+class Partition(NamedTuple):
+    """An axis of each input and of the results along which an op's work can be divided.
+
+    An input without an axis is read whole by every part.
+    """
 
     inputs: tuple[int | None, ...]
     output: int
@@ -52,22 +54,14 @@ class Parts(NamedTuple):
 
 @dataclass(frozen=True)
 class Op:
-    """A primitive: its shapes, its kernel and its gradient.
+    """What an operation means: its results, its gradient and its decomposition.
 
-    Equal ops compute equal results, so one with fields of its own is a frozen dataclass too.
+    How it runs is a back end's business. Equal ops compute equal results, so an op with fields of
+    its own is a frozen dataclass too.
     """
 
-    results: ClassVar[tuple[str, ...]] = ("out",)
-    """The buffers that are its outputs. The others are scratch."""
-    in_place: ClassVar[bool] = False
-    """Whether the first result may lie on an input with the same layout."""
-
-    def buffers(self, *inputs: Any, **_: Any) -> dict[str, Spec]:
-        """What it writes, given the specs of what it reads."""
-        raise NotImplementedError
-
-    def calls(self, *inputs: Any, **buffers: Any) -> Iterator[Call]:
-        """Calls that fill the buffers and allocate nothing. Buffers start with any content."""
+    def results(self, *inputs: Any, **_: Any) -> Spec | tuple[Spec, ...]:
+        """The specs of what it computes, given the specs of its inputs."""
         raise NotImplementedError
 
     def grad(self, *values: Any, **_: Any) -> Sequence[Value | None]:
@@ -77,48 +71,56 @@ class Op:
         """
         raise NotImplementedError(f"uses {type(self).__name__}, which has no gradient")
 
-    def flops(self, *inputs: Any, **_: Any) -> int:
-        """Arithmetic done in matrix products, for one sample."""
-        return 0
-
-    def rounds(self, *inputs: Any, **_: Any) -> int:
-        """How often it goes through its calls and its weights for one tile: a sequence's steps."""
-        return 1
-
-    def parts(self, *inputs: Any, **_: Any) -> Parts | None:
+    def decompose(self, *inputs: Any, **_: Any) -> Value | Sequence[Value] | None:
+        """The same results in terms of simpler ops. A primitive has none."""
         return None
 
-    def without(self, results: Collection[str]) -> Op:
-        """An op that may spare itself the work for these results, which nothing reads."""
-        return self
+    def flops(self, *inputs: Any, **_: Any) -> int:
+        """The arithmetic that it does in matrix products, for one sample."""
+        return 0
+
+    def partition(self, *inputs: Any, **_: Any) -> Partition | None:
+        """How workers can divide it other than by samples, if they can."""
+        return None
 
     @property
     def merge(self) -> np.ufunc:
         """How a shared result is put together from those of several tiles."""
         return np.add
 
+    @property
+    def overwrites(self) -> int:
+        """So many of its first inputs are arrays that it changes; its results are those arrays."""
+        return 0
+
     def apply(self, *inputs: Value) -> tuple[Value, ...]:
-        return Node(self, inputs, self.buffers(*(x.spec for x in inputs))).outputs
+        specs = self.results(*(x.spec for x in inputs))
+        return Node(self, inputs, [specs] if isinstance(specs, Spec) else specs).outputs
 
     def __call__(self, *inputs: Value) -> Value:
         return self.apply(*inputs)[0]
 
 
 class Node:
-    """An op applied to values. Nodes sort by age, which is an order that they can run in."""
+    """An op applied to values. Nodes can always run in the order of their serial numbers."""
 
-    __slots__ = ("buffers", "inputs", "op", "outputs", "serial", "site")
+    __slots__ = ("inputs", "op", "outputs", "serial", "site")
 
-    def __init__(
-        self, op: Op, inputs: tuple[Value, ...], buffers: dict[str, Spec], site: Site | None = None
-    ) -> None:
-        self.op, self.inputs, self.buffers = op, inputs, buffers
-        self.site, self.serial = site or _site.get(), next(_serials)
-        is_view = isinstance(op, View)
-        self.outputs = tuple(
-            Value(self, buffers[name], inputs[0].base if is_view else None)
-            for name in (buffers if is_view else op.results)
-        )
+    def __init__(self, op: Op, inputs: tuple[Value, ...], results: Iterable[Spec]) -> None:
+        self.op, self.inputs = op, inputs
+        self.site, self.serial = _site.get(), next(_serials)
+        self.outputs = tuple(Value(self, spec, self._base(n)) for n, spec in enumerate(results))
+
+    def _base(self, result: int) -> Value | None:
+        if isinstance(self.op, View):
+            return self.inputs[0].base
+        return self.inputs[result].base if result < self.op.overwrites else None
+
+    def clone(self, inputs: tuple[Value, ...]) -> tuple[Value, ...]:
+        """The results of the same op on other inputs."""
+        if all(new.spec == old.spec for new, old in zip(inputs, self.inputs)):
+            return Node(self.op, inputs, [y.spec for y in self.outputs]).outputs
+        return self.op.apply(*inputs)
 
     @property
     def specs(self) -> list[Spec]:
@@ -196,6 +198,9 @@ class Value:
 
     def __neg__(self) -> Value:
         return self.map(np.negative)
+
+    def __rpow__(self, base: float) -> Value:
+        return self._lift(base).map(np.power, self)
 
     def __abs__(self) -> Value:
         return self.map(np.absolute)
@@ -284,7 +289,7 @@ class Value:
 
     def broadcast_to(self, shape: Shape) -> Value:
         if broadcast(self.shape, shape) != shape:
-            raise ShapeError(f"cannot stretch {show(self.shape)} to {show(shape)}")
+            raise ShapeError(f"cannot broadcast {show(self.shape)} to {show(shape)}")
         return self if shape == self.shape else Broadcast(shape)(self)
 
     def slice(self, axis: int, start: int | None, stop: int | None = None, step: int = 1) -> Value:
@@ -298,19 +303,58 @@ class Value:
     def flip(self, axis: int) -> Value:
         return self.slice(axis, None, None, -1)
 
+    def spread(self, axis: int, taken: range, size: int) -> Value:
+        """The transpose of a slice: `size` zeros along an axis, with these values at `taken`."""
+        x, taken = (self, taken) if taken.step > 0 else (self.flip(axis), taken[::-1])
+        widths, steps = [(0, 0)] * x.ndim, [1] * x.ndim
+        widths[axis], steps[axis] = (taken[0], size - 1 - taken[-1]), taken.step
+        return x if len(taken) == size else Pad(tuple(widths), 0, x.spec.order, tuple(steps))(x)
+
     def pad(self, widths: Sequence[tuple[int, int]], value: float = 0) -> Value:
         """Add cells before and after each of the last axes."""
         widths = [(0, 0)] * (self.ndim - len(widths)) + list(widths)
         if not any(map(any, widths)):
             return self
-        return Pad(tuple(widths), value, self.spec.order)(self)
+        return Pad(tuple(widths), value, self.spec.order, (1,) * self.ndim)(self)
 
 
 Operand = Value | float | Array
 
 
+class Role(enum.Enum):
+    """What a buffer that the caller fills or reads is for."""
+
+    DATA = enum.auto()
+    LABEL = enum.auto()
+    OUTPUT = enum.auto()
+    LOSS = enum.auto()
+    """The batch's mean loss: of one layer, or without a name the total."""
+    SAMPLE_COUNT = enum.auto()
+    """The samples in the batch, on all ranks together."""
+    GRAD_SCALE = enum.auto()
+    """The gradient of the objective in each sample's loss."""
+    POSITION = enum.auto()
+    """Each sample's number among all that training has seen. It decides the random numbers."""
+    ROW = enum.auto()
+    """Each sample's number within its batch."""
+    SCALAR = enum.auto()
+    """A number that changes from step to step, such as the learning rate."""
+
+
+class Key(NamedTuple):
+    """The name of a program's input or output."""
+
+    role: Role
+    name: str = ""
+
+
 class Leaf(Op):
     """A value that no op computes."""
+
+    spec: Spec
+
+    def results(self) -> Spec:
+        return self.spec
 
 
 @dataclass(frozen=True)
@@ -319,29 +363,33 @@ class Input(Leaf):
 
     name: str
     spec: Spec
+    role: Role = Role.DATA
 
-    def buffers(self) -> dict[str, Spec]:
-        return {"out": self.spec}
+    @property
+    def key(self) -> Key:
+        return Key(self.role, self.name)
 
 
 @dataclass(frozen=True)
 class Weight(Leaf):
-    """Kept from run to run, outside the arena."""
+    """A layer's weight. It is kept from run to run, outside the arena."""
 
     name: str
     spec: Spec
 
-    def buffers(self) -> dict[str, Spec]:
-        return {"out": self.spec}
+
+@dataclass(frozen=True)
+class State(Leaf):
+    """Another array that is kept from run to run, such as the flat gradient or Adam's moments."""
+
+    name: str
+    spec: Spec
 
 
 @dataclass(frozen=True, repr=False)
 class Constant(Leaf):
     data: bytes
     spec: Spec
-
-    def buffers(self) -> dict[str, Spec]:
-        return {"out": self.spec}
 
     @property
     def array(self) -> Array:
@@ -357,22 +405,22 @@ def constant(value: ArrayLike, dtype: DTypeLike) -> Value:
 
 
 def sample_count(dtype: DTypeLike) -> Value:
-    """The number of samples in the batch, on all lanes and ranks together."""
-    return Input("count", Spec.of((), np.float64))().astype(dtype)
+    """The number of samples in the batch, on all workers and ranks together."""
+    return Input("", Spec.of((), np.float64), Role.SAMPLE_COUNT)().astype(dtype)
 
 
 class View(Op):
-    """Another look at its input's memory. It has no calls, and all its buffers are results."""
+    """Its results are its input's memory, with other shapes and strides. It needs no kernel."""
 
 
 @dataclass(frozen=True)
 class Reshape(View):
     shape: Shape
 
-    def buffers(self, x: Spec) -> dict[str, Spec]:
+    def results(self, x: Spec) -> Spec:
         view = x.reshaped(self.shape)
         assert view, "a reshape that would copy"
-        return {"out": view}
+        return view
 
     def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         return (dy.reshape(*x.shape),)
@@ -382,8 +430,8 @@ class Reshape(View):
 class Transpose(View):
     axes: tuple[int, ...]
 
-    def buffers(self, x: Spec) -> dict[str, Spec]:
-        return {"out": x.viewed((x.shape[a] for a in self.axes), (x.strides[a] for a in self.axes))}
+    def results(self, x: Spec) -> Spec:
+        return x.viewed((x.shape[a] for a in self.axes), (x.strides[a] for a in self.axes))
 
     def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         return (dy.transpose(*map(self.axes.index, range(x.ndim))),)
@@ -393,8 +441,8 @@ class Transpose(View):
 class Broadcast(View):
     shape: Shape
 
-    def buffers(self, x: Spec) -> dict[str, Spec]:
-        return {"out": x.viewed(self.shape, (0,) * (len(self.shape) - x.ndim) + x.strides)}
+    def results(self, x: Spec) -> Spec:
+        return x.viewed(self.shape, (0,) * (len(self.shape) - x.ndim) + x.strides)
 
     def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         return (dy,)
@@ -405,52 +453,42 @@ class Slice(View):
     axis: int
     taken: range
 
-    def buffers(self, x: Spec) -> dict[str, Spec]:
+    def results(self, x: Spec) -> Spec:
         shape, strides = list(x.shape), list(x.strides)
         shape[self.axis] = len(self.taken)
         strides[self.axis] *= self.taken.step
-        return {"out": x.viewed(shape, strides, self.taken.start * x.strides[self.axis])}
+        return x.viewed(shape, strides, self.taken.start * x.strides[self.axis])
 
     def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
-        return (Unslice(self, x.spec.like())(dy),)
-
-
-@dataclass(frozen=True)
-class Unslice(Op):
-    """Zeros, with its input where the slice took it from."""
-
-    source: Slice
-    spec: Spec
-
-    def buffers(self, dy: Spec) -> dict[str, Spec]:
-        return {"out": self.spec}
-
-    def calls(self, dy: Array, *, out: Array) -> Iterator[Call]:
-        taken = self.source.taken
-        window = slice(taken.start, None if taken.stop < 0 else taken.stop, taken.step)
-        yield kernels.fill(out)
-        yield partial(np.copyto, out[(slice(None),) * self.source.axis + (window,)], dy)
+        return (dy.spread(self.axis, self.taken, x.shape[self.axis]).contiguous(x.spec.order),)
 
 
 @dataclass(frozen=True)
 class Pad(Op):
+    """A copy of its input amid cells of one value. Along each axis, it lands `steps` apart."""
+
     widths: tuple[tuple[int, int], ...]
     value: float
     order: tuple[int, ...]
+    steps: tuple[int, ...]
 
-    def buffers(self, x: Spec) -> dict[str, Spec]:
-        shape = (size + sum(width) for size, width in zip(x.shape, self.widths))
-        return {"out": Spec.of(shape, x.dtype, self.order)}
+    def inside(self, shape: Shape) -> list[slice]:
+        """Where an input of this shape lands. For the batch, that is everywhere."""
+        return [
+            slice(None) if size == BATCH else slice(before, before + (size - 1) * step + 1, step)
+            for size, (before, _), step in zip(shape, self.widths, self.steps)
+        ]
 
-    def calls(self, x: Array, *, out: Array) -> Iterator[Call]:
-        inside = tuple(slice(before, before + n) for n, (before, _) in zip(x.shape, self.widths))
-        yield kernels.fill(out, self.value)
-        yield partial(np.copyto, out[inside], x)
+    def results(self, x: Spec) -> Spec:
+        ends = zip(self.inside(x.shape), self.widths)
+        return Spec.of(
+            ((part.stop or BATCH) + after for part, (_, after) in ends), x.dtype, self.order
+        )
 
     def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
-        for axis, (before, after) in enumerate(self.widths):
-            if before or after:
-                dy = dy.slice(axis, before, before + x.shape[axis])
+        for axis, part in enumerate(self.inside(x.shape)):
+            if part.stop:
+                dy = dy.slice(axis, part.start, part.stop, part.step)
         return (dy,)
 
 
@@ -461,11 +499,8 @@ class Copy(Op):
     order: tuple[int, ...]
     dtype: np.dtype[Any]
 
-    def buffers(self, x: Spec) -> dict[str, Spec]:
-        return {"out": Spec.of(x.shape, self.dtype, self.order)}
-
-    def calls(self, x: Array, *, out: Array) -> Iterator[Call]:
-        yield partial(np.copyto, out, x, "unsafe")
+    def results(self, x: Spec) -> Spec:
+        return Spec.of(x.shape, self.dtype, self.order)
 
     def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         # A gradient in its value's layout keeps the backward pass as regular as the forward one.
@@ -473,7 +508,7 @@ class Copy(Op):
         return (dy.contiguous(x.spec.order) if x.spec.is_dense else dy,)
 
 
-_SLOPES: dict[np.ufunc, Callable[..., tuple[Value | None, ...]]] = {
+_GRADIENTS: dict[np.ufunc, Callable[..., tuple[Value | None, ...]]] = {
     np.add: lambda dy, y, a, b: (dy, dy),
     np.subtract: lambda dy, y, a, b: (dy, -dy),
     np.multiply: lambda dy, y, a, b: (dy * b, dy * a),
@@ -496,39 +531,47 @@ _SLOPES: dict[np.ufunc, Callable[..., tuple[Value | None, ...]]] = {
     **dict.fromkeys((np.sign, np.floor, np.ceil, np.rint, np.trunc), lambda dy, y, x: (None,)),
 }
 
+_IDENTITIES: dict[np.ufunc, Callable[..., Value]] = {
+    np.negative: lambda x: x * -1,
+    np.square: lambda x: x * x,
+    np.reciprocal: lambda x: 1 / x,
+    np.expm1: lambda x: x.map(np.exp) - 1,
+    np.log1p: lambda x: (x + 1).map(np.log),
+    np.tan: lambda x: x.map(np.sin) / x.map(np.cos),
+    np.trunc: lambda x: x.map(np.sign) * abs(x).map(np.floor),
+    np.not_equal: lambda a, b: a.map(np.equal, b).map(np.logical_not),
+}
+"""Functions in terms of commoner ones, for a file format that lacks them."""
+
 
 @dataclass(frozen=True)
 class Map(Op):
     """One of NumPy's element-wise functions, with broadcasting."""
 
     ufunc: np.ufunc
-    in_place = True
 
-    def buffers(self, *inputs: Spec) -> dict[str, Spec]:
+    def results(self, *inputs: Spec) -> Spec:
         shape = broadcast(*(x.shape for x in inputs))
         dtype = self.ufunc.resolve_dtypes((*(x.dtype for x in inputs), None))[-1]
-        # The result is laid out like the operand that has the most to say about it.
+        # The result is laid out like the operand that is broadcast along the fewest axes.
         model = max(inputs, key=lambda x: (x.ndim == len(shape), sum(map(bool, x.strides))))
-        return {"out": Spec.of(shape, dtype, model.order if model.ndim == len(shape) else None)}
-
-    def calls(self, *inputs: Array, out: Array) -> Iterator[Call]:
-        yield partial(self.ufunc, *inputs, out=out)
+        return Spec.of(shape, dtype, model.order if model.ndim == len(shape) else None)
 
     def grad(self, dy: Value, y: Value, *inputs: Value) -> tuple[Value | None, ...]:
-        if self.ufunc not in _SLOPES:
+        if self.ufunc not in _GRADIENTS:
             raise ShapeError(f"uses np.{self.ufunc.__name__}, which has no gradient here")
-        return _SLOPES[self.ufunc](dy, y, *inputs)
+        return _GRADIENTS[self.ufunc](dy, y, *inputs)
+
+    def decompose(self, *inputs: Value) -> Value | None:
+        return _IDENTITIES[self.ufunc](*inputs) if self.ufunc in _IDENTITIES else None
 
 
 @dataclass(frozen=True)
 class Sum(Op):
     axes: tuple[int, ...]
 
-    def buffers(self, x: Spec) -> dict[str, Spec]:
-        return {"out": x.reduced(*self.axes)}
-
-    def calls(self, x: Array, *, out: Array) -> Iterator[Call]:
-        yield kernels.total(x, self.axes, out)
+    def results(self, x: Spec) -> Spec:
+        return x.reduced(*self.axes)
 
     def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         return (dy.broadcast_to(x.shape),)
@@ -540,26 +583,25 @@ class Extreme(Op):
 
     ufunc: np.ufunc
     axes: tuple[int, ...]
-    again: bool = False
-    """The backward pass takes its own: a rounded input need not hold the first one's result."""
+    recomputed: bool = False
+    """The backward pass finds the extreme anew, since its input may have been rounded since."""
 
     @property
     def merge(self) -> np.ufunc:
         return self.ufunc
 
-    def buffers(self, x: Spec) -> dict[str, Spec]:
-        return {"out": x.reduced(*self.axes)}
-
-    def calls(self, x: Array, *, out: Array) -> Iterator[Call]:
-        yield partial(self.ufunc.reduce, x, self.axes, out=out, keepdims=True)
+    def results(self, x: Spec) -> Spec:
+        return x.reduced(*self.axes)
 
     def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
-        winners = x.map(np.equal, Extreme(self.ufunc, self.axes, again=True)(x)).astype(x.dtype)
+        winners = x.map(np.equal, Extreme(self.ufunc, self.axes, recomputed=True)(x)).astype(
+            x.dtype
+        )
         return (winners * (dy / winners.sum(self.axes, keepdims=True)),)
 
 
 def _is_matrix(x: Spec) -> bool:
-    """Whether BLAS can take the last two axes as they lie."""
+    """Whether the last two axes lie by rows or by columns, as products need them."""
     (rows, columns), (down, across) = x.shape[-2:], x.strides[-2:]
     by_rows = (across == 1 or columns == 1) and (down >= columns or rows == 1)
     by_columns = (down == 1 or rows == 1) and (across >= abs(rows) or columns == 1)
@@ -578,7 +620,7 @@ def _table(x: Value) -> Value:
 
 
 def matmul(a: Value, b: Value, order: tuple[int, ...] | None = None) -> Value:
-    """`a @ b`, with the result's axes in this order in memory where BLAS can write that."""
+    """`a @ b`, with the result's axes in this order in memory where a product can write that."""
     ranks_fit = min(a.ndim, b.ndim) >= 2 and BATCH not in (*a.shape[-1:], *b.shape[-2:])
     if not ranks_fit or a.shape[-1] != b.shape[-2]:
         raise ShapeError(f"cannot multiply {show(a.shape)} by {show(b.shape)}")
@@ -586,25 +628,20 @@ def matmul(a: Value, b: Value, order: tuple[int, ...] | None = None) -> Value:
     if b.ndim == 2 and a.spec.per_sample:
         return MatMul(None)(_table(a), b)
     a = a if _is_matrix(a.spec) else a.contiguous()
-    if order and not _is_matrix(MatMul(order).buffers(a.spec, b.spec)["out"]):
+    if order and not _is_matrix(MatMul(order).results(a.spec, b.spec)):
         order = None
     return MatMul(order)(a, b)
 
 
 @dataclass(frozen=True)
 class MatMul(Op):
+    """The matrix product over the last two axes. The others broadcast."""
+
     order: tuple[int, ...] | None
 
-    def buffers(self, a: Spec, b: Spec) -> dict[str, Spec]:
+    def results(self, a: Spec, b: Spec) -> Spec:
         shape = (*broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-        return {"out": Spec.of(shape, a.dtype, self.order)}
-
-    def calls(self, a: Array, b: Array, *, out: Array) -> Iterator[Call]:
-        if b.ndim == 2 and a.flags.c_contiguous and self.order is None:
-            a, out = reshaped(a, -1, a.shape[-1]), reshaped(out, -1, out.shape[-1])
-        elif b.ndim == 2 and a.size == len(a) * a.shape[-1]:
-            a, out = reshaped(a, len(a), -1), reshaped(out, len(a), -1)
-        yield from kernels.product(a, b, out)
+        return Spec.of(shape, a.dtype, self.order)
 
     def grad(self, dy: Value, y: Value, a: Value, b: Value) -> tuple[Value, Value]:
         def like(x: Value) -> tuple[int, ...] | None:
@@ -617,10 +654,10 @@ class MatMul(Op):
         return da, matmul(a.swapaxes(-1, -2), dy, like(b))
 
     def flops(self, a: Spec, b: Spec) -> int:
-        return 2 * self.buffers(a, b)["out"].size * a.shape[-1]
+        return 2 * self.results(a, b).size * a.shape[-1]
 
-    def parts(self, a: Spec, b: Spec) -> Parts | None:
-        return Parts((None, 1), a.ndim - 1) if b.ndim == 2 else None
+    def partition(self, a: Spec, b: Spec) -> Partition | None:
+        return Partition((None, 1), a.ndim - 1) if b.ndim == 2 else None
 
 
 def outer(a: Value, b: Value) -> Value:
@@ -629,14 +666,13 @@ def outer(a: Value, b: Value) -> Value:
 
 
 class Outer(Op):
-    def buffers(self, a: Spec, b: Spec) -> dict[str, Spec]:
-        return {"out": Spec.of((a.shape[-1], b.shape[-1]), a.dtype)}
+    """The sum of the outer products of two tables' rows."""
 
-    def calls(self, a: Array, b: Array, *, out: Array) -> Iterator[Call]:
-        yield from kernels.product(reshaped(a, -1, len(out)).T, reshaped(b, -1, b.shape[-1]), out)
+    def results(self, a: Spec, b: Spec) -> Spec:
+        return Spec.of((a.shape[-1], b.shape[-1]), a.dtype)
 
     def flops(self, a: Spec, b: Spec) -> int:
         return 2 * a.size * b.shape[-1]
 
-    def parts(self, a: Spec, b: Spec) -> Parts:
-        return Parts((a.ndim - 1, None), 0)
+    def partition(self, a: Spec, b: Spec) -> Partition:
+        return Partition((a.ndim - 1, None), 0)

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from nntrain.errors import ConfigError
 
+Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 BATCH = -1
@@ -38,7 +39,7 @@ class Spec(NamedTuple):
     offset: int = 0
     """Of a view: the elements between the start of its base and its own."""
     tiled: bool = False
-    """The op arranges each tile's block as it likes, so readers must use the writer's tiles."""
+    """The kernel has a layout of its own within each tile, so readers must use the same tiles."""
 
     @staticmethod
     def of(shape: Iterable[int], dtype: DTypeLike, order: Iterable[int] | None = None) -> "Spec":
@@ -88,7 +89,7 @@ class Spec(NamedTuple):
     def reshaped(self, shape: Shape) -> "Spec | None":
         """A view of the same elements in another shape, or None if that takes a copy."""
         keep = int(self.per_sample)
-        runs: list[list[int]] = []  # [size, stride] of each stretch that one stride can walk
+        runs: list[list[int]] = []  # [size, stride] of each run of axes that one stride can walk
         for size, stride in zip(self.shape[keep:], self.strides[keep:]):
             if runs and runs[-1][1] == size * stride:
                 runs[-1] = [runs[-1][0] * size, stride]

@@ -107,17 +107,16 @@ class BatchNormalization(Normalization, Shifted):
             found = _real_moments(x, mask, others) if mask else batch_moments(x, others)
             moments = [moment.reshape(*shape) for moment in found]
             for moving, moment in zip((mean, variance), moments):
-                kept = scope.latest(moving) * self.momentum
-                scope.update(moving, kept + moment * (1 - self.momentum))
+                scope.average(moving, moment, self.momentum)
             mean, variance = moments
-        # All that is done once a feature is done first, which leaves two passes over the samples.
+        # The work for each feature comes first, which leaves two passes over the samples.
         scale = self.gamma(scope, shape) / (variance + self.epsilon) ** 0.5
         shift = self.beta(scope, shape) - mean * scale
         return x * along(scale, x, (axis,)) + along(shift, x, (axis,))
 
 
 def _real_moments(x: Value, mask: Value, axes: tuple[int, ...]) -> tuple[Value, Value]:
-    """The mean and the variance of what is no padding."""
+    """The mean and the variance of the steps that are not padding."""
     repeats = math.prod(x.shape[axis] // mask.shape[axis] for axis in axes)
     count = (mask.sum(axes, keepdims=True) * repeats).map(np.maximum, 1)
     mean = (x * mask).sum(axes, keepdims=True) / count

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from nntrain.config import PropertyError
-from nntrain.graph import BATCH, Copy, Input, Shape, ShapeError, Spec, Value, Weight
+from nntrain.graph import BATCH, Copy, Input, Role, Shape, ShapeError, Spec, Value, Weight
 from nntrain.graph.spec import show
 from nntrain.layers import initializers
 from nntrain.layers.initializers import Initializer
@@ -24,7 +24,7 @@ class WeightInfo(NamedTuple):
     l2: float
     decay: float
     optional: bool = False
-    """As it starts it changes no output, so weights from a model without it still fit."""
+    """Its first value changes no output, so weights from a model without it still fit."""
 
 
 class Label(NamedTuple):
@@ -48,6 +48,8 @@ class Trace:
     """For each weight, the layers that use it, and the `l2` that each asks for."""
     updates: dict[str, Value] = field(default_factory=dict)
     """What weights without a gradient become in a training step."""
+    momenta: dict[str, float] = field(default_factory=dict)
+    """For those of them that are moving averages, the weight of the old value."""
     inputs: dict[str, Value] = field(default_factory=dict)
     """In the order of a record, as are the labels and the outputs."""
     labels: dict[str, Label] = field(default_factory=dict)
@@ -122,6 +124,11 @@ class Scope:
         """Give a weight that is not trained a new value after each training step."""
         self.trace.updates[_name_of(weight)] = new.reshape(*weight.shape)
 
+    def average(self, weight: Value, sample: Value, momentum: float) -> None:
+        """Make a weight that is not trained the moving average of a value from each step."""
+        self.update(weight, self.latest(weight) * momentum + sample * (1 - momentum))
+        self.trace.momenta[_name_of(weight)] = momentum
+
     def latest(self, weight: Value) -> Value:
         """A weight after this step's updates so far, by layers that share it or by earlier rows."""
         return self.trace.updates.get(_name_of(weight), weight)
@@ -137,7 +144,7 @@ class Scope:
     def batch_rows(self) -> tuple[int, Value]:
         """`batch_size`, which then cannot change, and each sample's number within its batch."""
         self.trace.fixes_batch_size = True
-        return self.trace.batch_size, Input("row", Spec.of((BATCH,), np.intp))()
+        return self.trace.batch_size, Input("", Spec.of((BATCH,), np.intp), Role.ROW)()
 
     def is_random(self, rate: float) -> bool:
         """Whether dropout or the like is at work at this rate."""
@@ -191,7 +198,7 @@ class Scope:
 
     def label(self, shape: Shape, *, categorical: bool = False) -> Value:
         """The label of this layer; a categorical one holds a probability for each class."""
-        value = Input(f"label {self.layer}", Spec.of(shape, self.trace.dtype))()
+        value = Input(self.layer, Spec.of(shape, self.trace.dtype), Role.LABEL)()
         self.trace.labels[self.layer] = Label(value, categorical)
         return value
 

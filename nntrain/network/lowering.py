@@ -47,7 +47,7 @@ def inputs_of(node: Wired, trace: Trace) -> list[Value]:
         exact = node.layer.shape if isinstance(node.layer, InputLayer) else None
         shape = exact.sizes if exact else shapes[0]
         spec = Spec.of((BATCH, *(shape or (1,))), trace.dtype)  # Data always has an axis.
-        trace.inputs[node.name] = Input(f"input {node.name}", spec)()
+        trace.inputs[node.name] = Input(node.name, spec)()
         return [trace.inputs[node.name].reshape(BATCH, *shape)]
     inputs = [_output(source, trace) for source in node.sources]
     if shapes and list(shapes) != [x.shape[1:] for x in inputs]:

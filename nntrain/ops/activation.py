@@ -1,27 +1,22 @@
-"""Non-linear functions that need a kernel of their own, for speed or for stability."""
+"""Non-linear functions whose gradient is simpler or steadier than that of their parts."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from nntrain.graph import Array, Call, Op, Spec, Value
-from nntrain.graph.kernels import clamp, flush, scalar, total
+from nntrain.graph import Op, Spec, Value
 
 
 class Elementwise(Op):
-    """A function of one value without gaps, which it may overwrite."""
+    """A function of each element of one value."""
 
-    in_place = True
-
-    def buffers(self, x: Spec) -> dict[str, Spec]:
-        return {"out": x.like()}
+    def results(self, x: Spec) -> Spec:
+        return x.like()
 
 
 def clip(x: Value, low: float = -math.inf, high: float = math.inf) -> Value:
-    """`x` held between two numbers. The slope on a limit is 0."""
+    """`x` held between two numbers. The gradient on a limit is 0."""
     return Clip(low, high)(x.dense())
 
 
@@ -34,12 +29,9 @@ class Clip(Elementwise):
     low: float
     high: float
 
-    def calls(self, x: Array, *, out: Array) -> Iterator[Call]:
-        if self.low > -math.inf or self.high == math.inf:
-            yield from clamp(np.maximum, x, self.low, out)
-            x = out
-        if self.high < math.inf:
-            yield from clamp(np.minimum, x, self.high, out)
+    def decompose(self, x: Value) -> Value:
+        x = x if self.low == -math.inf else x.map(np.maximum, self.low)
+        return x if self.high == math.inf else x.map(np.minimum, self.high)
 
     def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         inside = y < self.high if self.low == -math.inf else y > self.low
@@ -53,12 +45,8 @@ def sigmoid(x: Value) -> Value:
 
 
 class Sigmoid(Elementwise):
-    def calls(self, x: Array, *, out: Array) -> Iterator[Call]:
-        one = scalar(1, out)
-        yield partial(np.negative, x, out)
-        yield partial(np.exp, out, out)  # An overflow gives infinity, and then the right 0.
-        yield partial(np.add, out, one, out)
-        yield partial(np.divide, one, out, out)
+    def decompose(self, x: Value) -> Value:
+        return 1 / ((-x).map(np.exp) + 1)  # An overflow gives infinity, and then the right 0.
 
     def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         return (dy * ((1 - y) * y),)
@@ -69,17 +57,11 @@ def softplus(x: Value) -> Value:
 
 
 class Softplus(Elementwise):
-    """ln(1 + exp x), as max(x, 0) + ln(1 + exp -|x|), which cannot overflow."""
+    """ln(1 + exp x)."""
 
-    def buffers(self, x: Spec) -> dict[str, Spec]:
-        return {"out": x.like(), "tail": x.like()}
-
-    def calls(self, x: Array, *, out: Array, tail: Array) -> Iterator[Call]:
-        yield partial(np.absolute, x, tail)
-        for function in (np.negative, np.exp, np.log1p):
-            yield partial(function, tail, tail)
-        yield from clamp(np.maximum, x, 0, out)
-        yield partial(np.add, out, tail, out)
+    def decompose(self, x: Value) -> Value:
+        tail = (-abs(x)).map(np.exp).map(np.log1p)  # In this form it cannot overflow.
+        return relu(x) + tail
 
     def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         return (dy * sigmoid(x),)
@@ -102,30 +84,23 @@ def erf(x: Value) -> Value:
 
 
 class Erf(Elementwise):
-    """In float32 it is tanh(x · P(x²)), which is five times as fast as SciPy's."""
-
-    def buffers(self, x: Spec) -> dict[str, Spec]:
-        return {"out": x.like(), "square": x.like(), "series": x.like()}
-
-    def calls(self, x: Array, *, out: Array, square: Array, series: Array) -> Iterator[Call]:
+    def decompose(self, x: Value) -> Value:
+        """In float32 it is tanh(x · P(x²)), which is five times as fast as SciPy's function."""
         if x.dtype != np.float32:
             from scipy import special
 
-            yield partial(special.erf, x, out)
-            return
-        yield partial(np.square, x, square)
-        yield partial(np.multiply, square, scalar(_ERF[-1], x), series)
-        for power, coefficient in reversed(list(enumerate(_ERF[:-1]))):
-            yield partial(np.add, series, scalar(coefficient, x), series)
-            yield partial(np.multiply, series, square if power else x, series)
-        yield partial(np.tanh, series, out)
+            return x.map(special.erf)
+        square = x**2
+        series = square * _ERF[-1]
+        for coefficient in reversed(_ERF[1:-1]):
+            series = (series + coefficient) * square
+        return ((series + _ERF[0]) * x).map(np.tanh)
 
     def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         return (dy * ((-(x**2)).map(np.exp) * (2 / math.sqrt(math.pi))),)
 
 
 def softmax(x: Value, axis: int = -1, *, flushed: bool = False) -> Value:
-    """`flushed` makes shares below 1e-22 zero, before they turn subnormal in a matrix product."""
     return Softmax(axis % x.ndim, flushed)(x.dense())
 
 
@@ -133,19 +108,15 @@ def softmax(x: Value, axis: int = -1, *, flushed: bool = False) -> Value:
 class Softmax(Op):
     axis: int
     flushed: bool = False
-    in_place = True
+    """Probabilities below 1e-22 may become zero, before they turn subnormal in a product."""
 
-    def buffers(self, x: Spec) -> dict[str, Spec]:
-        return {"out": x.like(), "row": x.reduced(self.axis)}
+    def results(self, x: Spec) -> Spec:
+        return x.like()
 
-    def calls(self, x: Array, *, out: Array, row: Array) -> Iterator[Call]:
+    def decompose(self, x: Value) -> Value:
         # Softmax ignores a shift, and shifting by the maximum keeps exp finite.
-        yield partial(np.maximum.reduce, x, self.axis, None, row, True)
-        yield partial(np.subtract, x, row, out)
-        yield partial(np.exp, out, out)
-        yield from flush(out) if self.flushed else ()
-        yield total(out, [self.axis], row)
-        yield partial(np.divide, out, row, out)
+        powers = (x - x.max(self.axis, keepdims=True)).map(np.exp)
+        return powers / powers.sum(self.axis, keepdims=True)
 
     def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         return ((dy - (dy * y).sum(self.axis, keepdims=True)) * y,)

@@ -6,7 +6,7 @@ from nntrain.graph import Value, matmul
 from nntrain.ops.activation import softmax
 
 _KEYS_OUTERMOST = (0, 3, 1, 2)
-"""NumPy is up to ten times slower along a short innermost axis than across long rows."""
+"""A reduction across long rows vectorizes; along a short innermost axis it is ten times slower."""
 
 
 def attend(

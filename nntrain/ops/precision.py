@@ -1,17 +1,17 @@
-"""Storing float32 values in 16 bits."""
+"""Rounding float32 values to 16 bits."""
 
-from collections.abc import Iterator
-from functools import partial
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 
-from nntrain.graph import Array, Call, Op, Spec, Value
+from nntrain.graph import Op, Spec, Value
 
 Half = Literal["float16", "bfloat16"]
 
 
 def narrow(x: Value, half: Half) -> Value:
+    """`x` as it is stored in 16 bits. NumPy has no bfloat16, so that is held in uint16."""
     return x.astype(np.float16) if half == "float16" else ToBfloat16()(x)
 
 
@@ -19,23 +19,30 @@ def widen(x: Value) -> Value:
     return x.astype(np.float32) if x.dtype == np.float16 else FromBfloat16()(x)
 
 
+@dataclass(frozen=True)
+class Bitcast(Op):
+    """The same bits as another type of the same size."""
+
+    dtype: np.dtype[Any]
+
+    def results(self, x: Spec) -> Spec:
+        return x.like(dtype=self.dtype)
+
+
 class ToBfloat16(Op):
     """The upper half of each float32, rounded to the nearest."""
 
-    def buffers(self, x: Spec) -> dict[str, Spec]:
-        return {"out": x.like(dtype=np.uint16), "bits": x.like(dtype=np.uint32)}
+    def results(self, x: Spec) -> Spec:
+        return x.like(dtype=np.uint16)
 
-    def calls(self, x: Array, *, out: Array, bits: Array) -> Iterator[Call]:
-        yield partial(np.add, x.view(np.uint32), np.uint32(0x8000), bits)
-        yield partial(np.right_shift, bits, np.uint32(16), bits)
-        yield partial(np.copyto, out, bits, "unsafe")
+    def decompose(self, x: Value) -> Value:
+        bits = Bitcast(np.dtype(np.uint32))(x)
+        return (bits + 0x8000).map(np.right_shift, 16).astype(np.uint16)
 
 
 class FromBfloat16(Op):
-    def buffers(self, x: Spec) -> dict[str, Spec]:
-        return {"out": x.like(dtype=np.float32)}
+    def results(self, x: Spec) -> Spec:
+        return x.like(dtype=np.float32)
 
-    def calls(self, x: Array, *, out: Array) -> Iterator[Call]:
-        bits = out.view(np.uint32)
-        yield partial(np.copyto, bits, x)
-        yield partial(np.left_shift, bits, np.uint32(16), bits)
+    def decompose(self, x: Value) -> Value:
+        return Bitcast(np.dtype(np.float32))(x.astype(np.uint32).map(np.left_shift, 16))

@@ -1,11 +1,8 @@
 """Rounding that the gradient passes straight through."""
 
-from collections.abc import Iterator
-from functools import partial
-
 import numpy as np
 
-from nntrain.graph import Array, Call, Op, Spec, Value
+from nntrain.graph import Op, Spec, Value
 
 
 def to_half(x: Value) -> Value:
@@ -14,14 +11,11 @@ def to_half(x: Value) -> Value:
 
 
 class ToHalf(Op):
-    in_place = True
+    def results(self, x: Spec) -> Spec:
+        return x.like()
 
-    def buffers(self, x: Spec) -> dict[str, Spec]:
-        return {"out": x.like(), "half": x.like(dtype=np.float16)}
-
-    def calls(self, x: Array, *, out: Array, half: Array) -> Iterator[Call]:
-        yield partial(np.copyto, half, x)
-        yield partial(np.copyto, out, half)
+    def decompose(self, x: Value) -> Value:
+        return x.astype(np.float16).astype(x.dtype)
 
     def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
         return (dy,)

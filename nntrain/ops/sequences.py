@@ -1,36 +1,27 @@
 """Moving the real steps of padded sequences to the front, and back again."""
 
-from collections.abc import Iterator
-from functools import partial
-
 import numpy as np
 
-from nntrain.graph import Array, Call, Op, Spec, Value
-from nntrain.graph.kernels import reshaped
+from nntrain.graph import BATCH, Op, Spec, Value
+from nntrain.ops.indexing import Gather
 
 
 class Packing(Op):
     """For a mask (batch, step) of 0 and 1: where each step goes, and where each comes from."""
 
-    results = ("targets", "sources")
-
-    def buffers(self, mask: Spec) -> dict[str, Spec]:
+    def results(self, mask: Spec) -> tuple[Spec, Spec]:
         steps = Spec.of(mask.shape, np.intp)
-        return {"targets": steps, "sources": steps, "far": steps, "real": steps.like(dtype=bool)}
+        return steps, steps
 
-    def calls(
-        self, mask: Array, *, targets: Array, sources: Array, far: Array, real: Array
-    ) -> Iterator[Call]:
-        count, length = mask.shape
-        steps = np.arange(length)
-        yield partial(np.copyto, real, mask, "unsafe")
-        yield partial(np.copyto, sources, real)
-        yield partial(np.add.accumulate, sources, 1, None, far)
-        # Padding fills the sequence from its end.
-        yield partial(np.add, far, length - 1 - steps, targets)
-        yield partial(np.subtract, far, 1, targets, where=real)
-        yield partial(np.add, targets, np.arange(count)[:, None] * length, far)
-        yield partial(sources.put, far, steps, "clip")
+    def decompose(self, mask: Value) -> tuple[Value, Value]:
+        """Products count the real steps so far, and find the step that goes to each place."""
+        length = mask.shape[1]
+        mask, steps = mask.astype(np.float32), np.arange(length)
+        counts = mask @ np.tri(length).T
+        targets = counts - 1 + (1 - mask) * (length - steps)  # Padding fills it from the end.
+        lands = targets.reshape(BATCH, 1, length).map(np.equal, steps[:, None]).astype(np.float32)
+        sources = (lands @ steps[:, None]).reshape(BATCH, length)
+        return targets.astype(np.intp), sources.astype(np.intp)
 
 
 def reorder(x: Value, order: Value, inverse: Value) -> Value:
@@ -39,15 +30,11 @@ def reorder(x: Value, order: Value, inverse: Value) -> Value:
 
 
 class Reorder(Op):
-    def buffers(self, x: Spec, order: Spec, inverse: Spec) -> dict[str, Spec]:
-        return {"out": x.like(), "far": order.like()}
+    def results(self, x: Spec, order: Spec, inverse: Spec) -> Spec:
+        return x.like()
 
-    def calls(
-        self, x: Array, order: Array, inverse: Array, *, out: Array, far: Array
-    ) -> Iterator[Call]:
-        rows, target = (reshaped(each, -1, x.shape[-1]) for each in (x, out))
-        yield partial(np.add, order, np.arange(len(order))[:, None] * order.shape[1], far)
-        yield partial(rows.take, reshaped(far, -1), 0, target, "clip")
+    def decompose(self, x: Value, order: Value, inverse: Value) -> Value:
+        return Gather()(x.reshape(BATCH, *x.shape[-2:]), order).reshape(*x.shape)
 
     def grad(
         self, dy: Value, y: Value, x: Value, order: Value, inverse: Value

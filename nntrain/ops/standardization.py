@@ -1,14 +1,10 @@
 """Standardizing within each sample: the core of layer, RMS and group normalization."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass
-from functools import partial
 
-import numpy as np
-
-from nntrain.graph import BATCH, Array, Call, Op, Spec, Value
-from nntrain.graph.kernels import reshaped, row_of, scalar
+from nntrain.graph import BATCH, Op, Spec, Value
 
 
 def standardize(x: Value, axes: Collection[int], epsilon: float, centred: bool = True) -> Value:
@@ -20,62 +16,32 @@ def standardize(x: Value, axes: Collection[int], epsilon: float, centred: bool =
     return y.reshape(*rows.shape).transpose(*map(order.index, range(x.ndim)))
 
 
-def _tables(*arrays: Array) -> Iterator[Array]:
-    return (reshaped(x, -1, x.shape[-1]) for x in arrays)
-
-
-def _means(table: Array, out: Array) -> Call:
-    width = table.shape[1]
-    return partial(np.dot, table, row_of(1 / width, table.dtype, width), out[:, 0])
-
-
 @dataclass(frozen=True)
 class Standardize(Op):
     """Along the last axis. It also gives each row's factor, which the gradient needs."""
 
     epsilon: float
     centred: bool
-    results = ("out", "factor")
-    in_place = True
 
-    def buffers(self, x: Spec) -> dict[str, Spec]:
-        return {"out": x.like(), "factor": x.reduced(-1)}
+    def results(self, x: Spec) -> tuple[Spec, Spec]:
+        return x.like(), x.reduced(-1)
 
-    def calls(self, x: Array, *, out: Array, factor: Array) -> Iterator[Call]:
-        x, out, factor = _tables(x, out, factor)
-        width = x.shape[1]
-        if self.centred:
-            yield _means(x, factor)
-            yield partial(np.subtract, x, factor, out)
-            x = out
-        yield partial(np.vecdot, x, x, factor[:, 0])
-        yield partial(np.add, factor, scalar(self.epsilon * width, x), factor)
-        yield partial(np.sqrt, factor, factor)
-        yield partial(np.divide, scalar(math.sqrt(width), x), factor, factor)
-        yield partial(np.multiply, x, factor, out)
+    def decompose(self, x: Value) -> tuple[Value, Value]:
+        x = x - x.mean(-1, keepdims=True) if self.centred else x
+        factor = 1 / ((x**2).mean(-1, keepdims=True) + self.epsilon) ** 0.5
+        return x * factor, factor
 
     def grad(self, dy: tuple[Value, None], y: tuple[Value, Value], x: Value) -> tuple[Value]:
-        return (StandardizeBack(self.centred)(dy[0].contiguous(), *y),)
+        return (StandardizeGradient(self.centred)(dy[0].contiguous(), *y),)
 
 
 @dataclass(frozen=True)
-class StandardizeBack(Op):
-    """factor · (dy - mean(dy) - y · mean(dy · y))."""
-
+class StandardizeGradient(Op):
     centred: bool
 
-    def buffers(self, dy: Spec, y: Spec, factor: Spec) -> dict[str, Spec]:
-        return {"out": y.like(), "mean": factor.like()}
+    def results(self, dy: Spec, y: Spec, factor: Spec) -> Spec:
+        return y.like()
 
-    def calls(
-        self, dy: Array, y: Array, factor: Array, *, out: Array, mean: Array
-    ) -> Iterator[Call]:
-        dy, y, factor, out, mean = _tables(dy, y, factor, out, mean)
-        yield partial(np.vecdot, dy, y, mean[:, 0])
-        yield partial(np.multiply, mean, scalar(1 / y.shape[1], y), mean)
-        yield partial(np.multiply, y, mean, out)
-        yield partial(np.subtract, dy, out, out)
-        if self.centred:
-            yield _means(dy, mean)
-            yield partial(np.subtract, out, mean, out)
-        yield partial(np.multiply, out, factor, out)
+    def decompose(self, dy: Value, y: Value, factor: Value) -> Value:
+        dx = dy - y * (dy * y).mean(-1, keepdims=True)
+        return (dx - dy.mean(-1, keepdims=True) if self.centred else dx) * factor

@@ -1,14 +1,11 @@
-"""The mean and variance of a batch, in one meeting of the lanes."""
+"""Sums and sums of squares, in float64."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from nntrain.graph import Array, Call, Op, Spec, Value, sample_count
-from nntrain.graph.kernels import scalar, total
+from nntrain.graph import Op, Spec, Value, sample_count
 
 
 def batch_moments(x: Value, axes: tuple[int, ...]) -> tuple[Value, Value]:
@@ -24,31 +21,29 @@ def batch_moments(x: Value, axes: tuple[int, ...]) -> tuple[Value, Value]:
 class Moments(Op):
     """Σx and Σx² in float64, so that tiles simply add up.
 
-    Squares in float32 would miss the variance of 100 ± 0.1 by 27%. So a tile squares the deviations
-    from its own mean, and only its small results are widened.
+    Squares in float32 would miss the variance of 100 ± 0.1 by 27%.
     """
 
     axes: tuple[int, ...]
-    results = ("sums", "squares")
 
-    def buffers(self, x: Spec) -> dict[str, Spec]:
-        small = x.reduced(*self.axes)
-        wide = small.like(dtype=np.float64)
-        return {"sums": wide, "squares": wide, "small": small, "deviations": x.like()}
+    def results(self, x: Spec) -> tuple[Spec, Spec]:
+        sums = x.reduced(*self.axes).like(dtype=np.float64)
+        return sums, sums
 
-    def calls(
-        self, x: Array, *, sums: Array, squares: Array, small: Array, deviations: Array
-    ) -> Iterator[Call]:
-        count = x.size // small.size
-        yield total(x, self.axes, small)
-        yield partial(np.divide, small, scalar(count, small), small)
-        yield partial(np.multiply, small, scalar(count, sums), sums)
-        yield partial(np.multiply, small, sums, squares)
-        yield partial(np.subtract, x, small, deviations)
-        yield partial(np.square, deviations, deviations)
-        yield total(deviations, self.axes, small)
-        yield partial(np.add, squares, small, squares)
+    def decompose(self, x: Value) -> tuple[Value, Value]:
+        wide = x.astype(np.float64)
+        return wide.sum(self.axes, keepdims=True), (wide**2).sum(self.axes, keepdims=True)
 
     def grad(self, dy: tuple[Value, Value], y: tuple[Value, Value], x: Value) -> tuple[Value]:
         of_sums, of_squares = (d or value.full(0) for d, value in zip(dy, y))
         return (x * (of_squares * 2).astype(x.dtype) + of_sums.astype(x.dtype),)
+
+
+class SquaredNorm(Op):
+    """Σx² of a flat array, in float64, where the squares of float32 values cannot overflow."""
+
+    def results(self, x: Spec) -> Spec:
+        return Spec.of((), np.float64)
+
+    def decompose(self, x: Value) -> Value:
+        return (x.astype(np.float64) ** 2).sum()

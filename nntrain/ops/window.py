@@ -1,18 +1,16 @@
 """A window that slides over height and width: what convolution and pooling have in common."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-from nntrain.graph import Array, Call, ShapeError, Spec
-from nntrain.graph.kernels import copy, fill
+from nntrain.graph import BATCH, Array, Op, ShapeError, Spec, Value
 
 Pair = tuple[int, int]
 
 CHANNELS_LAST = (0, 2, 3, 1)
+COLUMNS_ORDER = (0, 1, 3, 4, 2)
+"""The layout of im2col's result: for each cell, an image with its channels last."""
 
 
 @dataclass(frozen=True)
@@ -57,39 +55,46 @@ class Window:
             )
         return height, width
 
-    def canvas(self, x: Spec, order: tuple[int, ...] | None = CHANNELS_LAST) -> Spec:
-        """Room for `x` with its padding."""
-        return Spec.of((*x.shape[:2], *self.padded(x.shape)), x.dtype, order)
+    def real_cells(self, image: tuple[int, ...]) -> Array:
+        """For each position (1, 1, row, column), how many of its cells are no padding."""
+        counts = []
+        for axis, positions in enumerate(self.positions(image)):
+            starts = np.arange(positions) * self.stride[axis] - self.padding[axis][0]
+            cells = starts[:, None] + np.arange(self.size[axis]) * self.dilation[axis]
+            counts.append(((cells >= 0) & (cells < image[axis - 2])).sum(1))
+        return np.outer(*counts)[None, None]
 
-    def inside(self, canvas: Array) -> Array:
-        (top, bottom), (left, right) = self.padding
-        return canvas[..., top : canvas.shape[-2] - bottom, left : canvas.shape[-1] - right]
 
-    def paint(self, x: Array, canvas: Array, border: float = 0) -> Iterator[Call]:
-        """Copy `x` into the middle of a canvas. Buffers share memory, so the border is redone."""
-        if self.pads:
-            yield fill(canvas, border)
-        yield partial(np.copyto, self.inside(canvas), x)
+@dataclass(frozen=True)
+class Im2Col(Op):
+    """(batch, channel, height, width) to the cells: (batch, cell, channel, row, column)."""
 
-    def patches(self, canvas: Array) -> Array:
-        """A view of padded images as (batch, channel, row, column, cell's row, cell's column)."""
-        *outer, down, across = canvas.strides
-        positions = (
-            (n - e) // s + 1 for n, e, s in zip(canvas.shape[2:], self.extent, self.stride)
-        )
-        steps = (down * self.stride[0], across * self.stride[1])
-        cells = (down * self.dilation[0], across * self.dilation[1])
-        return as_strided(
-            canvas, (*canvas.shape[:2], *positions, *self.size), (*outer, *steps, *cells)
-        )
+    window: Window
+    border: float = 0
+    """The value of the padding."""
 
-    def scatter(self, patches: Array, targets: Array, canvas: Array) -> Iterator[Call]:
-        """Make a canvas the sum of `patches`, each in its place; `targets` are its patches."""
-        if self.overlaps or targets.size < canvas.size:
-            yield fill(canvas)
-        if not self.overlaps:
-            yield copy(patches, targets)
-            return
-        for row, column in np.ndindex(self.size):
-            target = targets[..., row, column]
-            yield partial(np.add, target, patches[..., row, column], target)
+    def results(self, x: Spec) -> Spec:
+        shape = (BATCH, self.window.cells, x.shape[1], *self.window.positions(x.shape))
+        return Spec.of(shape, x.dtype, COLUMNS_ORDER)
+
+    def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
+        return (col2im(dy, self.window, (x.shape[2], x.shape[3])),)
+
+
+def col2im(columns: Value, window: Window, image: Pair) -> Value:
+    """The transpose of `Im2Col`: each cell is added to the pixel that it came from."""
+    padded = Col2Im(window, window.padded(image))(columns)
+    for axis, (size, (before, _)) in enumerate(zip(image, window.padding), 2):
+        padded = padded.slice(axis, before, before + size)
+    return padded
+
+
+@dataclass(frozen=True)
+class Col2Im(Op):
+    """Its result still has the window's padding."""
+
+    window: Window
+    padded: Pair
+
+    def results(self, columns: Spec) -> Spec:
+        return Spec.of((BATCH, columns.shape[2], *self.padded), columns.dtype, CHANNELS_LAST)

@@ -1,8 +1,8 @@
-"""Optimizers, schedulers, and the update that runs them over the flat arrays."""
+"""Optimizers, schedulers, and the graphs that apply them to the flat arrays."""
 
 from nntrain.optim.optimizers import Adam, Optimizer, optimizers
 from nntrain.optim.schedulers import Scheduler, SchedulerState, is_cost, schedulers
-from nntrain.optim.update import ParamGroup, Update
+from nntrain.optim.update import ParamGroup, Stages
 
 __all__ = [
     "Adam",
@@ -10,7 +10,7 @@ __all__ = [
     "ParamGroup",
     "Scheduler",
     "SchedulerState",
-    "Update",
+    "Stages",
     "is_cost",
     "optimizers",
     "schedulers",

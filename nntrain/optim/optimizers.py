@@ -1,22 +1,18 @@
 """The formulas that turn a gradient into a change of weights."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, ClassVar
 
-import numpy as np
-
+from nntrain.backends import Call
 from nntrain.config import Count, Fraction, NonNegative, Positive, PropertyError, Registry
-from nntrain.graph import Array, Call
-from nntrain.graph.kernels import scalar
+from nntrain.graph import Value
 from nntrain.optim.schedulers import Constant, Exponential, Scheduler
 
 
 @dataclass(frozen=True, kw_only=True)
 class Optimizer:
-    """An optimizer is bound once to each chunk of the flat arrays, like an op."""
+    """An optimizer is its fields, which are its properties, and `formula`."""
 
     learning_rate: NonNegative = 0.001
     """The rate, unless there is a scheduler."""
@@ -59,12 +55,27 @@ class Optimizer:
         """What changes from one update to the next. Steps count from 0."""
         return {"rate": rate}
 
-    def calls(self, *chunks: Any, **named: Any) -> Iterator[Call]:
-        """Given `(weights, gradient, scratch)`, and its state and numbers by name: an update.
+    def formula(self, *arrays: Any, **named: Any) -> Sequence[Value]:
+        """Given `(weights, gradient)`, and state and numbers by name: the new weights and state.
 
-        The gradient must stay as it is.
+        It runs once, on symbolic values, and must work element by element.
         """
         raise NotImplementedError
+
+    def calls(self, *chunks: Any, **named: Any) -> Iterator[Call]:
+        """In place of a formula, an update as NumPy calls, which must leave the gradient as it is.
+
+        It is given `(weights, gradient, scratch)` for each chunk of the flat arrays, once.
+        """
+        from nntrain.backends.numpy.kernels.in_place import formula_calls
+
+        (w, g, _), count = chunks, 1 + len(self.state)
+        named = {**{name: named[name] for name in self.state}, **named}
+
+        def formula(w: Value, *values: Value) -> Sequence[Value]:
+            return self.formula(w, values[-1], **dict(zip(named, values)))
+
+        return formula_calls(formula, [w, *named.values(), g], count)
 
 
 optimizers = Registry("optimizer", Optimizer, default="adam")
@@ -91,18 +102,14 @@ class SGD(Optimizer):
     def state(self) -> tuple[str, ...]:
         return ("velocity",) if self.momentum else ()
 
-    def calls(
-        self, w: Array, g: Array, t: Array, *, rate: Array, velocity: Array | None = None
-    ) -> Iterator[Call]:
-        if velocity is not None:
-            yield partial(np.multiply, velocity, scalar(self.momentum, w), velocity)
-            yield partial(np.add, velocity, g, velocity)
-            if self.nesterov:
-                yield partial(np.multiply, velocity, scalar(self.momentum, w), t)
-                yield partial(np.add, t, g, t)
-            g = t if self.nesterov else velocity
-        yield partial(np.multiply, g, rate, t)
-        yield partial(np.subtract, w, t, w)
+    def formula(
+        self, w: Value, g: Value, *, rate: Value, velocity: Value | None = None
+    ) -> Sequence[Value]:
+        if velocity is None:
+            return [w - g * rate]
+        velocity = velocity * self.momentum + g
+        direction = velocity * self.momentum + g if self.nesterov else velocity
+        return w - direction * rate, velocity
 
 
 @optimizers.register("rmsprop")
@@ -123,20 +130,15 @@ class RMSprop(Optimizer):
     def state(self) -> tuple[str, ...]:
         return ("mean_square", "velocity") if self.momentum else ("mean_square",)
 
-    def calls(self, w: Array, g: Array, t: Array, **named: Array) -> Iterator[Call]:
-        mean_square, velocity = named["mean_square"], named.get("velocity")
-        yield partial(np.square, g, t)
-        yield partial(np.multiply, t, scalar(1 - self.rho, w), t)
-        yield partial(np.multiply, mean_square, scalar(self.rho, w), mean_square)
-        yield partial(np.add, mean_square, t, mean_square)
-        yield partial(np.sqrt, mean_square, t)
-        yield partial(np.add, t, scalar(self.epsilon, w), t)
-        yield partial(np.divide, g, t, t)
-        if velocity is not None:
-            yield partial(np.multiply, velocity, scalar(self.momentum, w), velocity)
-            yield partial(np.add, velocity, t, velocity)
-        yield partial(np.multiply, t if velocity is None else velocity, named["rate"], t)
-        yield partial(np.subtract, w, t, w)
+    def formula(
+        self, w: Value, g: Value, *, rate: Value, mean_square: Value, velocity: Value | None = None
+    ) -> Sequence[Value]:
+        mean_square = mean_square * self.rho + g**2 * (1 - self.rho)
+        direction = g / (mean_square**0.5 + self.epsilon)
+        if velocity is None:
+            return w - direction * rate, mean_square
+        velocity = velocity * self.momentum + direction
+        return w - velocity * rate, mean_square, velocity
 
 
 @optimizers.register("adam")
@@ -170,25 +172,17 @@ class Adam(Optimizer):
         return self._numbers(step, rate, self.torch_ref)
 
     def _numbers(self, step: int, rate: float, corrected_epsilon: bool) -> dict[str, float]:
-        first, root = 1 - self.beta1 ** (step + 1), math.sqrt(1 - self.beta2 ** (step + 1))
-        unit = math.sqrt(1 - self.beta2)
+        first, root = 1 - self.beta1 ** (step + 1), (1 - self.beta2 ** (step + 1)) ** 0.5
+        unit = (1 - self.beta2) ** 0.5
         return {
             "rate": rate * root / first * (1 - self.beta1) / unit,
             "epsilon": self.epsilon * (root if corrected_epsilon else 1) / unit,
         }
 
-    def calls(self, w: Array, g: Array, t: Array, **named: Array) -> Iterator[Call]:
-        sums, squares = named["sums"], named["squares"]
-        yield partial(np.multiply, sums, scalar(self.beta1, w), sums)
-        yield partial(np.add, sums, g, sums)
-        yield partial(np.square, g, t)
-        yield partial(np.multiply, squares, scalar(self.beta2, w), squares)
-        yield partial(np.add, squares, t, squares)
-        yield partial(np.sqrt, squares, t)
-        yield partial(np.add, t, named["epsilon"], t)
-        yield partial(np.divide, sums, t, t)
-        yield partial(np.multiply, t, named["rate"], t)
-        yield partial(np.subtract, w, t, w)
+    def formula(self, w: Value, g: Value, **named: Value) -> Sequence[Value]:
+        sums = named["sums"] * self.beta1 + g
+        squares = named["squares"] * self.beta2 + g**2
+        return w - sums / (squares**0.5 + named["epsilon"]) * named["rate"], sums, squares
 
 
 @optimizers.register("adamw")
@@ -208,7 +202,5 @@ class AdamW(Adam):
     def numbers(self, step: int, rate: float) -> dict[str, float]:
         return {**self._numbers(step, rate, False), "keep": 1 - rate * self.weight_decay}
 
-    def calls(self, w: Array, g: Array, t: Array, **named: Array) -> Iterator[Call]:
-        if self.weight_decay:
-            yield partial(np.multiply, w, named["keep"], w)
-        yield from super().calls(w, g, t, **named)
+    def formula(self, w: Value, g: Value, **named: Value) -> Sequence[Value]:
+        return super().formula(w * named["keep"] if self.weight_decay else w, g, **named)

@@ -1,31 +1,44 @@
-"""One update of all trained weights: clip, decay and step, in chunks that fit the cache."""
+"""The part of a step that follows the backward pass, as graphs over the flat arrays.
 
-import itertools
-import math
-from collections.abc import Iterator, Mapping
+Each graph is one stage. Which stages run depends on the step: on whether the gradient is finite,
+and on whether a virtual batch is full.
+"""
+
+import functools
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from nntrain.compiler.schedule import shares
-from nntrain.graph import Array, Call
-from nntrain.graph.kernels import scalar
+from nntrain.backends import Call
+from nntrain.compiler import Graph
+from nntrain.graph import Array, Input, Key, Role, Spec, State, Value, Weight
+from nntrain.ops.in_place import HostCalls, in_place
+from nntrain.ops.statistics import SquaredNorm
 from nntrain.optim.optimizers import Optimizer
-from nntrain.runtime import Lanes, WeightStore, allocate
 
-CHUNK = 1 << 16
-_LANE_SIZE = 3 * CHUNK
-"""A lane pays for itself from about so many weights."""
+WEIGHTS, GRADIENT, ACCUMULATED = "weights", "gradient", "accumulated"
+"""The names of the flat arrays. Those of the optimizer's state come from `state_name`."""
 
-# The moments of a dead unit decay into the subnormal range, where arithmetic is 40 times slower,
-# and stick there. Every so often, what is about to get there becomes zero.
-_FLUSH_PERIOD = 32
+FINITE = Key(Role.OUTPUT, "finite")
+
 _FLUSH_BELOW = 1e-28
 
 
+def state_name(part: str) -> str:
+    return f"optimizer/{part}"
+
+
+def pending_name(weight: str) -> str:
+    """The name of the array in which a weight's update waits."""
+    return f"pending/{weight}"
+
+
 class ParamGroup(NamedTuple):
-    """What sets a weight apart in an update."""
+    """What the weights of a group have in common in an update."""
 
     rate_scale: float = 1
     decay: float = 0
@@ -33,97 +46,110 @@ class ParamGroup(NamedTuple):
     clip: float | None = None
 
 
-class _Chunk(NamedTuple):
-    span: slice
-    treatment: ParamGroup
+@dataclass(frozen=True)
+class Stages:
+    size: int
+    """Of each flat array."""
+    dtype: np.dtype[Any]
+    groups: Mapping[ParamGroup, slice]
+    """Where the weights of each group lie in them."""
 
+    def _flat(self, name: str) -> Value:
+        return State(name, Spec.of((self.size,), self.dtype))()
 
-class Update:
-    def __init__(
-        self,
-        optimizer: Optimizer,
-        weights: WeightStore,
-        param_groups: Mapping[str, ParamGroup],
-        lanes: Lanes,
-        threads: int,
-    ) -> None:
-        self.optimizer, self.weights, self._lanes = optimizer, weights, lanes
-        self.state = {name: weights.like_trained() for name in optimizer.state}
-        segments = list(_segments(weights, param_groups))
-        names = optimizer.numbers(0, 0)
-        self._numbers = {
-            treatment.rate_scale: {name: np.zeros((), weights.dtype) for name in names}
-            for _, treatment in segments
+    def _scalar(self, name: str) -> Value:
+        return Input(name, Spec.of((), self.dtype), Role.SCALAR)()
+
+    def check(self, unscale: bool) -> Graph:
+        """Take the loss scale out of the gradient, and tell whether it is `FINITE`."""
+        gradient = self._flat(GRADIENT)
+        if unscale:
+            (gradient,) = in_place(lambda g, s: [g / s], [gradient], [self._scalar("loss_scale")])
+        return Graph({FINITE: SquaredNorm()(gradient) < np.inf})
+
+    def accumulate(self) -> Graph:
+        total, gradient = map(self._flat, (ACCUMULATED, GRADIENT))
+        return Graph(effects=in_place(lambda total, g: [total + g], [total], [gradient]))
+
+    def average(self) -> Graph:
+        """Make the gradient the accumulated sum over its `weight`."""
+        others = self._flat(ACCUMULATED), self._scalar("weight")
+        effects = in_place(lambda _, total, n: [total / n], [self._flat(GRADIENT)], others)
+        return Graph(effects=effects)
+
+    def move_statistics(self, specs: Mapping[str, Spec], scaled: Iterable[str]) -> Graph:
+        """Give these weights their pending values. The `scaled` go a share of the way there.
+
+        That share is a scalar with the weight's name.
+        """
+        effects: list[Value] = []
+        for name, spec in specs.items():
+            flat = Spec.of((spec.size,), spec.dtype)
+            old, new = Weight(name, flat)(), State(pending_name(name), flat)()
+            if name in scaled:
+                others = new, self._scalar(name)
+                effects += in_place(lambda a, b, share: [a + (b - a) * share], [old], others)
+            else:
+                effects += in_place(lambda _, new: [new], [old], [new])
+        return Graph(effects=effects)
+
+    def update(self, optimizer: Optimizer) -> Graph:
+        """Clip, decay and step. The scalars are those that `numbers` gives."""
+        arrays = map(self._flat, (WEIGHTS, *map(state_name, optimizer.state), GRADIENT))
+        *targets, gradient = arrays
+        clipped = [_part(gradient, span) for group, span in self.groups.items() if group.clip]
+        squares = [SquaredNorm()(x) for x in clipped]
+        norm = functools.reduce(operator.add, squares) ** 0.5 + 1e-6 if squares else None
+        names, effects = list(optimizer.numbers(0, 0)), list[Value]()
+        for index, (group, span) in enumerate(self.groups.items()):
+            others = [_part(gradient, span), *(self._scalar(f"{index}/{name}") for name in names)]
+            if norm and group.clip:
+                others.append((group.clip / norm).map(np.minimum, 1).astype(self.dtype))
+            formula = partial(_step, optimizer, group, names)
+            effects += in_place(formula, [_part(x, span) for x in targets], others)
+        return Graph(effects=effects)
+
+    def numbers(self, optimizer: Optimizer, step: Any, rate: Any) -> dict[str, Any]:
+        """The scalars of an update, by name."""
+        return {
+            f"{index}/{name}": number
+            for index, group in enumerate(self.groups)
+            for name, number in optimizer.numbers(step, rate * group.rate_scale).items()
         }
-        self._clip_factors = {t.clip: np.ones((), weights.dtype) for _, t in segments if t.clip}
-        self._clipped = [weights.gradient[span] for span, treatment in segments if treatment.clip]
-        self.calls: list[list[Call]] = []
-        """For each lane."""
-        self._flushes: list[list[Call]] = []
-        for share in shares(weights.trained_size, lane_count(weights.trained_size, threads), 16):
-            scratch = allocate(2 * CHUNK, weights.dtype).reshape(2, CHUNK)
-            chunks = list(_chunks(segments, share))
-            self.calls.append([call for chunk in chunks for call in self._step(chunk, scratch)])
-            self._flushes.append(
-                [call for chunk in chunks for call in self._flush(chunk.span, scratch)]
-            )
 
-    def _step(self, chunk: _Chunk, scratch: Array) -> Iterator[Call]:
-        span, (rate_scale, decay, clip) = chunk
-        w, g = self.weights.trained[span], self.weights.gradient[span]
-        work, adjusted = scratch[:, : w.size]
-        if clip:
-            yield partial(np.multiply, g, self._clip_factors[clip], adjusted)
-            g = adjusted
-        if decay:
-            yield partial(np.multiply, w, scalar(decay, w), work)
-            yield partial(np.add, g, work, adjusted)
-            g = adjusted
-        state = {name: array[span] for name, array in self.state.items()}
-        yield from self.optimizer.calls(w, g, work, **state, **self._numbers[rate_scale])
+    def flush_subnormals(self, optimizer: Optimizer) -> Graph:
+        """Make zero what is about to become subnormal.
 
-    def _flush(self, span: slice, scratch: Array) -> Iterator[Call]:
-        for array in (self.weights.trained, *self.state.values()):
-            values = array[span]
-            sizes, large = scratch[0, : values.size], scratch[1].view(bool)[: values.size]
-            yield partial(np.absolute, values, sizes)
-            yield partial(np.greater, sizes, scalar(_FLUSH_BELOW, values), large)
-            yield partial(np.multiply, values, large, values)
+        The moments of a dead unit decay into that range, where arithmetic is 40 times slower, and
+        stick there.
+        """
 
-    def apply(self, step: int, rate: float) -> None:
-        """Move the weights by the flat gradient."""
-        for scale, arrays in self._numbers.items():
-            for name, number in self.optimizer.numbers(step, rate * scale).items():
-                arrays[name][()] = number
-        if self._clipped:
-            norm = math.hypot(*map(_norm, self._clipped)) + 1e-6
-            for limit, factor in self._clip_factors.items():
-                factor[()] = min(1, limit / norm)
-        self._lanes.run(self.calls)
-        if (step + 1) % _FLUSH_PERIOD == 0:
-            self._lanes.run(self._flushes)
+        def flushed(x: Value) -> list[Value]:
+            return [x * (abs(x) > _FLUSH_BELOW)]
+
+        arrays = map(self._flat, (WEIGHTS, *map(state_name, optimizer.state)))
+        return Graph(effects=[y for x in arrays for y in in_place(flushed, [x])])
 
 
-def lane_count(size: int, threads: int) -> int:
-    return max(1, min(threads, size // _LANE_SIZE))
+def _part(x: Value, span: slice) -> Value:
+    return x.slice(0, span.start, span.stop)
 
 
-def _norm(x: Array) -> float:
-    squares = float(np.dot(x, x))
-    # An exploding gradient, the very one to clip, can overflow float32 when it is squared.
-    return math.sqrt(squares if squares < math.inf else np.einsum("i,i", x, x, dtype=np.float64))
+def _step(
+    optimizer: Optimizer, group: ParamGroup, names: Sequence[str], w: Value, *others: Value
+) -> Sequence[Value]:
+    count = len(optimizer.state)
+    state, (g, *numbers) = others[:count], others[count:]
+    if group.clip:
+        g *= numbers.pop()
+    if group.decay:
+        g += w * group.decay
+    keys = (*optimizer.state, *names)
+    if type(optimizer).calls is Optimizer.calls:
+        return optimizer.formula(w, g, **dict(zip(keys, (*state, *numbers))))
 
+    def calls(w: Array, *chunks: Array) -> Iterable[Call]:
+        *named, g, scratch = chunks
+        return optimizer.calls(w, g, scratch, **dict(zip(keys, named)))
 
-def _segments(weights: WeightStore, param_groups: Mapping[str, ParamGroup]) -> Iterator[_Chunk]:
-    """The longest stretches of the flat array whose weights are treated alike."""
-    for treatment, run in itertools.groupby(weights.spans, param_groups.__getitem__):
-        spans = [weights.spans[name] for name in run]
-        yield _Chunk(slice(spans[0].start, spans[-1].stop), treatment)
-
-
-def _chunks(segments: list[_Chunk], share: range) -> Iterator[_Chunk]:
-    for span, treatment in segments:
-        start, stop = max(span.start, share.start), min(span.stop, share.stop)
-        if start < stop:
-            for part in shares(stop - start, -(-(stop - start) // CHUNK), 16):
-                yield _Chunk(slice(start + part.start, start + part.stop), treatment)
+    return HostCalls(calls, 1 + count).apply(w, *state, *numbers, g)

@@ -3,8 +3,8 @@
 from collections import Counter
 from typing import Any
 
-from nntrain.compiler import Program, ancestors
-from nntrain.graph import Node
+from nntrain.compiler import Program
+from nntrain.graph import Node, ancestors
 from nntrain.graph.spec import show
 from nntrain.network import Network
 from nntrain.training import Engine, Mode

@@ -1,9 +1,8 @@
-"""Where the time of a step goes. It runs the calls that training runs, on the same lanes."""
+"""Where the time of a step goes. It runs the calls that training runs, on the same workers."""
 
-import itertools
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Mapping
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -11,36 +10,17 @@ from typing import Any
 import numpy as np
 
 from nntrain.data import Batch
-from nntrain.graph import Call, Node, Site
+from nntrain.graph import Site
 from nntrain.report.layers import layer_figures
 from nntrain.report.tables import Block, Table, count_text
-from nntrain.runtime.lanes import run_calls
 from nntrain.training import Engine, Mode, Stepper
-from nntrain.training.engine import Runner
 from nntrain.training.footprint import size_text
+from nntrain.training.runner import Runner
 
 Times = defaultdict[Site, float]
 
 _UPDATE, _WHOLE = Site("[update]"), Site("[step]")  # No layer can have such a name.
 _LEAST_STEPS = 3
-
-
-class _Lane:
-    """A lane's calls, with a look at the clock wherever the layer changes."""
-
-    def __init__(self, calls: Iterable[tuple[Node, Call]]) -> None:
-        self.stretches = [
-            (site, [call for _, call in stretch])
-            for site, stretch in itertools.groupby(calls, lambda pair: pair[0].site)
-        ]
-        self.seconds = [0.0] * len(self.stretches)
-
-    def __call__(self) -> None:
-        start = perf_counter()
-        for index, (_, calls) in enumerate(self.stretches):
-            run_calls(calls)
-            now = perf_counter()
-            self.seconds[index], start = now - start, now
 
 
 def profile(engine: Engine, mode: Mode, seconds: float) -> dict[str, Any]:
@@ -49,8 +29,8 @@ def profile(engine: Engine, mode: Mode, seconds: float) -> dict[str, Any]:
     update = partial(Stepper(engine).update.apply, 0, 0.0) if mode is Mode.TRAIN else None
     with engine.running():
         _make_up_samples(engine, runner)
-        runner.run(Batch(size, size, 0, np.arange(size)), seed=1 / size)
-        step = partial(_step, engine, list(_phases(runner)), update)
+        runner.run(Batch(size, size, 0, np.arange(size)), grad_scale=1 / size)
+        step = partial(_step, runner.executable.loaded.timed(size), update)
         step()  # Pages are touched, and caches filled.
         steps, end = list[Times](), perf_counter() + seconds
         while len(steps) < _LEAST_STEPS or perf_counter() < end:
@@ -62,7 +42,7 @@ def profile(engine: Engine, mode: Mode, seconds: float) -> dict[str, Any]:
     return {
         "training": mode is Mode.TRAIN,
         "batch_size": size,
-        "threads": max((phase.lanes for phase in runner.executable.program.phases), default=1),
+        "threads": max((phase.workers for phase in runner.executable.program.phases), default=1),
         "steps": len(steps),
         "step_seconds": median(_WHOLE),
         "update_seconds": median(_UPDATE),
@@ -85,33 +65,16 @@ def _make_up_samples(engine: Engine, runner: Runner) -> None:
         buffer[...] = rng.random(buffer.shape) / buffer.shape[-1]
 
 
-def _phases(runner: Runner) -> Iterator[list[_Lane]]:
-    binder = runner.executable.binder
-    for number in range(len(binder.program.phases)):
-        lanes = [_Lane(calls) for calls in binder.lanes(number, runner.batch_size)]
-        yield lanes
-        if (merges := _Lane(binder.merges(number, len(lanes)))).stretches:
-            yield [merges]
-
-
-def _step(engine: Engine, phases: list[list[_Lane]], update: Callable[[], object] | None) -> Times:
-    """Lanes work side by side, so a layer's time in a phase is its mean over the lanes."""
-    times: Times = defaultdict(float)
+def _step(
+    program: Callable[[], Mapping[Site, float]], update: Callable[[], object] | None
+) -> Times:
     start = perf_counter()
-    for lanes in phases:
-        if len(lanes) == 1:
-            lanes[0]()
-        else:
-            engine.lanes.run([[lane] for lane in lanes])
+    times = defaultdict(float, program())
     if update:
         middle = perf_counter()
         update()
         times[_UPDATE] = perf_counter() - middle
     times[_WHOLE] = perf_counter() - start
-    for lanes in phases:
-        for lane in lanes:
-            for (site, _), seconds in zip(lane.stretches, lane.seconds):
-                times[site] += seconds / len(lanes)
     return times
 
 

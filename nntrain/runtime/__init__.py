@@ -1,9 +1,7 @@
-"""Memory and threads, and programs bound to them as flat lists of calls."""
+"""Weights and arenas, programs loaded into a back end, and the ranks of an MPI job."""
 
-from nntrain.runtime.blas import single_threaded_blas
 from nntrain.runtime.cores import usable_cores
 from nntrain.runtime.executable import Executable
-from nntrain.runtime.lanes import Lanes
-from nntrain.runtime.memory import WeightStore, allocate
+from nntrain.runtime.weights import WeightStore
 
-__all__ = ["Executable", "Lanes", "WeightStore", "allocate", "single_threaded_blas", "usable_cores"]
+__all__ = ["Executable", "WeightStore", "usable_cores"]

@@ -11,13 +11,12 @@ from functools import partial
 
 import numpy as np
 
-from nntrain.compiler import Graph
+from nntrain.backends import Call, Memory
+from nntrain.compiler import Graph, Program
 from nntrain.errors import ConfigError
-from nntrain.graph import Call, Value
-from nntrain.graph.kernels import fill, flat
-from nntrain.runtime.binding import Binder, Place
-from nntrain.runtime.memory import WeightStore
+from nntrain.graph import Value
 from nntrain.runtime.ranks import Ranks
+from nntrain.runtime.weights import WeightStore
 
 _BUCKET = 1 << 20
 """Weights in a message at the least, but for the last."""
@@ -25,7 +24,7 @@ _BUCKET = 1 << 20
 _NEUTRAL: dict[np.ufunc, float] = {np.add: 0, np.maximum: -np.inf, np.minimum: np.inf}
 
 
-def _kept_apart(graph: Graph) -> set[Value]:
+def _partial_gradients(graph: Graph) -> set[Value]:
     """The values that hold only this rank's share of a gradient."""
     family: dict[Value, set[Value]] = {}  # Backward sums, with all that is computed from them.
     used = [*graph.outputs.values(), *graph.updates.values()]
@@ -44,27 +43,28 @@ def _kept_apart(graph: Graph) -> set[Value]:
 
 
 class Exchange:
-    def __init__(self, binder: Binder, weights: WeightStore, ranks: Ranks) -> None:
-        program = binder.program
-        self._ranks, self._apart = ranks, _kept_apart(program.graph)
-        self.idle: dict[int, list[Call]] = defaultdict(list)
+    def __init__(
+        self, program: Program, memory: Memory, weights: WeightStore, ranks: Ranks
+    ) -> None:
+        self._ranks, self._partial = ranks, _partial_gradients(program.graph)
+        self._idle: dict[int, list[Call]] = defaultdict(list)
         """By phase: what a rank without samples does in place of it."""
-        self.after: dict[int, list[partial[None]]] = defaultdict(list)
+        self._after: dict[int, list[partial[None]]] = defaultdict(list)
         done: dict[Value, int] = {}
         for number, phase in enumerate(program.phases):
             for node in phase.nodes:
                 done.update((x.base, number) for x in (*node.inputs, *node.outputs))
                 for y in node.sums:
-                    array = flat(binder.array(y, Place(range(0))))
-                    self.idle[number].append(fill(array, _NEUTRAL[node.op.merge]))
-                    if y not in self._apart:
-                        self.after[number].append(partial(ranks.merge, array, node.op.merge))
+                    array = memory.array(y).transpose(y.spec.order).reshape(-1, copy=False)
+                    self._idle[number].append(partial(array.fill, _NEUTRAL[node.op.merge]))
+                    if y not in self._partial:
+                        self._after[number].append(partial(ranks.merge, array, node.op.merge))
         for number, call in self._buckets(program.graph, weights, done):
-            self.after[number].append(call)
+            self._after[number].append(call)
         order = [
             call.args[0].nbytes
-            for n in sorted(self.after)
-            for call in self.after[n]
+            for n in sorted(self._after)
+            for call in self._after[n]
             if call.func == ranks.merge
         ]
         self.bytes = sum(order)
@@ -74,6 +74,11 @@ class Exchange:
                 "the ranks compiled different programs; give them one model and one kind of CPU"
             )
 
+    def calls(self, count: int) -> dict[int, list[Call]]:
+        """By phase, what follows it on a rank that has `count` samples."""
+        idle = {} if count else self._idle
+        return {n: [*idle.get(n, ()), *self._after.get(n, ())] for n in {*idle, *self._after}}
+
     def _buckets(
         self, graph: Graph, weights: WeightStore, done: dict[Value, int]
     ) -> Iterator[tuple[int, partial[None]]]:
@@ -82,7 +87,7 @@ class Exchange:
         for name, span in spans:
             gradient = graph.gradients[name]
             phase = max(phase, done[gradient.base])
-            if self._ranks.rank and gradient not in self._apart:  # It is whole: count it once.
+            if self._ranks.rank and gradient not in self._partial:  # It is whole: count it once.
                 yield phase, partial(weights.gradient[span].fill, 0)
             if span.stop - start >= _BUCKET or name == spans[-1][0]:
                 bucket, start = weights.gradient[start : span.stop], span.stop

@@ -1,44 +1,36 @@
 """A network with its weights, its threads, and the programs that share them."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nntrain.backends import Backend, allocate
+from nntrain.backends.numpy import NumpyBackend
 from nntrain.compiler import BudgetError, Graph, Program, Target, compile_graph
-from nntrain.data import Batch
 from nntrain.graph import Array
+from nntrain.layers import Trace
 from nntrain.network import Network, Settings
-from nntrain.runtime import (
-    Executable,
-    Lanes,
-    WeightStore,
-    allocate,
-    single_threaded_blas,
-    usable_cores,
-)
-from nntrain.runtime.lanes import kernel_settings
+from nntrain.optim import ParamGroup, Stages
+from nntrain.runtime import Executable, WeightStore, usable_cores
 from nntrain.runtime.ranks import Ranks
 from nntrain.training import footprint
+from nntrain.training.frozen import Cut, cut_frozen
 from nntrain.training.graphs import Mode, build_graph
-
-if TYPE_CHECKING:
-    from nntrain.training.frozen import Cut
+from nntrain.training.runner import Runner, paired
 
 __all__ = ["Engine", "Mode", "Runner", "paired", "target_for"]
-
-T = TypeVar("T")
 
 
 def target_for(settings: Settings, ranks: Ranks | None = None) -> Target:
     target = Target(
         settings.batch_size,
         settings.threads or usable_cores(),
-        kept=settings.kept_type,
+        saved_dtype=settings.kept_type,
         keep_normalization=settings.keep_batchnorm_fp32,
     )
     if not ranks:
@@ -49,52 +41,20 @@ def target_for(settings: Settings, ranks: Ranks | None = None) -> Target:
     return replace(target, batch=-(-target.batch // ranks.size), threads=threads, cache=cache)
 
 
-def paired(outputs: Mapping[str, T], labels: Collection[str]) -> list[T]:
-    """For each label, the output that it is about: its own layer's, or else the next free one."""
-    free = (y for name, y in outputs.items() if name not in labels)
-    found = (outputs[name] if name in outputs else next(free, None) for name in labels)
-    return [y for y in found if y is not None]
-
-
-class Runner:
-    """An executable, with its buffers in the order of a record."""
-
-    def __init__(self, executable: Executable) -> None:
-        self.executable = executable
-        inputs, labels, outputs = map(self.named, ("input", "label", "output"))
-        self.inputs, self.labels = list(inputs.values()), list(labels.values())
-        self.outputs, self.scored = list(outputs.values()), paired(outputs, labels)
-        self.batch_size = executable.program.target.batch
-        self._rows = np.arange(self.batch_size)
-
-    def named(self, kind: str) -> dict[str, Array]:
-        """By layer, the buffers of one kind, such as `output`."""
-        prefix, buffers = f"{kind} ", self.executable.outputs
-        return {n.removeprefix(prefix): x for n, x in buffers.items() if n.startswith(prefix)}
-
-    def fill(self, inputs: Sequence[Array], labels: Sequence[Array] = ()) -> Iterator[Batch]:
-        """Copy samples into the buffers, a batch at a time."""
-        for start in range(0, len(inputs[0]), self.batch_size):
-            count = min(self.batch_size, len(inputs[0]) - start)
-            for buffer, array in zip(self.inputs + self.labels, (*inputs, *labels)):
-                buffer[:count] = array[start : start + count]
-            yield Batch(count, count, 0, self._rows[:count] + start)
-
-    def run(self, batch: Batch, place: int = 0, seed: float = 1) -> None:
-        """`place` is the number of samples that training has seen, which decides random numbers."""
-        given = self.executable.inputs
-        if "count" in given:
-            given["count"][()] = batch.total
-        if "seed" in given:
-            given["seed"][()] = seed
-        for name, first in (("place", place), ("row", 0)):
-            if name in given:
-                np.add(self._rows, first + batch.offset, given[name])
-        self.executable.run(batch.count)
-
-    @property
-    def loss(self) -> float:
-        return self.executable.outputs["loss"].item()
+def _lay_out(network: Network, dtype: np.dtype[Any]) -> tuple[WeightStore, Stages]:
+    """The weights of a group lie together, the last layer's first: its gradient is ready first."""
+    infos, group_of = network.trace.weights, network.param_groups()
+    groups: dict[ParamGroup, list[str]] = {}
+    for name in reversed(infos):
+        if infos[name].trained:
+            groups.setdefault(group_of[name], []).append(name)
+    specs = {name: info.value.spec.like(dtype=dtype) for name, info in infos.items()}
+    store = WeightStore(specs, [name for names in groups.values() for name in names], dtype)
+    spans = {
+        group: slice(store.spans[names[0]].start, store.spans[names[-1]].stop)
+        for group, names in groups.items()
+    }
+    return store, Stages(store.trained_size, dtype, spans)
 
 
 class Engine:
@@ -104,21 +64,17 @@ class Engine:
         self, network: Network, dtype: DTypeLike = np.float32, target: Target | None = None
     ) -> None:
         self.network, self.dtype = network, np.dtype(dtype)
-        self.lanes = Lanes()
+        self.backend: Backend = NumpyBackend()
         self.ranks: Ranks | None = None
         """The job that it trains and evaluates with. It always predicts alone."""
-        infos = network.trace.weights
-        self.store = WeightStore(
-            {name: info.value.spec.like(dtype=dtype) for name, info in infos.items()},
-            {name for name, info in infos.items() if info.trained},
-            dtype,
-        )
-        """The weights' layout. `weights` is the same, with their first values."""
+        self.store, self.stages = _lay_out(network, self.dtype)
+        """The weights' layout and the stages of their update. `weights` has the values too."""
         self.assigned = False
         """Whether any weight came from elsewhere than the seed."""
-        self.edition = 0
+        self.fixed_version = 0
         """It rises when a weight that is not trained is replaced."""
         self.target = target or target_for(network.settings)
+        self._graphs: dict[Mode, Graph] = {}
         self._budgeted = self._budget()
         self._programs: dict[tuple[Mode, int], Program] = {}
         self._runners: dict[tuple[Mode, int], Runner] = {}
@@ -137,7 +93,7 @@ class Engine:
 
     def close(self) -> None:
         """End its threads."""
-        self.lanes.close()
+        self.backend.close()
 
     def join(self, ranks: Ranks | None) -> None:
         """Take a share of each batch from now on; with None, all of it again."""
@@ -174,12 +130,12 @@ class Engine:
         for name, array in weights.items():
             self.weights[name][...] = array
         self.assigned |= bool(weights)
-        self.edition += not weights.keys() <= self.store.spans.keys()
+        self.fixed_version += not weights.keys() <= self.store.spans.keys()
 
     @cached_property
     def moving(self) -> list[str]:
         """The weights that training changes."""
-        return [*self.store.spans, *self.program(Mode.TRAIN).graph.updates]
+        return [*self.store.spans, *self.training_trace.updates]
 
     # Memory
 
@@ -188,9 +144,18 @@ class Engine:
         return bool(self.network.optimizer and self.network.trace.losses)
 
     def _fixed_parts(self, training: bool) -> dict[str, int]:
-        return footprint.fixed_parts(
-            self.network, self.store, self.target.threads if training else 0
+        """The bytes outside the arena, by part."""
+        if not training:
+            return footprint.weight_parts(self.store)
+        pending = sum(self.store.specs[name].nbytes for name in self.training_trace.updates)
+        optimizer, stages = self.network.optimizer, self.stages
+        graphs = [stages.update, stages.flush_subnormals] if stages.size else []
+        scratch = (
+            sum(self.compile_stage(build(optimizer)).plan.size for build in graphs)
+            if optimizer
+            else 0
         )
+        return footprint.training_parts(self.network, self.store, pending, scratch)
 
     def _budget(self) -> int | None:
         """What `memory_budget` leaves for the arena."""
@@ -214,10 +179,26 @@ class Engine:
 
     # Programs
 
+    @cached_property
+    def training_trace(self) -> Trace:
+        return self.network.lower(True, self.dtype)
+
+    def graph(self, mode: Mode) -> Graph:
+        if mode not in self._graphs:
+            trace = (
+                self.training_trace if mode is Mode.TRAIN else self.network.lower(False, self.dtype)
+            )
+            self._graphs[mode] = build_graph(self.network, trace, mode)
+        return self._graphs[mode]
+
+    def compile_stage(self, graph: Graph) -> Program:
+        """A stage of the update. Its arena is its own, and counts as the optimizer's memory."""
+        return compile_graph(graph, replace(self.target, saved_dtype=None), self.backend)
+
     def compile(self, graph: Graph, batch: int | None = None) -> Program:
         target = replace(self.target, batch=batch or self.target.batch, budget=self._budget())
         try:
-            return compile_graph(graph, target)
+            return compile_graph(graph, target, self.backend)
         except BudgetError as error:
             parts = self._fixed_parts(self.trains) | {"arena": error.least}
             raise footprint.over_budget(self.network, parts) from None
@@ -225,10 +206,10 @@ class Engine:
     def program(self, mode: Mode, batch: int | None = None) -> Program:
         key = mode, batch or self.target.batch
         if key not in self._programs:
-            self._programs[key] = self.compile(build_graph(self.network, mode, self.dtype), batch)
+            self._programs[key] = self.compile(self.graph(mode), batch)
         return self._programs[key]
 
-    def cut(self, mode: Mode) -> "Cut | None":
+    def cut(self, mode: Mode) -> Cut | None:
         """The graph in two, if frozen layers come first and their features may be kept."""
         network, weights = self.network, self.network.trace.weights.values()
         frozen = {w.layer for w in weights} - {w.layer for w in weights if w.trained}
@@ -236,10 +217,7 @@ class Engine:
         if self.ranks or not (frozen and self.trains and network.settings.feature_cache):
             return None
         if mode not in self._cuts:
-            from nntrain.training.frozen import cut_frozen
-
-            graph = build_graph(network, mode, self.dtype)
-            self._cuts[mode] = cut_frozen(graph, network.trace, set(self.moving))
+            self._cuts[mode] = cut_frozen(self.graph(mode), network.trace, set(self.moving))
         return self._cuts[mode]
 
     def runner(self, mode: Mode, batch: int | None = None) -> Runner:
@@ -256,17 +234,12 @@ class Engine:
             # The training program may be in use, by a loop whose callback predicts.
             self._runners = {key: r for key, r in self._runners.items() if key[0] is Mode.TRAIN}
             self._arena = allocate(program.plan.size)
-        return Runner(
-            Executable(
-                program, self._arena, self.weights, self.lanes, self.ranks if shared else None
-            )
-        )
+        ranks = self.ranks if shared else None
+        return Runner(Executable(program, self.backend, self._arena, self.weights, ranks=ranks))
 
-    @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self) -> AbstractContextManager[None]:
         """The settings under which programs run."""
-        with single_threaded_blas(), kernel_settings():
-            yield
+        return self.backend.running()
 
     def predict(self, inputs: Sequence[Array]) -> list[Array]:
         # A few samples get a program of their own, which divides the work differently.

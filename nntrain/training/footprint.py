@@ -1,5 +1,6 @@
 """The memory that a model needs, held against what there is."""
 
+import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -8,22 +9,19 @@ from pathlib import Path
 from nntrain.errors import ConfigError
 from nntrain.graph.spec import show
 from nntrain.network import Network
-from nntrain.optim.update import CHUNK, lane_count
 from nntrain.runtime import WeightStore
 from nntrain.runtime.cores import control_groups
 
 _NOUNS = {"optimizer": "optimizer state", "arena": "activations"}
 
 
-def size_text(size: float) -> str:
+def size_text(size: float, *, round_up: bool = False) -> str:
     """Bytes, in the units of `memory_budget`: an MB is 2²⁰."""
     if size < 1024:
         return f"{size:.0f} B"
-    for unit in ("KB", "MB", "GB"):
-        size /= 1024
-        if size < 1024:
-            return f"{size:,.1f} {unit}"
-    return f"{size / 1024:,.1f} TB"
+    power = min(4, int(math.log2(size)) // 10)
+    size /= 1024**power
+    return f"{math.ceil(size * 10) / 10 if round_up else size:,.1f} {'KMGT'[power - 1]}B"
 
 
 def usable_memory(root: Path = Path("/")) -> int | None:
@@ -47,18 +45,20 @@ def _ceilings(root: Path) -> Iterator[int]:
             yield int(file.read_text())
 
 
-def fixed_parts(network: Network, store: WeightStore, updaters: int) -> dict[str, int]:
-    """The bytes outside the arena, by part. Without threads that update, it only predicts."""
-    settings, item = network.settings, store.dtype.itemsize
-    weights = (store.trained_size + store.fixed_size) * item
-    if not updaters:
-        return {"weights": weights, "gradients": 0, "optimizer": 0, "caches": 0}
-    trained = store.trained_size * item
-    scratch = 2 * min(CHUNK, store.trained_size) * item * lane_count(store.trained_size, updaters)
-    sums = settings.virtual_batch > 1 or settings.accumulate_gradients
-    return {
-        "weights": weights,
-        "gradients": trained * (1 + sums),
+def weight_parts(store: WeightStore) -> dict[str, int]:
+    """The bytes that prediction needs outside the arena, by part."""
+    weights = (store.trained_size + store.fixed_size) * store.dtype.itemsize
+    return {"weights": weights, "gradients": 0, "optimizer": 0, "caches": 0}
+
+
+def training_parts(
+    network: Network, store: WeightStore, pending: int, scratch: int
+) -> dict[str, int]:
+    """The same for training, given the bytes of pending statistics and of an update's scratch."""
+    settings, trained = network.settings, store.trained_size * store.dtype.itemsize
+    accumulates = settings.virtual_batch > 1 or settings.accumulate_gradients
+    return weight_parts(store) | {
+        "gradients": trained * (1 + accumulates) + pending,
         "optimizer": trained * len(network.optimizer.state) + scratch if network.optimizer else 0,
         "caches": trained * settings.keeps_best,
     }
@@ -85,7 +85,8 @@ def over_budget(network: Network, parts: Mapping[str, int]) -> ConfigError:
 
 def _need(parts: Mapping[str, int]) -> str:
     listed = (f"{_NOUNS.get(part, part)} {size_text(size)}" for part, size in parts.items() if size)
-    return f"{size_text(sum(parts.values()))} ({', '.join(listed)})"
+    # It is rounded up, so that a budget of that size is enough.
+    return f"{size_text(sum(parts.values()), round_up=True)} ({', '.join(listed)})"
 
 
 def _remedy(network: Network, parts: Mapping[str, int]) -> str:

@@ -3,9 +3,8 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from nntrain.compiler import Graph, ancestors
-from nntrain.compiler.graph import clone
-from nntrain.graph import Input, Node, Value, Weight
+from nntrain.compiler import Graph
+from nntrain.graph import Input, Key, Node, Role, Value, Weight, ancestors
 from nntrain.layers import Trace
 
 
@@ -18,51 +17,49 @@ class Cut(NamedTuple):
     @property
     def sample_bytes(self) -> int:
         """Of one sample's features and labels."""
-        kept = (y for name, y in self.front.outputs.items() if not name.startswith("input "))
-        return sum(y.spec.nbytes for y in kept)
+        return sum(y.spec.nbytes for y in self.front.with_role(Role.OUTPUT, Role.LABEL).values())
 
 
 def cut_frozen(graph: Graph, trace: Trace, moving: Collection[str]) -> Cut | None:
     """`moving` names the weights that training changes. None if there is nothing to reuse."""
-    steady = _steady_nodes(graph, trace, moving)
-    read = [x for node in graph.nodes if node not in steady for x in node.inputs]
+    frozen = _frozen_nodes(graph, trace, moving)
+    read = [x for node in graph.nodes if node not in frozen for x in node.inputs]
     read += (y for y in graph.roots if not isinstance(y.node.op, Input))
     bases = dict.fromkeys(x.base for x in read)
-    features = [x for x in bases if x.node in steady and x.spec.per_sample]
+    features = [x for x in bases if x.node in frozen and x.spec.per_sample]
     weighted = any(isinstance(node.op, Weight) for node in ancestors(features))
-    if not weighted or any(x.spec.tiled for x in features):
+    if not weighted:
         return None
 
-    stand_ins = {x: f"input feature {number}" for number, x in enumerate(features)}
+    names = {x: f"feature {number}" for number, x in enumerate(features)}
 
     def rule(node: Node, inputs: tuple[Value, ...]) -> list[Value]:
         return [
-            Input(stand_ins[old], old.spec)() if old in stand_ins else new
-            for old, new in zip(node.outputs, clone(node, inputs))
+            Input(names[old], old.spec)() if old in names else new
+            for old, new in zip(node.outputs, node.clone(inputs))
         ]
 
-    given = {n: x for n, x in graph.outputs.items() if n.startswith(("input ", "label "))}
-    rest = {n: y for n, y in graph.outputs.items() if not n.startswith("input ")}
-    rest |= {name: x for x, name in stand_ins.items()}
+    rest = {key: y for key, y in graph.outputs.items() if key.role is not Role.DATA}
+    rest |= {Key(Role.DATA, name): x for x, name in names.items()}
+    results = {Key(Role.OUTPUT, name): x for x, name in names.items()}
     return Cut(
-        Graph(given | {f"output {number}": x for number, x in enumerate(features)}),
+        Graph(graph.with_role(Role.DATA, Role.LABEL) | results),
         Graph(rest, graph.gradients, graph.updates).rewrite(rule),
     )
 
 
-def _steady_nodes(graph: Graph, trace: Trace, moving: Collection[str]) -> set[Node]:
-    """Those that depend on no label, moving weight, batch statistic or random number."""
+def _frozen_nodes(graph: Graph, trace: Trace, moving: Collection[str]) -> set[Node]:
+    """The nodes that depend on no label, moving weight, batch statistic or random number."""
     # A layer that trains stays whole: what it first makes of its input can be far larger.
     training = {weight.layer for weight in trace.weights.values() if weight.trained}
-    entrances = {x.node for name, x in graph.outputs.items() if name.startswith("input ")}
-    steady: set[Node] = set()
+    frozen: set[Node] = set()
     for node in graph.nodes:
         if isinstance(node.op, Input):
-            own = node in entrances
+            is_fixed = node.op.role is Role.DATA
         elif isinstance(node.op, Weight):
-            own = node.op.name not in moving
+            is_fixed = node.op.name not in moving
         else:
-            own = not (node.sums or node.site.backward or node.site.layer in training)
-        if own and all(x.node in steady for x in node.inputs):
-            steady.add(node)
-    return steady
+            is_fixed = not (node.sums or node.site.backward or node.site.layer in training)
+        if is_fixed and all(x.node in frozen for x in node.inputs):
+            frozen.add(node)
+    return frozen

@@ -5,12 +5,11 @@ import functools
 import operator
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from nntrain.compiler import Graph, differentiate
 from nntrain.compiler.autodiff import GradientError
 from nntrain.errors import ConfigError
-from nntrain.graph import Input, Site, Spec, Value, building, sample_count
+from nntrain.graph import Input, Key, Role, Site, Spec, Value, building, sample_count
 from nntrain.layers import Trace
 from nntrain.network import Network
 
@@ -24,17 +23,14 @@ class Mode(enum.Enum):
     """Outputs."""
 
 
-def build_graph(network: Network, mode: Mode, dtype: DTypeLike) -> Graph:
-    """Its outputs are `input NAME`, `label NAME`, `output NAME` and `loss`, the batch's mean.
+def build_graph(network: Network, trace: Trace, mode: Mode) -> Graph:
+    """Its outputs are the samples' buffers, the model's outputs, and the batch's mean loss.
 
-    Where that has several terms, each layer's is `loss NAME`.
-
-    In training, the input `seed` is the slope of the objective in each sample's loss: one over the
-    number of samples gives the mean gradient, and saves the optimizer a pass.
+    Where the loss has several terms, each layer's is an output too. In training, a `GRAD_SCALE` of
+    one over the number of samples gives the mean gradient, and saves the optimizer a pass.
     """
-    trace = network.lower(mode is Mode.TRAIN, dtype)
-    outputs = {f"input {name}": x for name, x in trace.inputs.items()}
-    outputs |= {f"output {name}": y for name, y in trace.outputs.items()}
+    outputs = {Key(Role.DATA, name): x for name, x in trace.inputs.items()}
+    outputs |= {Key(Role.OUTPUT, name): y for name, y in trace.outputs.items()}
     if mode is Mode.PREDICT:
         return Graph(outputs)
     if not trace.losses:
@@ -42,21 +38,22 @@ def build_graph(network: Network, mode: Mode, dtype: DTypeLike) -> Graph:
             "the model has no loss; add 'loss = cross' for classes, or 'loss = mse' for numbers"
         )
         raise ConfigError(message, network.description.model.origin)
-    outputs |= {f"label {name}": label.value for name, label in trace.labels.items()}
+    outputs |= {Key(Role.LABEL, name): label.value for name, label in trace.labels.items()}
     with building(Site(next(reversed(trace.losses)))):
-        outputs["loss"] = _reported_loss(trace)
+        outputs[Key(Role.LOSS)] = _reported_loss(trace)
         if len(trace.losses) > 1 or any(weight.l2 for weight in trace.weights.values()):
             count = sample_count(trace.dtype)
-            outputs |= {f"loss {name}": y.sum() / count for name, y in trace.losses.items()}
+            outputs |= {Key(Role.LOSS, name): y.sum() / count for name, y in trace.losses.items()}
     if mode is Mode.EVALUATE:
         return Graph(outputs)
-    seed = Input("seed", Spec.of((), trace.dtype))()
+    grad_scale = Input("", Spec.of((), trace.dtype), Role.GRAD_SCALE)()
     trained = {name: weight.value for name, weight in trace.weights.items() if weight.trained}
     try:
-        gradients = differentiate(dict.fromkeys(trace.losses.values(), seed), trained)
+        gradients = differentiate(dict.fromkeys(trace.losses.values(), grad_scale), trained)
     except GradientError as error:
         raise ConfigError(error.message, network.layers[error.layer].section.origin) from None
-    return Graph(outputs, gradients, trace.updates)
+    updates = {n: y.contiguous(trace.weights[n].value.spec.order) for n, y in trace.updates.items()}
+    return Graph(outputs, gradients, updates)
 
 
 def _reported_loss(trace: Trace) -> Value:

@@ -8,10 +8,11 @@ import numpy as np
 from nntrain.data import Batch, Feed
 from nntrain.data.feed import SampleFeed, share_of
 from nntrain.errors import note
-from nntrain.graph import Array, Value
+from nntrain.graph import Array, Role
 from nntrain.network import ROLES
-from nntrain.training.engine import Engine, Mode, Runner
+from nntrain.training.engine import Engine, Mode
 from nntrain.training.footprint import size_text
+from nntrain.training.runner import Runner
 
 if TYPE_CHECKING:
     from nntrain.training.frozen import Cut
@@ -62,15 +63,15 @@ class FeatureLoader(Loader):
     ) -> None:
         super().__init__(engine, feed, engine.load(engine.compile(cut.back)))
         self._front, self._pause = cut.front, pause
-        self._buffers = _as_stored(self.runner, "input ", "label ")
+        self._buffers = _as_stored(self.runner, Role.DATA, Role.LABEL)
         self._cache = [np.empty((feed.count or 0, *x.shape[1:]), x.dtype) for x in self._buffers]
         self._rows = np.sort(np.concatenate(list(feed.order(1 << 16, 0, 0, False))))
-        self._edition: int | None = None
+        self._version: int | None = None
 
     def batches(self, epoch: int = 0, skip: int = 0) -> Iterator[Batch]:
         drop_last = self.engine.network.settings.drop_last
         for rows in self.feed.order(self.runner.batch_size, epoch, skip, drop_last):
-            if self._edition != self.engine.edition:
+            if self._version != self.engine.fixed_version:
                 self._fill()
             places = np.searchsorted(self._rows, rows)
             for cached, buffer in zip(self._cache, self._buffers):
@@ -80,25 +81,20 @@ class FeatureLoader(Loader):
     def _fill(self) -> None:
         """Always in the same batches, so that a resumed run gets the same bits."""
         front = self.engine.load(self.engine.compile(self._front))
-        results = _as_stored(front, "output ", "label ")
+        results = _as_stored(front, Role.OUTPUT, Role.LABEL)
         for batch in self.feed.batches(front.inputs, front.labels):
             front.run(batch)
             places = np.searchsorted(self._rows, batch.rows)
             for cached, result in zip(self._cache, results):
                 cached[places] = result[: batch.count]
             self._pause()
-        self._edition = self.engine.edition
+        self._version = self.engine.fixed_version
 
 
-def _as_stored(runner: Runner, *prefixes: str) -> list[Array]:
+def _as_stored(runner: Runner, *roles: Role) -> list[Array]:
     """Buffers with their axes in the order of memory, so that a sample is one plain copy."""
-    values: Mapping[str, Value] = runner.executable.program.graph.outputs
-    return [
-        array.transpose(values[name].spec.order)
-        for prefix in prefixes
-        for name, array in runner.executable.outputs.items()
-        if name.startswith(prefix)
-    ]
+    arrays, values = runner.executable.outputs, runner.executable.program.graph.with_role(*roles)
+    return [arrays[key].transpose(y.spec.order) for key, y in values.items()]
 
 
 MODES = {"train": Mode.TRAIN, "valid": Mode.EVALUATE}

@@ -6,9 +6,10 @@ import numpy as np
 
 from nntrain.data import Batch
 from nntrain.errors import DataError, TrainingError
-from nntrain.graph import Array
-from nntrain.training.engine import Mode, Runner
+from nntrain.graph import Array, Key, Role
+from nntrain.training.engine import Mode
 from nntrain.training.learner import Learner
+from nntrain.training.runner import Runner
 from nntrain.training.stepper import Stepper
 
 
@@ -34,8 +35,8 @@ def take_step(learner: Learner, x: object, y: object, training: bool) -> Outcome
     if training:
         _get_ready(learner.stepper)
 
-    total = runner.executable.outputs["loss"]
-    parts = runner.named("loss") or dict.fromkeys(learner.network.trace.losses, total)
+    total = runner.executable.outputs[Key(Role.LOSS)]
+    parts = runner.named(Role.LOSS) or dict.fromkeys(learner.network.trace.losses, total)
     loss, losses = 0.0, dict.fromkeys(parts, 0.0)
     outputs = [np.empty((count, *each.shape[1:]), each.dtype) for each in runner.outputs]
     with engine.running():
@@ -71,10 +72,10 @@ def _learn(stepper: Stepper, runner: Runner, batch: Batch, count: int) -> None:
         return
     weight = batch.count / (count if accumulates else runner.batch_size)
     try:
-        stepper.gather(batch, runner, weight, checked=True)
+        stepper.accumulate(batch, runner, weight, checked=True)
     except TrainingError:
         if batch.rows[0]:  # The sum holds some of a step that was refused.
             stepper.discard()
         raise
     if batch.rows[-1] == count - 1:
-        stepper.hold() if accumulates else stepper.settle()
+        stepper.keep_accumulated() if accumulates else stepper.end_step()

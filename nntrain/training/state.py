@@ -59,10 +59,10 @@ def stored_state(contents: Contents) -> State | None:
     return State(facts, dict(contents.arrays))
 
 
-def _views(stepper: Stepper, gathered: Accumulated) -> dict[str, Array]:
+def _views(stepper: Stepper, accumulated: Accumulated) -> dict[str, Array]:
     """Files hold each weight's part in its logical shape, never a flat array."""
     flat = prefixed("optimizer/", stepper.update.state) if stepper.engine.network.optimizer else {}
-    flat |= {"gradient": stepper.gradient_sum} if gathered.weight else {}
+    flat |= {"gradient": stepper.gradient_sum} if accumulated.weight else {}
     return {
         f"{part}/{name}": view
         for part, array in flat.items()

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +10,15 @@ from nntrain.config import PropertyError
 from nntrain.data import Batch
 from nntrain.errors import ConfigError, TrainingError, warn
 from nntrain.graph import Array
-from nntrain.optim import SchedulerState, Update
+from nntrain.optim import SchedulerState
 from nntrain.optim.scaling import LossScale
-from nntrain.training.engine import Engine, Mode, Runner
+from nntrain.training.engine import Engine, Mode
+from nntrain.training.runner import Runner
+from nntrain.training.updater import Updater
 
 
 class Accumulated(NamedTuple):
-    """What stands behind the sum of gradients that no update has used yet."""
+    """What went into the sum of gradients that no update has used yet."""
 
     steps: int = 0
     weight: float = 0
@@ -31,10 +32,10 @@ def all_finite(x: Array) -> bool:
 
 
 class Stepper:
-    """`step` learns from one batch. `gather` and then `settle` do so from several at once."""
+    """`step` learns from one batch. `accumulate` and then `end_step` do so from several."""
 
     def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+        self.engine, self._updater = engine, Updater(engine)
         self.passes = self.samples = 0
         """Epochs and samples ever seen. They decide the order of samples, and random numbers."""
         self.virtual_rate: float | None = None
@@ -55,10 +56,7 @@ class Stepper:
 
     def restart(self) -> None:
         """Forget the counters and the optimizer's state, but not the weights."""
-        if "update" in vars(self):
-            for array in self.update.state.values():
-                array.fill(0)
-        self.discard()
+        self._updater.clear()
         self._begin()
 
     def plan(self, updates: int | None) -> None:
@@ -71,23 +69,15 @@ class Stepper:
             raise ConfigError(error.message, section.origin if section else None) from None
         self.span = updates
 
-    @cached_property
-    def update(self) -> Update:
-        engine, network = self.engine, self.engine.network
-        if network.optimizer is None:
-            message = "the model has no optimizer; add an [Optimizer] section with 'type = adam'"
-            raise ConfigError(message, network.description.model.origin)
-        return Update(
-            network.optimizer,
-            engine.weights,
-            network.param_groups(),
-            engine.lanes,
-            engine.target.threads,
-        )
+    @property
+    def update(self) -> Updater:
+        """It raises if the model has no optimizer."""
+        self._updater.optimizer  # noqa: B018
+        return self._updater
 
-    @cached_property
+    @property
     def gradient_sum(self) -> Array:
-        return self.engine.store.like_trained()
+        return self._updater.accumulated
 
     @property
     def runner(self) -> Runner:
@@ -122,40 +112,42 @@ class Stepper:
         runner = runner or self.runner
         settings = self.engine.network.settings
         if settings.virtual_batch > 1 or self.accumulated.weight:
-            loss = self.gather(batch, runner, batch.total / settings.batch_size, checked)
-            self.settle()
+            loss = self.accumulate(batch, runner, batch.total / settings.batch_size, checked)
+            self.end_step()
             return loss
-        if sound := self._differentiate(batch, runner, 1, checked):
-            runner.executable.commit()
-        self._conclude(overflowed=not sound)
+        if finite := self._differentiate(batch, runner, 1, checked):
+            self._updater.move_statistics({})
+        self._conclude(overflowed=not finite)
         return runner.loss
 
-    def gather(self, batch: Batch, runner: Runner, weight: float, checked: bool = False) -> float:
+    def accumulate(
+        self, batch: Batch, runner: Runner, weight: float, checked: bool = False
+    ) -> float:
         """Add the batch's mean gradient, times `weight`, to the sum. The result is its loss."""
         steps, before, overflowed = self.accumulated
         if self._differentiate(batch, runner, weight, checked):
-            self._move_statistics(runner)
-            np.add(self.gradient_sum, self.engine.store.gradient, self.gradient_sum)
+            self._updater.move_statistics(self._shares_of_statistics())
+            self._updater.accumulate()
         else:
             overflowed = True
         self.accumulated = Accumulated(steps, before + weight, overflowed)
         return runner.loss
 
-    def settle(self) -> None:
-        """End a step that was gathered. If it fills the virtual batch, the weights move."""
+    def end_step(self) -> None:
+        """End a step that was accumulated. If it fills the virtual batch, the weights move."""
         self.accumulated = self.accumulated._replace(steps=self.accumulated.steps + 1)
         if self.accumulated.steps >= self.engine.network.settings.virtual_batch:
             self.flush()
 
-    def hold(self) -> None:
-        """End a step that was gathered, and leave the sum to the caller."""
+    def keep_accumulated(self) -> None:
+        """End a step that was accumulated, and leave the sum to the caller."""
         self._adapt_scale(self.accumulated.overflowed)
         self.accumulated = self.accumulated._replace(overflowed=False)
 
     def flush(self) -> None:
-        """Make an update of what was gathered, however little that is."""
+        """Make an update of what was accumulated, however little that is."""
         if self.accumulated.weight:
-            np.divide(self.gradient_sum, self.accumulated.weight, self.engine.store.gradient)
+            self._updater.average(self.accumulated.weight)
             overflowed = self.accumulated.overflowed
             self.discard()
             self._conclude(overflowed)
@@ -166,7 +158,7 @@ class Stepper:
         self.accumulated = Accumulated()
 
     def apply(self, gradients: Mapping[str, Array]) -> None:
-        """Make an update of these gradients, in place of what was gathered."""
+        """Make an update of these gradients, in place of what was accumulated."""
         update, store = self.update, self.engine.store
         for name, view in store.views(store.gradient).items():
             view[...] = gradients[name]
@@ -177,13 +169,10 @@ class Stepper:
     def _differentiate(self, batch: Batch, runner: Runner, weight: float, checked: bool) -> bool:
         """Leave `weight` times the mean gradient in the store, and say whether it is finite."""
         half, scale = self.engine.network.settings.kept_type, self.loss_scale
-        runner.run(batch, self.samples, seed=scale * weight / batch.total)
+        runner.run(batch, self.samples, grad_scale=scale * weight / batch.total)
         if not math.isfinite(loss := runner.loss):
             raise self.divergence(f"the loss became {loss}")
-        gradient = self.engine.store.gradient
-        if scale != 1:
-            np.divide(gradient, scale, gradient)
-        finite = not (half or checked) or all_finite(gradient)
+        finite = not (half or checked) or self._updater.unscale(scale)
         if not (finite or half):
             raise self.divergence("the gradient stopped being finite")
         self.samples += batch.total
@@ -220,17 +209,16 @@ class Stepper:
                 self.engine.network.description.model.origin_of("model_tensor_type"),
             )
 
-    def _move_statistics(self, runner: Runner) -> None:
-        """Commit the moving averages, under the virtual batch's momentum if there is one."""
-        network, weights = self.engine.network, self.engine.weights
-        settings = network.settings
-        names = runner.executable.program.graph.updates if settings.virtual_batch > 1 else ()
-        before = {name: weights[name].copy() for name in names}
-        runner.executable.commit()
-        for name, old in before.items():
-            layer = network.layers[network.trace.weights[name].layer].layer
-            if (own := getattr(layer, "momentum", None)) is not None:
-                wanted = settings.virtual_batch_momentum
-                wanted = own ** (1 / settings.virtual_batch) if wanted is None else wanted
-                # The step is in proportion to 1 - momentum, so the program can stay as it is.
-                weights[name][...] = old + (weights[name] - old) * ((1 - wanted) / (1 - own))
+    def _shares_of_statistics(self) -> dict[str, float]:
+        """In a virtual batch, how much of its usual way each moving average goes in one step.
+
+        That way is in proportion to 1 - momentum, so the program can stay as it is.
+        """
+        settings = self.engine.network.settings
+        if settings.virtual_batch <= 1:
+            return {}
+        stated, root = settings.virtual_batch_momentum, 1 / settings.virtual_batch
+        return {
+            name: (1 - (own**root if stated is None else stated)) / (1 - own)
+            for name, own in self.engine.training_trace.momenta.items()
+        }

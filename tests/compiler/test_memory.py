@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nntrain.backends import allocate, view
+from nntrain.backends.numpy.evaluation import evaluate
 from nntrain.compiler import packing
 from nntrain.compiler.packing import Block, live_bytes, pack
-from nntrain.graph import Constant, Input, Spec, View, Weight
-from nntrain.runtime.lanes import run_calls
-from nntrain.runtime.memory import view
+from nntrain.graph import Input, Role, Spec, Weight
 from nntrain.training import Engine, Mode
 
 from harness import Probe, assert_same, network
@@ -71,41 +71,31 @@ targets = st.fixed_dictionaries(
 
 def unplanned(probe, count):
     """What `Probe.run` gives, with the whole batch at once and fresh memory for every buffer."""
-    graph, memory = probe.program.graph, {}
-    given = probe.point | probe.labels | probe.slopes | {"count": count, "place": np.arange(count)}
-
-    def array(base, spec):
-        return view(
-            base, spec._replace(shape=(count, *spec.shape[1:])) if spec.per_sample else spec
-        )
+    graph, memory, samples = probe.program.graph, {}, range(count)
+    given = {**probe.engine.weights, **probe.point, **probe.labels, **probe.output_gradients}
+    by_role = {Role.SAMPLE_COUNT: count, Role.POSITION: np.arange(count)}
+    names = {x: key.name for key, x in graph.outputs.items() if key.name in given}
 
     def value(x):
-        return array(memory[x.base], x.spec)
+        return view(memory[x.base], x.spec, 0, samples)
 
     for node in graph.nodes:
-        if isinstance(node.op, View):
-            continue
-        fresh = {
-            name: np.zeros(count * spec.size, spec.dtype) for name, spec in node.buffers.items()
-        }
-        memory.update(zip(node.outputs, map(fresh.get, node.op.results)))
-        arrays = {name: array(fresh[name], spec) for name, spec in node.buffers.items()}
-        if isinstance(node.op, Constant):
-            arrays["out"][...] = node.op.array
-        elif isinstance(node.op, Input | Weight):
-            known = (
-                given[node.op.name] if node.op.name in given else probe.engine.weights[node.op.name]
-            )
-            arrays["out"][...] = known[:count] if node.op.spec.per_sample else known
+        if isinstance(op := node.op, Input | Weight):
+            (x,) = node.outputs
+            memory[x] = allocate(count * x.spec.nbytes)
+            name = op.name if isinstance(op, Weight) else names.get(x)
+            known = given[name] if name else by_role[op.role]
+            value(x)[...] = known[:count] if x.spec.per_sample else known
         else:
-            run_calls(list(node.op.calls(*map(value, node.inputs), **arrays)))
-    gradients = {name[2:]: value(x) for name, x in graph.outputs.items() if name.startswith("d ")}
+            evaluate(node, memory, samples)
+    outputs = {key.name: value(x) for key, x in graph.outputs.items()}
+    gradients = {name[2:]: x for name, x in outputs.items() if name.startswith("d ")}
     gradients |= {name: value(x) for name, x in graph.gradients.items()}
-    return [value(x) for name, x in graph.outputs.items() if name.startswith("result")], gradients
+    return [x for name, x in outputs.items() if name.startswith("result")], gradients
 
 
 @given(graphs(), targets, st.integers(1, 7))
-def test_sharing_memory_tiles_and_lanes_change_no_result(net, target, count):
+def test_sharing_memory_tiles_and_workers_change_no_result(net, target, count):
     assert_same(Probe(net, 7, **target).run(count), unplanned(Probe(net, 7, plain=True), count))
 
 
@@ -117,7 +107,7 @@ def test_no_two_live_buffers_overlap(net, target):
         *plan.values.values(),
         *plan.scratch.values(),
         *plan.tile_sums.values(),
-        *plan.lane_sums.values(),
+        *plan.worker_sums.values(),
     }
     for number, (phase, (block, stride)) in enumerate(zip(program.phases, plan.blocks)):
         whole = [
@@ -127,7 +117,7 @@ def test_no_two_live_buffers_overlap(net, target):
         ]
         for op in range(len(phase.nodes)):
             local = [b for b in buffers if b.local and b.first <= (number, op) <= b.last]
-            starts = [block + lane * stride for lane in range(phase.lanes)]
+            starts = [block + worker * stride for worker in range(phase.workers)]
             groups.append(
                 whole + [(at + b.offset, b.size(phase.tile or 7)) for at in starts for b in local]
             )

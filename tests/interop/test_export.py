@@ -94,8 +94,7 @@ def test_every_layer_exports(kind):
         case.simplified()
         if kind == "input":  # It looks at the whole batch, and LiteRT gets one sample at a time.
             case = Case(single, 1)
-        if kind != "erf":  # TFLite has none.
-            case.in_tflite()
+        case.in_tflite()
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("models/*.ini")), ids=lambda path: path.stem)
@@ -254,7 +253,8 @@ def test_scalings_and_class_names_are_inside():
     case.simplified()
 
 
-def test_all_that_a_format_lacks_is_named_at_once():
+def test_all_that_a_format_lacks_is_named_at_once(monkeypatch):
+    monkeypatch.setattr("nntrain.ops.activation.Erf.decompose", lambda op, x: None)
     case = Case(chain("1:1:3", "erf", "fully_connected | unit=2", "erf"))
     with pytest.raises(FormatError, match=r"as TFLite: erf \(in 'l0', 'l2'\)"):
         case.in_tflite()

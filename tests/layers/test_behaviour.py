@@ -162,7 +162,7 @@ def test_cast_rounds():
     ours = probe("cast", "tensor_dtype=FP16", ["9"])
     assert_same(
         ours.run(),
-        ([ours.point["input x0"].astype("f2")], {"input x0": ours.slopes["slope result 0"]}),
+        ([ours.point["input x0"].astype("f2")], {"input x0": ours.output_gradients["dy result 0"]}),
     )
 
 
@@ -226,9 +226,9 @@ def test_stored_masks_fix_the_batch_size():
 def test_mol_attention_ignores_values_beyond_the_length():
     ours = probe("mol_attention", "unit=3 | mol_k=2", ["1:1:4", "1:5:4", "1:1:2", "1:1:1"])
     ours.point["input x3"] = np.full((3, 1, 1, 1), 2)
-    slopes = ours.run()[1]["input x1"]
-    assert slopes[:, :, :2].all()
-    assert not slopes[:, :, 2:].any()
+    gradients = ours.run()[1]["input x1"]
+    assert gradients[:, :, :2].all()
+    assert not gradients[:, :, 2:].any()
 
 
 def test_centroids_are_the_class_means(rng):

@@ -64,9 +64,9 @@ def test_padding_changes_no_result_and_no_gradient(layers, real):
 
     long.point = short.point | {"input x": spread(short.point["input x"], 9)}
     long.labels = {name: spread(label, 5) for name, label in short.labels.items()}
-    long.slopes = {
-        name: slope if slope.shape == long.slopes[name].shape else spread(slope, 0)
-        for name, slope in short.slopes.items()
+    long.output_gradients = {
+        name: dy if dy.shape == long.output_gradients[name].shape else spread(dy, 0)
+        for name, dy in short.output_gradients.items()
     }
     outputs, gradients = short.run()
     gradients["input x"] = spread(gradients["input x"], 0)

@@ -65,6 +65,6 @@ def test_threads_budgets_and_short_batches_change_nothing(seed):
 @pytest.mark.parametrize("seed", range(8))
 def test_half_precision_keeps_the_outputs_and_finite_gradients(seed):
     net, _ = draw(seed)
-    outputs, gradients = Probe(net, 8, np.float32, kept="bfloat16").run()
+    outputs, gradients = Probe(net, 8, np.float32, saved_dtype="bfloat16").run()
     assert_same((outputs, {}), (Probe(net, 8, np.float32).run()[0], {}), 1e-5)
     assert all(np.isfinite(gradient).all() for gradient in gradients.values())

@@ -7,6 +7,7 @@ import pytest
 
 import nntrain
 from nntrain.api.model import learner_of
+from nntrain.backends.numpy import binding
 from nntrain.compiler import Target
 from nntrain.report import profile
 from nntrain.training import Engine, Mode
@@ -27,17 +28,14 @@ def test_time_goes_to_the_layers_that_work(cli, small):
     assert "--seconds" in cli("profile", small, "--seconds=nan", status=2).err
 
 
-def test_a_lane_books_each_call_to_its_layer(small, monkeypatch):
-    monkeypatch.setattr(profile, "perf_counter", itertools.count().__next__)
+def test_a_worker_books_each_call_to_its_layer(small, monkeypatch):
+    monkeypatch.setattr(binding, "perf_counter", itertools.count().__next__)
     engine = learner_of(nntrain.Model(small, overrides="Model.threads=1")).engine
-    binder = engine.runner(Mode.PREDICT).executable.binder
-    calls = [c for n in range(len(binder.program.phases)) for c in binder.lanes(n, 16)[0]]
-    assert {node.site.layer for node, _ in calls} == {"hidden", "out"}
     figures = profile.profile(engine, Mode.PREDICT, 0)
     assert [row["forward_seconds"] for row in figures["layers"]] == pytest.approx([0, 1, 1])
 
 
-def test_it_runs_the_real_step_on_several_lanes_and_keeps_the_weights(small):
+def test_it_runs_the_real_step_on_several_workers_and_keeps_the_weights(small):
     network = learner_of(nntrain.Model(small)).network
     engine, single = (Engine(network, target=Target(16, n, eager=True)) for n in (3, 1))
     before = engine.weights.trained.copy()

@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from nntrain.backends import allocate
 from nntrain.compiler import Target
 from nntrain.data import Batch
-from nntrain.runtime import Executable, allocate, exchange
+from nntrain.runtime import Executable, exchange
 from nntrain.training import Engine, Mode
 from nntrain.training.engine import Runner
 
@@ -46,13 +47,13 @@ def step(rows, ranks):
     program = engine.program(Mode.TRAIN)
     arena = allocate(program.plan.size)
     arena.fill(255)
-    runner = Runner(Executable(program, arena, engine.weights, engine.lanes, ranks))
+    runner = Runner(Executable(program, engine.backend, arena, engine.weights, ranks=ranks))
     for buffer in (*runner.inputs, *runner.labels):
         buffer[: len(rows)] = rng.random(buffer.shape)[rows]
     with engine.running():
         runner.run(Batch(len(rows), 5, rows.start, np.array(rows)))
-    runner.executable.commit()
-    return np.concatenate([[runner.loss], engine.weights.gradient, engine.weights.fixed])
+    moved = map(engine.weights.pending, program.graph.updates)
+    return np.concatenate([[runner.loss], engine.weights.gradient, *moved])
 
 
 @pytest.mark.parametrize("bucket", [1, 1 << 20])

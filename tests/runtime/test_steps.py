@@ -9,13 +9,15 @@ import threadpoolctl
 
 import nntrain
 from nntrain.api.model import learner_of
+from nntrain.backends.numpy.blas import single_threaded_blas
+from nntrain.backends.numpy.workers import Workers
 from nntrain.compiler import Target
 from nntrain.data import Batch
-from nntrain.runtime import Lanes, single_threaded_blas, usable_cores
+from nntrain.runtime import usable_cores
 from nntrain.training import Engine, Mode, Stepper
 
 from harness import Probe, network
-from support import ROOT, SHARED, needs_shared
+from support import ROOT
 
 CONVOLUTIONAL = {
     "x": "type=input | input_shape=3:48:48",
@@ -52,32 +54,30 @@ def test_a_step_allocates_no_arrays():
     assert_allocates_nothing(network(CONVOLUTIONAL, "loss=cross", "type=adam"), 16)
 
 
-@needs_shared
 @pytest.mark.parametrize("name", ["mlp_wide", "convnet", "lstm", "transformer"])
 def test_no_benchmark_allocates_arrays(name):
-    model = nntrain.Model(SHARED / "benchmarks" / f"{name}.ini")
+    model = nntrain.Model(ROOT / "tools/benchmark/models" / f"{name}.ini")
     model.compile()
     assert_allocates_nothing(learner_of(model).engine.network, 32)
 
 
-@needs_shared
 @pytest.mark.parametrize(
     "name", ["mlp_small", "mlp_wide", "convnet", "resnet18", "lstm", "transformer"]
 )
 def test_the_arena_is_close_to_the_peak_of_live_bytes(name):
-    model = nntrain.Model(SHARED / "benchmarks" / f"{name}.ini")
+    model = nntrain.Model(ROOT / "tools/benchmark/models" / f"{name}.ini")
     model.compile(threads=2)
     plan = learner_of(model).engine.program(Mode.TRAIN).plan
     assert plan.size <= 1.05 * max(plan.live)
 
 
-def test_a_run_on_several_lanes_repeats_bit_for_bit():
+def test_a_run_on_several_workers_repeats_bit_for_bit():
     results = []
     for _ in range(2):
         stepper, batch = stepper_for(
             network(CONVOLUTIONAL, "loss=cross", "type=adam"), 12, threads=3
         )
-        assert max(phase.lanes for phase in stepper.runner.executable.program.phases) > 1
+        assert max(phase.workers for phase in stepper.runner.executable.program.phases) > 1
         with stepper.engine.running():
             results.append(
                 [stepper.step(batch) for _ in range(3)] + [stepper.engine.weights.trained.tobytes()]
@@ -101,11 +101,12 @@ def test_the_moments_of_a_dead_unit_never_become_subnormal():
         "loss=mse",
         "type=adam",
     )
-    update = Stepper(Engine(net)).update
-    update.weights.gradient.fill(1)
+    engine = Engine(net)
+    update = Stepper(engine).update
+    engine.weights.gradient.fill(1)
     for step in range(1200):
         update.apply(step, 0.001)
-        update.weights.gradient.fill(0)
+        engine.weights.gradient.fill(0)
         for state in update.state.values():
             assert not ((state != 0) & (abs(state) < np.finfo(np.float32).tiny)).any()
 
@@ -131,11 +132,11 @@ def test_blas_is_single_threaded_until_the_last_model_stops_on_any_thread():
         assert blas_threads() == before
 
 
-def test_an_error_on_a_lane_reaches_the_caller_and_the_lanes_go_on():
-    lanes, done = Lanes(), []
+def test_an_error_on_a_worker_reaches_the_caller_and_the_workers_go_on():
+    workers, done = Workers(), []
     with pytest.raises(ZeroDivisionError):
-        lanes.run([[], [lambda: 1 / 0]])
-    lanes.run([[lambda: done.append(0)], [lambda: done.append(1)]])
+        workers.run([[], [lambda: 1 / 0]])
+    workers.run([[lambda: done.append(0)], [lambda: done.append(1)]])
     assert sorted(done) == [0, 1]
 
 

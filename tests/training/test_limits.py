@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -110,14 +111,11 @@ def test_compile_refuses_what_summary_still_shows(cli):
 
 def test_a_budget_is_kept_or_refused_with_the_least_need(cli):
     command = f"summary {ROOT / 'models/fashion_mnist.ini'} --json"
-    free = json.loads(cli(command).out)["memory"]
-    budget = free["total"] - free["arena"] // 10
-    assert (
-        json.loads(cli(f"{command} --set Model.memory_budget={budget}B").out)["memory"]["total"]
-        <= budget
-    )
     status, _, err = cli(f"{command} --set Model.memory_budget=1MB")
-    assert status == 2 and "needs at least" in err and "memory_budget is 1MB" in err
+    assert status == 2 and "memory_budget is 1MB" in err
+    least = float(re.search(r"needs at least ([\d.]+) MB", err)[1])
+    kept = json.loads(cli(f"{command} --set Model.memory_budget={least}MB").out)["memory"]
+    assert (least - 0.1) * 2**20 < kept["total"] <= least * 2**20
 
 
 def test_a_container_limits_the_memory(tmp_path):

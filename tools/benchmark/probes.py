@@ -48,13 +48,14 @@ def train(ini, *options):
 
 
 def first_step(ini):
-    from nntrain.runtime import Executable
+    from nntrain.training import Stepper
 
-    def leave(*_):
+    def leave(*arguments):
+        step(*arguments)
         os.write(1, b"{}")
         os._exit(0)
 
-    Executable.commit = leave
+    step, Stepper.step = Stepper.step, leave
     command("train", ini, "--no-save", "--json")
 
 
@@ -118,7 +119,8 @@ def peak():
     """Matrix products in FLOP/s: the best of square ones on all cores, each on its own thread."""
     import numpy as np
 
-    from nntrain.runtime import single_threaded_blas, usable_cores
+    from nntrain.backends.numpy.blas import single_threaded_blas
+    from nntrain.runtime import usable_cores
 
     def work():
         a, out = np.ones((768, 768), np.float32), np.empty((768, 768), np.float32)
@@ -149,23 +151,19 @@ def anatomy(ini, *overrides):
     import numpy as np
 
     from nntrain.data import Batch
-    from nntrain.training.graphs import Mode, build_graph
+    from nntrain.training.graphs import Mode
 
     stepper = _stepper(ini, *overrides)
     engine, runner = stepper.engine, stepper.runner
     program, count = runner.executable.program, runner.batch_size
-    plain = build_graph(engine.network, Mode.TRAIN, np.float32).nodes
+    plain = engine.graph(Mode.TRAIN).nodes
     flops = count * sum(node.op.flops(*node.specs) for node in plain if node.per_sample)
     for array in (*runner.inputs, *runner.labels):
         array[...] = np.random.default_rng(0).random(array.shape)
-    batch, binder = Batch(count, count, 0, np.arange(count)), runner.executable.binder
-    calls = [
-        call
-        for n in range(len(program.phases))
-        for lane in binder.lanes(n, count)
-        for _, call in lane
-    ]
-    calls += [call for lane in stepper.update.calls for call in lane]
+    batch, loaded = Batch(count, count, 0, np.arange(count)), runner.executable.loaded
+    rounds = loaded.rounds(range(len(program.phases)), count)
+    calls = [call for lists in rounds for each in lists for _, call in each]
+    calls.append(lambda: stepper.update.apply(0, 0))
     shares = []
     with engine.running():
         for _ in range(5):

@@ -1,10 +1,12 @@
-"""The part of a graph that no input reaches, computed once with the ops' own kernels."""
+"""The part of a graph that no input reaches, computed once by the NumPy back end."""
 
 from collections.abc import Mapping
 
-from nntrain.graph import Array, Constant, Input, Node, Spec, Value, View, Weight
-from nntrain.runtime.lanes import kernel_settings, run_calls
-from nntrain.runtime.memory import allocate, view
+from nntrain.backends import allocate, view
+from nntrain.backends.numpy.evaluation import evaluate
+from nntrain.graph import Array, Constant, Input, Node, Value, View, Weight
+
+_ONE_SAMPLE = range(1)
 
 
 class Constants:
@@ -18,25 +20,17 @@ class Constants:
         return value.base in self._memory
 
     def __getitem__(self, value: Value) -> Array:
-        return _one_sample(self._memory[value.base], value.spec)
+        return view(self._memory[value.base], value.spec, 0, _ONE_SAMPLE)
 
     def compute(self, node: Node) -> bool:
         """Take in the node's results, if they are constant."""
         op = node.op
         if isinstance(op, Input) or not all(x in self for x in node.inputs):
             return False
-        if isinstance(op, View):
-            return True
-        memory = {name: allocate(spec.nbytes) for name, spec in node.buffers.items()}
-        buffers = {name: _one_sample(memory[name], spec) for name, spec in node.buffers.items()}
         if isinstance(op, Weight | Constant):
-            buffers["out"][...] = self._weights[op.name] if isinstance(op, Weight) else op.array
-        else:
-            with kernel_settings():
-                run_calls(list(op.calls(*(self[x] for x in node.inputs), **buffers)))
-        self._memory.update(zip(node.outputs, (memory[name] for name in op.results)))
+            (y,) = node.outputs
+            self._memory[y] = allocate(y.spec.nbytes)
+            self[y][...] = self._weights[op.name] if isinstance(op, Weight) else op.array
+        elif not isinstance(op, View):
+            evaluate(node, self._memory, _ONE_SAMPLE)
         return True
-
-
-def _one_sample(memory: Array, spec: Spec) -> Array:
-    return view(memory, spec._replace(shape=tuple(map(abs, spec.shape))))

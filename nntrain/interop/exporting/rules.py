@@ -1,42 +1,41 @@
-"""The operators of each primitive op."""
+"""The operators of the ops that file formats have a counterpart of."""
 
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
-from nntrain.graph import BATCH, Array, Copy, Map, MatMul, Pad, Sum, Value
-from nntrain.graph.core import Broadcast, Extreme, Reshape, Slice, Transpose
-from nntrain.interop.exporting.formulas import (
-    SPELLINGS,
-    spelled_clip,
-    spelled_packing,
-    spelled_standardize,
-    unrolled,
+from nntrain.graph import (
+    BATCH,
+    Array,
+    Broadcast,
+    Copy,
+    Extreme,
+    Map,
+    MatMul,
+    Pad,
+    Reshape,
+    Slice,
+    Sum,
+    Transpose,
+    Value,
 )
 from nntrain.interop.exporting.layout import Frame, TensorView, sizes
 from nntrain.interop.exporting.operators import FLOAT, Tensor
 from nntrain.interop.exporting.translate import Operand, Result, Translator, rule
 from nntrain.ops.activation import Clip, Erf, Softmax, Softplus
 from nntrain.ops.cells import GruCell, LstmCell, TanhCell
-from nntrain.ops.convolution import Convolve, ConvolveBack
-from nntrain.ops.indexing import GatherElements, Indices, Lookup, Select, take_along
-from nntrain.ops.pooling import Im2Col, MaxPool
-from nntrain.ops.recurrent import Recur
-from nntrain.ops.rounding import ToHalf
-from nntrain.ops.routing import Concat, Split
-from nntrain.ops.sequences import Packing, Reorder
+from nntrain.ops.convolution import Convolve, ConvolveTransposed
+from nntrain.ops.indexing import Gather, Select, take_along
+from nntrain.ops.pooling import MaxPool
+from nntrain.ops.recurrent import Recurrence
+from nntrain.ops.routing import Concat
 from nntrain.ops.standardization import Standardize
+from nntrain.ops.window import Im2Col
 
 
-@rule(Copy, Indices)
-def _copy(t: Translator, op: Copy | Indices, y: Value, x: Value) -> Result:
+@rule(Copy)
+def _copy(t: Translator, op: Copy, y: Value, x: Value) -> Result:
     return t.cast(t.view_of(x), y.dtype)
-
-
-@rule(ToHalf)
-def _round(t: Translator, op: ToHalf, y: Value, x: Value) -> Result:
-    return x.astype(np.float16).astype(x.dtype)
 
 
 @rule(Reshape)
@@ -46,17 +45,17 @@ def _reshape(t: Translator, op: Reshape, y: Value, x: Value) -> Result:
 
 @rule(Transpose)
 def _transpose(t: Translator, op: Transpose, y: Value, x: Value) -> Result:
-    held = t.settled(t.view_of(x))
-    return TensorView(held.tensor, op.buffers(held.spec)["out"], y.shape)
+    view = t.settled(t.view_of(x))
+    return TensorView(view.tensor, op.results(view.spec), y.shape)
 
 
 @rule(Broadcast)
 def _broadcast(t: Translator, op: Broadcast, y: Value, x: Value) -> Result:
-    held = t.settled(t.view_of(x).reshaped((1,) * (y.ndim - x.ndim) + x.shape))
+    view = t.settled(t.view_of(x).reshaped((1,) * (y.ndim - x.ndim) + x.shape))
     if y.spec.per_sample and not x.spec.per_sample:
-        held = t.for_each_sample(held)
-    frame = held.frame([axis for axis, size in enumerate(y.shape) if size != 1])
-    return t.make("tile", [t.fetch(held, frame)], y.shape, frame)
+        view = t.for_each_sample(view)
+    frame = view.frame([axis for axis, size in enumerate(y.shape) if size != 1])
+    return t.make("tile", [t.fetch(view, frame)], y.shape, frame)
 
 
 @rule(Slice)
@@ -65,14 +64,10 @@ def _slice(t: Translator, op: Slice, y: Value, x: Value) -> Result:
     return t.make("slice", [tensor], y.shape, frame, axes=(frame.index(op.axis),), taken=op.taken)
 
 
-@rule(Split)
-def _split(t: Translator, op: Split, y: Value, x: Value) -> Result:
-    starts = itertools.accumulate(op.sizes, initial=0)
-    return [x.slice(op.axis, start, start + size) for start, size in zip(starts, op.sizes)]
-
-
 @rule(Pad)
 def _pad(t: Translator, op: Pad, y: Value, x: Value) -> Result:
+    if max(op.steps) > 1:
+        return None
     tensor, frame = t.along(x, [axis for axis, width in enumerate(op.widths) if any(width)])
     widths = tuple(op.widths[axis] for axis in frame)
     return t.make("pad", [tensor], y.shape, frame, widths=widths, numbers=(op.value,))
@@ -86,33 +81,26 @@ def _concat(t: Translator, op: Concat, y: Value, *inputs: Value) -> Result:
     return t.make("concat", tensors, y.shape, frame, axes=(frame.index(op.axis),))
 
 
-@rule(Lookup)
-def _lookup(t: Translator, op: Lookup, y: Value, table: Value, indices: Value) -> Result:
-    tensor, frame = t.along(indices, [])
-    inputs = [t.fetch(t.view_of(table), (0, 1)), tensor]
-    return t.make("gather", inputs, y.shape, (*frame, y.ndim - 1), axes=(0,))
-
-
-@rule(GatherElements)
-def _pick(t: Translator, op: GatherElements, y: Value, x: Value, places: Value) -> Result:
-    rows, shape = t.fetch(t.view_of(x), range(x.ndim), (BATCH, x.spec.size)), (BATCH, y.spec.size)
-    if places in t.constants:
-        indices = Tensor.of(t.constants[places].reshape(-1).astype(np.int32))
-        picked = t.emit("gather", [rows, indices], shape, axes=(1,))
+@rule(Gather)
+def _gather(t: Translator, op: Gather, y: Value, table: Value, indices: Value) -> Result:
+    if not table.spec.per_sample:
+        tensor, frame = t.along(indices, [])
+        inputs = [t.fetch(t.view_of(table), (0, 1)), tensor]
+        return t.make("gather", inputs, y.shape, (*frame, y.ndim - 1), axes=(0,))
+    if table.shape[2] > 1:
+        return take_along(table, indices.reshape(BATCH, indices.spec.size, 1), 1).reshape(*y.shape)
+    rows, shape = (
+        t.fetch(t.view_of(table), range(3), (BATCH, table.spec.size)),
+        (BATCH, y.spec.size),
+    )
+    if indices in t.constants:
+        known = Tensor.of(t.constants[indices].reshape(-1).astype(np.int32))
+        taken = t.emit("gather", [rows, known], shape, axes=(1,))
     else:
-        picked = t.emit("pick", [rows, t.fetch(t.view_of(places), range(y.ndim), shape)], shape)
-    return TensorView.of(picked, y.shape, range(y.ndim))
-
-
-@rule(Packing)
-def _packing(t: Translator, op: Packing, y: Value, mask: Value) -> Result:
-    return spelled_packing(mask)
-
-
-@rule(Reorder)
-def _reorder(t: Translator, op: Reorder, y: Value, x: Value, order: Value, _: Value) -> Result:
-    indices = order.reshape(BATCH, *[1] * (x.ndim - 3), order.shape[1], 1)
-    return take_along(x, indices, x.ndim - 2)
+        taken = t.emit(
+            "pick", [rows, t.fetch(t.view_of(indices), range(indices.ndim), shape)], shape
+        )
+    return TensorView.of(taken, y.shape, range(y.ndim))
 
 
 @rule(Select)
@@ -137,15 +125,15 @@ def _map(t: Translator, op: Map, y: Value, *inputs: Value) -> Result:
 @rule(Softplus, Erf)
 def _function(t: Translator, op: Map | Softplus | Erf, y: Value, *inputs: Value) -> Result:
     kind = op.ufunc.__name__ if isinstance(op, Map) else type(op).__name__.lower()
-    if kind not in t.kinds and kind in SPELLINGS:
-        return SPELLINGS[kind](*inputs)
+    if kind not in t.kinds and op.decompose(*inputs):
+        return None
     return t.elementwise(kind, *_operands(t, inputs), dtype=y.dtype)
 
 
 @rule(Clip)
 def _clip(t: Translator, op: Clip, y: Value, x: Value) -> Result:
     if "clip" not in t.kinds:
-        return spelled_clip(x, op.low, op.high)
+        return None
     return t.elementwise("clip", t.view_of(x), numbers=(op.low, op.high))
 
 
@@ -158,16 +146,16 @@ def _softmax(t: Translator, op: Softmax, y: Value, x: Value) -> Result:
 @rule(Standardize)
 def _standardize(t: Translator, op: Standardize, y: Value, x: Value) -> Result:
     if not op.centred or "standardize" not in t.kinds:
-        return spelled_standardize(op, x)
+        return None
     tensor, frame = t.innermost(x, [x.ndim - 1])
     return t.make("standardize", [tensor], y.shape, frame, numbers=(op.epsilon,))
 
 
-@rule(Recur)
-def _recur(t: Translator, op: Recur, y: Value, x: Value, matrix: Value) -> Result:
+@rule(Recurrence)
+def _recur(t: Translator, op: Recurrence, y: Value, x: Value, matrix: Value) -> Result:
     kind = {LstmCell: "lstm", GruCell: "gru", TanhCell: "rnn"}[type(op.cell)]
     if kind not in t.kinds:
-        return unrolled(op, x, matrix)
+        return None
     inputs = [t.fetch(t.view_of(x), (0, 2, 3)), Tensor.of(t.constants[matrix])]
     return t.make(kind, inputs, y.shape, (0, 2, 3) if op.sequences else (0, 3))
 
@@ -200,9 +188,9 @@ def _dense(t: Translator, y: Value, x: Value, matrix: Array) -> TensorView:
     frame: Frame
     if x.spec.per_sample and x.spec.size == x.shape[-1]:
         # A flattened image stays as it lies, and the matrix's columns are reordered to match.
-        held, frame = t.view_of(x), (0, y.ndim - 1)
-        places = held.arranged(np.arange(x.spec.size)).reshape(-1)
-        tensor, matrix = t.reshape(held.tensor, (BATCH, x.spec.size)), matrix[:, places]
+        view, frame = t.view_of(x), (0, y.ndim - 1)
+        places = view.arranged(np.arange(x.spec.size)).reshape(-1)
+        tensor, matrix = t.reshape(view.tensor, (BATCH, x.spec.size)), matrix[:, places]
     else:
         tensor, frame = t.innermost(x, [x.ndim - 1])
     return t.make("dense", [tensor, *_weights(matrix)], y.shape, frame)
@@ -212,12 +200,14 @@ def _weights(weights: Array) -> list[Tensor]:
     return [Tensor.of(weights), Tensor.of(np.zeros(len(weights), FLOAT))]
 
 
-@rule(Convolve, ConvolveBack)
-def _convolve(t: Translator, op: Convolve | ConvolveBack, y: Value, x: Value, w: Value) -> Result:
+@rule(Convolve, ConvolveTransposed)
+def _convolve(
+    t: Translator, op: Convolve | ConvolveTransposed, y: Value, x: Value, w: Value
+) -> Result:
     if w not in t.constants:
         return None
     kind, filters = "convolve", t.constants[w]
-    if isinstance(op, ConvolveBack):
+    if isinstance(op, ConvolveTransposed):
         by_group = filters.reshape(op.groups, -1, *filters.shape[1:]).swapaxes(1, 2)
         kind, filters = "convolve_transposed", by_group.reshape(-1, *by_group.shape[2:])
     inputs = [t.fetch(t.view_of(x), t.images), *_weights(filters.transpose(0, 2, 3, 1))]
@@ -232,8 +222,8 @@ def _max_pool(t: Translator, op: MaxPool, y: Value, x: Value) -> Result:
 
 
 @rule(Im2Col)
-def _planes(t: Translator, op: Im2Col, y: Value, x: Value) -> Result:
-    """A single plane is its own sum. More are known only by the sum that follows."""
+def _im2col(t: Translator, op: Im2Col, y: Value, x: Value) -> Result:
+    """A single cell is its own sum. More are known only by the sum that follows."""
     return _window_sums(t, op, y, x) if op.window.cells == 1 else None
 
 
@@ -245,5 +235,6 @@ def _window_sums(t: Translator, op: Im2Col, y: Value, x: Value) -> TensorView | 
     means = t.make(
         "average_pool", [t.fetch(t.view_of(x), t.images)], shape, t.images, window=window
     )
-    real = np.pad(np.ones((1, 1, *x.shape[2:]), FLOAT), ((0, 0), (0, 0), *window.padding))
-    return t.elementwise("multiply", means, window.patches(real).sum((-1, -2))).reshaped(y.shape)
+    return t.elementwise("multiply", means, window.real_cells(x.shape).astype(FLOAT)).reshaped(
+        y.shape
+    )

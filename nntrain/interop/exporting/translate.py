@@ -1,4 +1,4 @@
-"""From primitive ops to operators. Any layer that lowers to known ops exports, a user's too."""
+"""From ops to operators. An op that has no rule, or whose rule declines, is decomposed."""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -7,17 +7,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nntrain.graph import BATCH, Array, Node, Op, Shape, Value, building
+from nntrain.graph import BATCH, Array, Node, Op, Shape, Value, ancestors, building
 from nntrain.graph.spec import broadcast
+from nntrain.interop.exporting.activations import find_activation
 from nntrain.interop.exporting.constants import Constants
-from nntrain.interop.exporting.formulas import find_activation
 from nntrain.interop.exporting.layout import Builder, Frame, TensorView, framed, sizes
 from nntrain.interop.exporting.operators import Tensor
 from nntrain.ops.window import CHANNELS_LAST
 
 Operand = TensorView | Array
 Result = TensorView | Value | Sequence[TensorView | Value] | None
-"""Each result of an op, as held or in terms of other ops. None if there is no way."""
+"""Each result of an op, as a tensor view or in terms of other ops. None if the rule declines."""
 
 Rule = TypeVar("Rule", bound=Callable[..., Result])
 _RULES: dict[type[Op], Callable[..., Result]] = {}
@@ -44,7 +44,7 @@ class Translator(Builder):
         self.images: Frame = CHANNELS_LAST if channels_last else (0, 1, 2, 3)
         """The frame of convolution and pooling."""
         self.values: dict[Value, TensorView] = {}
-        self._done: set[Node] = set()
+        self._done: set[Value] = set()
 
     def translate(self, values: Iterable[Value]) -> None:
         for node in self._new_nodes(values):
@@ -54,13 +54,9 @@ class Translator(Builder):
                     self._keep(node, self._result(node))
 
     def _new_nodes(self, values: Iterable[Value]) -> list[Node]:
-        nodes, stack = [], [value.node for value in values]
-        while stack:
-            if (node := stack.pop()) not in self._done:
-                self._done.add(node)
-                nodes.append(node)
-                stack += (x.node for x in node.inputs)
-        return sorted(nodes, key=lambda node: node.serial)
+        nodes = ancestors(values, self._done)
+        self._done.update(y for node in nodes for y in node.outputs)
+        return nodes
 
     def _result(self, node: Node) -> Result:
         op, y = node.op, node.outputs[0]
@@ -68,6 +64,8 @@ class Translator(Builder):
             return self.elementwise(found[0], self.view_of(found[1]))
         if type(op) in _RULES and (result := _RULES[type(op)](self, op, y, *node.inputs)):
             return result
+        if decomposed := op.decompose(*node.inputs):
+            return decomposed
         # It is refused later, unless nothing reads it.
         inputs = [self.values[x].tensor for x in node.inputs if x in self.values]
         return [
@@ -90,10 +88,10 @@ class Translator(Builder):
     def view_of(self, x: Value) -> TensorView:
         """Even a constant. One that every sample has takes its batch size from an input."""
         if x not in self.values:
-            held = TensorView.of(
+            view = TensorView.of(
                 Tensor.of(self.constants[x]), self.constants[x].shape, range(x.ndim)
             )
-            self.values[x] = self.for_each_sample(held) if x.spec.per_sample else held
+            self.values[x] = self.for_each_sample(view) if x.spec.per_sample else view
         return self.values[x]
 
     def for_each_sample(self, x: TensorView) -> TensorView:
@@ -116,9 +114,9 @@ class Translator(Builder):
         shape = broadcast(*(x.shape for x in operands))
         if kind in ("add", "multiply") and not isinstance(operands[0], TensorView):
             operands = operands[::-1]
-        held = [x for x in operands if isinstance(x, TensorView)]
-        lead = max(held, key=lambda x: (BATCH in x.shape, abs(math.prod(x.shape))))
-        if all(x.shape == shape and x.lies_like(lead) for x in held):
+        views = [x for x in operands if isinstance(x, TensorView)]
+        lead = max(views, key=lambda x: (BATCH in x.shape, abs(math.prod(x.shape))))
+        if all(x.shape == shape and x.lies_like(lead) for x in views):
             # Where all lie alike, the order does not matter.
             physical = lead.tensor.shape
             inputs = [
@@ -140,15 +138,15 @@ class Translator(Builder):
 
     def along(self, x: Value, axes: Collection[int]) -> tuple[Tensor, Frame]:
         """The value as it lies, in a frame that has these axes."""
-        held = self.settled(self.view_of(x))
-        frame = held.frame(axes)
-        return self.fetch(held, frame), frame
+        view = self.settled(self.view_of(x))
+        frame = view.frame(axes)
+        return self.fetch(view, frame), frame
 
     def innermost(self, x: Value, axes: Sequence[int]) -> tuple[Tensor, Frame]:
         """The value in a frame that ends in these axes."""
-        held = self.settled(self.view_of(x))
-        frame = (*(axis for axis in held.frame(axes) if axis not in axes), *axes)
-        return self.fetch(held, frame), frame
+        view = self.settled(self.view_of(x))
+        frame = (*(axis for axis in view.frame(axes) if axis not in axes), *axes)
+        return self.fetch(view, frame), frame
 
     def make(
         self,

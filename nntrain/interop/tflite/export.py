@@ -167,8 +167,8 @@ def _average_pool(w: _Writer, operator: Operator, x: Tensor) -> None:
     shape = None if padded is x else operator.output.shape
     y = w.add("AVERAGE_POOL_2D", [padded], _pool_options(window, options), shape=shape)
     if padded is not x:  # Correct the average for the zeros that were added.
-        real = np.pad(np.ones((1, 1, *x.shape[1:3]), np.float32), ((0, 0), (0, 0), *window.padding))
-        fractions = window.patches(real).mean((-1, -2)).transpose(0, 2, 3, 1)
+        cells = window.real_cells(x.shape[1:3]).transpose(0, 2, 3, 1).astype(np.float32)
+        fractions = cells / window.cells
         w.add("MUL", [y, Tensor.of(1 / fractions)], tfl.MulOptionsT())
 
 

@@ -54,7 +54,7 @@ def extents(program: Program) -> Iterator[Extent]:
             ("backward" if backward else "forward") if value.node in time else "inputs and labels"
         )
         yield from boxes(buffer, start, stops.get(value, start + 1), kind, layer)
-    sums = [(y.node, b) for y, b in (*plan.tile_sums.items(), *plan.lane_sums.items())]
+    sums = [(y.node, b) for y, b in (*plan.tile_sums.items(), *plan.worker_sums.items())]
     for node, buffer in [(node, b) for (node, _), b in plan.scratch.items()] + sums:
         start, end = starts[buffer.first.phase : buffer.first.phase + 2]
         span = start + buffer.first.op, min(start + buffer.last.op + 1, end)
@@ -66,13 +66,14 @@ def _in_order(program: Program) -> list[Node]:
 
 
 def _places(program: Program, buffer: Buffer) -> list[tuple[int, int]]:
-    """A buffer's offset and size; a local one is in each lane's block."""
+    """A buffer's offset and size; a local one is in each worker's block."""
     if not buffer.local:
         return [(buffer.offset, buffer.size(program.target.batch))]
     phase = program.phases[buffer.first.phase]
-    offset, block = program.plan.blocks[buffer.first.phase]
-    size = buffer.size(phase.tile or program.target.batch)
-    return [(offset + lane * block + buffer.offset, size) for lane in range(phase.lanes)]
+    blocks = (program.plan.block(buffer.first.phase, worker) for worker in range(phase.workers))
+    return [
+        (block + buffer.offset, buffer.size(phase.tile or program.target.batch)) for block in blocks
+    ]
 
 
 def memory(figure: Figure, program: Program, parts: Mapping[str, int]) -> None:
@@ -116,8 +117,8 @@ def _mark_layers(axes: Any, nodes: Sequence[Node], edges: Sequence[float]) -> No
     """Name the layers where their work on samples starts, as many as there is room for."""
     ticks: dict[float, str] = {}
     working = [(index, node.site) for index, node in enumerate(nodes) if node.per_sample]
-    for site, stretch in itertools.groupby(working, lambda pair: pair[1]):
-        place = edges[next(stretch)[0]]
+    for site, run in itertools.groupby(working, lambda pair: pair[1]):
+        place = edges[next(run)[0]]
         if not ticks or place >= next(reversed(ticks)) + 1 / 85:
             ticks[place] = "← " * site.backward + shortened(site.layer, 21)
     axes.set_xticks(list(ticks), ticks.values(), rotation=90, size=7)

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from nntrain.compiler import BudgetError, Graph, Target, compile_graph, kept_bytes
+from nntrain.backends.numpy import NumpyBackend
+from nntrain.compiler import BudgetError, Graph, Target, compile_graph, saved_bytes
 from nntrain.graph import BATCH, Input, Spec
 
 from harness import Probe, assert_same, network
@@ -42,7 +43,7 @@ def test_a_relu_whose_output_nothing_else_needs_keeps_only_a_mask():
             "frozen": "type=fully_connected | unit=1 | trainable=false",
         }
     )
-    assert kept_bytes(Probe(net, 2).program.graph, 2) == 2 * 1000
+    assert saved_bytes(Probe(net, 2).program.graph, 2) == 2 * 1000
 
 
 @pytest.mark.parametrize(("half", "bits"), [("float16", 11), ("bfloat16", 8)])
@@ -51,8 +52,8 @@ def test_half_precision_rounds_only_what_is_kept(half, bits):
     net = network(
         {"x": "type=input | input_shape=4", **layers, "y": "type=fully_connected | unit=2"}
     )
-    full, halved = Probe(net, 8, np.float32), Probe(net, 8, np.float32, kept=half)
-    assert 2 * kept_bytes(halved.program.graph, 8) == kept_bytes(full.program.graph, 8)
+    full, halved = Probe(net, 8, np.float32), Probe(net, 8, np.float32, saved_dtype=half)
+    assert 2 * saved_bytes(halved.program.graph, 8) == saved_bytes(full.program.graph, 8)
     (outputs, gradients), expected = halved.run(), full.run()
     np.testing.assert_array_equal(outputs, expected[0])
     # Each gradient meets at most three rounded values, two of them squared.
@@ -68,12 +69,12 @@ def test_a_recurrent_layer_reads_its_narrowed_states_in_the_tiles_that_wrote_the
             "norm": "type=batch_normalization",
         }
     )
-    phases = Probe(net, 50, np.float32, threads=2, kept="bfloat16").program.phases
-    ways = [(p.lanes, p.tile) for p in phases for node in p.nodes if hasattr(node.op, "cell")]
-    assert ways == ways[:1] * 2
+    phases = Probe(net, 50, np.float32, threads=2, saved_dtype="bfloat16").program.phases
+    tilings = [(p.workers, p.tile) for p in phases for node in p.nodes if hasattr(node.op, "cell")]
+    assert tilings == tilings[:1] * 2
 
 
 def test_a_program_that_computes_nothing_has_a_least_budget_too():
     x = Input("x", Spec.of((BATCH, 16), np.float32))()
     with pytest.raises(BudgetError, match="at least 256 bytes"):
-        compile_graph(Graph({"x": x}), Target(4, budget=0))
+        compile_graph(Graph({x.node.op.key: x}), Target(4, budget=0), NumpyBackend())

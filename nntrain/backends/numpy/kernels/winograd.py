@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nntrain.graph import BATCH, Array, Call, Op, Parts, Spec, Value, constant
-from nntrain.graph.kernels import product, reshaped
+from nntrain.backends.interface import Call
+from nntrain.backends.numpy.calls import product, reshaped
+from nntrain.backends.numpy.registry import kernel
+from nntrain.graph import BATCH, Array, Op, Partition, Spec, Value, constant
 from nntrain.ops.window import CHANNELS_LAST, Pair, Window
 
 POINTS = 6
@@ -58,12 +60,12 @@ Bands = tuple[Band, Band]
 def bands(window: Window, image: tuple[int, ...]) -> tuple[Bands, Bands]:
     """Those of the input and those of the output, each for height and width."""
     inputs, outputs = [], []
-    for size, positions, kernel, (before, _) in zip(
+    for size, positions, cells, (before, _) in zip(
         image[-2:], window.positions(image), window.size, window.padding
     ):
-        patches = -(-positions // (POINTS + 1 - kernel))
-        inputs.append(Band(size, patches, kernel, before, True))
-        outputs.append(Band(positions, patches, kernel, 0, False))
+        patches = -(-positions // (POINTS + 1 - cells))
+        inputs.append(Band(size, patches, cells, before, True))
+        outputs.append(Band(positions, patches, cells, 0, False))
     return (inputs[0], inputs[1]), (outputs[0], outputs[1])
 
 
@@ -83,9 +85,10 @@ class Transform(Op):
 
     bands: Bands
 
-    def halfway(self, channels: int, dtype: np.dtype[Any]) -> Spec:
+    def halfway(self, channels: int, dtype: np.dtype[Any]) -> dict[str, Spec]:
+        """Scratch for an image that is transformed along its height only."""
         down, across = self.bands
-        return Spec.of((BATCH, down.patches, POINTS, across.size, channels), dtype)
+        return {"halfway": Spec.of((BATCH, down.patches, POINTS, across.size, channels), dtype)}
 
     def views(self, image: Array, halfway: Array, points: Array) -> tuple[Array, Array, Array]:
         """The image and the halfway result by rows, and the points by the latter's columns."""
@@ -97,27 +100,29 @@ class Transform(Op):
 
 
 class ToPoints(Transform):
-    def buffers(self, image: Spec) -> dict[str, Spec]:
-        patches, channels = self.bands[0].patches * self.bands[1].patches, image.shape[1]
-        out = Spec.of((BATCH, patches, POINTS**2, channels), image.dtype)
-        return {"out": out, "halfway": self.halfway(channels, image.dtype)}
+    def results(self, image: Spec) -> Spec:
+        patches = self.bands[0].patches * self.bands[1].patches
+        return Spec.of((BATCH, patches, POINTS**2, image.shape[1]), image.dtype)
 
-    def calls(self, image: Array, *, out: Array, halfway: Array) -> Iterator[Call]:
-        rows, halfway_rows, points = self.views(image, halfway, out)
-        yield from _banded(self.bands[0].matrix(out.dtype), rows, halfway_rows)
-        yield from _banded(self.bands[1].matrix(out.dtype), halfway, points)
+
+@kernel(ToPoints, scratch=lambda op, image: op.halfway(image.shape[1], image.dtype))
+def _to_points(op: ToPoints, image: Array, out: Array, *, halfway: Array) -> Iterator[Call]:
+    rows, halfway_rows, points = op.views(image, halfway, out)
+    yield from _banded(op.bands[0].matrix(out.dtype), rows, halfway_rows)
+    yield from _banded(op.bands[1].matrix(out.dtype), halfway, points)
 
 
 class FromPoints(Transform):
-    def buffers(self, points: Spec) -> dict[str, Spec]:
+    def results(self, points: Spec) -> Spec:
         shape = (BATCH, points.shape[-1], self.bands[0].size, self.bands[1].size)
-        out = Spec.of(shape, points.dtype, CHANNELS_LAST)
-        return {"out": out, "halfway": self.halfway(points.shape[-1], points.dtype)}
+        return Spec.of(shape, points.dtype, CHANNELS_LAST)
 
-    def calls(self, points: Array, *, out: Array, halfway: Array) -> Iterator[Call]:
-        rows, halfway_rows, points = self.views(out, halfway, points)
-        yield from _banded(self.bands[1].matrix(out.dtype).T, points, halfway)
-        yield from _banded(self.bands[0].matrix(out.dtype).T, halfway_rows, rows)
+
+@kernel(FromPoints, scratch=lambda op, points: op.halfway(points.shape[-1], points.dtype))
+def _from_points(op: FromPoints, points: Array, out: Array, *, halfway: Array) -> Iterator[Call]:
+    rows, halfway_rows, points = op.views(out, halfway, points)
+    yield from _banded(op.bands[1].matrix(out.dtype).T, points, halfway)
+    yield from _banded(op.bands[0].matrix(out.dtype).T, halfway_rows, rows)
 
 
 def by_point(x: Array) -> Array:
@@ -128,33 +133,37 @@ def by_point(x: Array) -> Array:
 class PointProduct(Op):
     """At each point, the patches times that point's (channels, filters)."""
 
-    def buffers(self, x: Spec, filters: Spec) -> dict[str, Spec]:
-        return {"out": Spec.of((*x.shape[:3], filters.shape[-1]), x.dtype)}
-
-    def calls(self, x: Array, filters: Array, *, out: Array) -> Iterator[Call]:
-        yield from product(by_point(x), filters, by_point(out))
+    def results(self, x: Spec, filters: Spec) -> Spec:
+        return Spec.of((*x.shape[:3], filters.shape[-1]), x.dtype)
 
     def flops(self, x: Spec, filters: Spec) -> int:
         return 2 * x.size * filters.shape[-1]
 
-    def parts(self, x: Spec, filters: Spec) -> Parts:
-        return Parts((2, 0), 2)
+    def partition(self, x: Spec, filters: Spec) -> Partition:
+        return Partition((2, 0), 2)
 
 
 class PointOuter(Op):
     """The gradient of PointProduct's filters."""
 
-    def buffers(self, x: Spec, dy: Spec) -> dict[str, Spec]:
-        return {"out": Spec.of((*x.shape[2:], dy.shape[-1]), x.dtype)}
-
-    def calls(self, x: Array, dy: Array, *, out: Array) -> Iterator[Call]:
-        yield from product(by_point(x).mT, by_point(dy), out)
+    def results(self, x: Spec, dy: Spec) -> Spec:
+        return Spec.of((*x.shape[2:], dy.shape[-1]), x.dtype)
 
     def flops(self, x: Spec, dy: Spec) -> int:
         return 2 * x.size * dy.shape[-1]
 
-    def parts(self, x: Spec, dy: Spec) -> Parts:
-        return Parts((2, 2), 0)
+    def partition(self, x: Spec, dy: Spec) -> Partition:
+        return Partition((2, 2), 0)
+
+
+@kernel(PointProduct)
+def _point_product(op: PointProduct, x: Array, filters: Array, out: Array) -> Iterator[Call]:
+    yield from product(by_point(x), filters, by_point(out))
+
+
+@kernel(PointOuter)
+def _point_outer(op: PointOuter, x: Array, dy: Array, out: Array) -> Iterator[Call]:
+    yield from product(by_point(x).mT, by_point(dy), out)
 
 
 def filter_transform(size: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

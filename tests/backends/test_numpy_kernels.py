@@ -1,4 +1,4 @@
-"""Every fast path against the graph as it was built, on drawn shapes."""
+"""Every fast path against its decomposition, on drawn shapes."""
 
 import numpy as np
 import pytest
@@ -7,9 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from nntrain import ConfigError
-from nntrain.graph import kernels
-from nntrain.ops.activation import Erf
-from nntrain.runtime.lanes import kernel_settings, run_calls
+from nntrain.backends.numpy import calls
 
 from harness import Probe, assert_same, network
 
@@ -63,7 +61,7 @@ def test_pointwise(x, filters, stride, target):
 @given(image(st.just(3)), pair(st.integers(1, 5)), pair(st.integers(1, 3)), paddings, targets)
 def test_depthwise(x, kernel, stride, padding, target):
     conv = f"type=conv2d | filters=3 | groups=3 | kernel_size={kernel} | stride={stride}"
-    check({"x": x, "conv": f"{conv} | padding={padding}"}, target, "DepthwiseBack")
+    check({"x": x, "conv": f"{conv} | padding={padding}"}, target, "DepthwiseTransposed")
 
 
 @given(
@@ -89,7 +87,7 @@ def test_pooling_before_bias_and_relu(x, size, stride, target):
         {"x": x, "conv": conv, "hide": "type=addition | input_layers=conv,conv", "pool": pool}
     )
     plain, fast = Probe(hidden, plain=True), Probe(moved, eager=True, **target)
-    plain.slopes = {name: slope / 2 for name, slope in plain.slopes.items()}
+    plain.output_gradients = {name: dy / 2 for name, dy in plain.output_gradients.items()}
     ([doubled], gradients), actual = plain.run(), fast.run()
     assert_same(actual, ([doubled / 2], gradients))
 
@@ -98,13 +96,13 @@ def test_pooling_before_bias_and_relu(x, size, stride, target):
     st.integers(400, 450), st.integers(330, 360), st.sampled_from([16, 32, 45]), st.integers(1, 45)
 )
 @settings(max_examples=10)
-def test_turned_products(monkeypatch, width, unit, batch, count):
-    monkeypatch.setattr(kernels, "small_product", lambda: 100**3)
+def test_transposed_products(monkeypatch, width, unit, batch, count):
+    monkeypatch.setattr(calls, "small_product", lambda: 100**3)
     net = network(
         {"x": f"type=input | input_shape={width}", "y": f"type=fully_connected | unit={unit}"}
     )
     plain, fast, count = Probe(net, batch, plain=True), Probe(net, batch), min(count, batch)
-    assert any(type(node.op).__name__ == "TurnedProduct" for node in fast.program.graph.nodes)
+    assert any(type(node.op).__name__ == "TransposedMatMul" for node in fast.program.graph.nodes)
     assert_same(fast.run(count), plain.run(count))
 
 
@@ -113,15 +111,15 @@ def test_turned_products(monkeypatch, width, unit, batch, count):
     rows=st.integers(1, 14) | st.integers(1, 90),
     depth=st.integers(1, 12),
     width=st.integers(1, 3000),
-    turned=st.booleans(),
+    transposed=st.booleans(),
 )
-def test_products_in_blocks(limit, monkeypatch, rows, depth, width, turned):
-    monkeypatch.setattr(kernels, "small_product", lambda: limit)
+def test_products_in_blocks(limit, monkeypatch, rows, depth, width, transposed):
+    monkeypatch.setattr(calls, "small_product", lambda: limit)
     rng = np.random.default_rng(0)
     a, b = rng.random((2, rows, depth)), rng.random((depth, width))
     b = b.T.copy().T if width % 3 == 0 else b
-    a, out = a.mT.copy().mT if turned else a, np.full((2, rows, width), np.nan)
-    for call in kernels.product(a, b, out):
+    a, out = a.mT.copy().mT if transposed else a, np.full((2, rows, width), np.nan)
+    for call in calls.product(a, b, out):
         call()
     np.testing.assert_allclose(out, a @ b, rtol=1e-12)
 
@@ -130,9 +128,9 @@ def test_erf_in_float32_is_right_to_its_last_bits():
     x = np.concatenate(
         [np.linspace(-9, 9, 100_001), [-np.inf, -1e30, 1e4, np.inf]], dtype=np.float32
     )
-    out, square, series = np.empty((3, x.size), np.float32)
-    with kernel_settings():
-        run_calls(list(Erf().calls(x, out=out, square=square, series=series)))
+    probe = Probe(network({"x": f"type=erf | input_shape={x.size}"}), 1, np.float32)
+    probe.point["input x"] = x
+    out = probe.run()[0][0].ravel()
     np.testing.assert_allclose(
         out, scipy.special.erf(x.astype(float)), rtol=0, atol=2 * np.finfo(np.float32).eps
     )

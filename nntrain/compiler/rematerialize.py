@@ -1,37 +1,41 @@
-"""What the backward pass keeps of the forward pass, in what form, and what it computes again.
+"""Which activations are saved for the backward pass, in what form, and which are recomputed.
 
 Only per-sample work is repeated. It reuses the saved batch statistics, so it adds no barrier, and
-random numbers depend only on a sample's place, so they come out the same.
+random numbers depend only on a sample's position, so they come out the same.
 """
 
 from collections import defaultdict
 
 import numpy as np
 
-from nntrain.compiler import cost
-from nntrain.compiler.graph import Graph, clone
+from nntrain.compiler.cost import Work
+from nntrain.compiler.graph import Graph
+from nntrain.compiler.kernels import Kernels
 from nntrain.compiler.target import Target
 from nntrain.graph import Constant, Leaf, Map, Node, Value, building
 from nntrain.ops.precision import narrow, widen
 from nntrain.ops.statistics import Moments
 
-FEW_PASSES = 8 * cost.CACHED_BYTE
-"""The effort of three element-wise passes, which cost about as much as fetching their result."""
+FEW_PASSES = 8
+"""The cost of three element-wise passes, which take about as long as fetching their result."""
 
 
-def default_effort(graph: Graph) -> float:
-    """Batch statistics make kept values as large as the batch; without them, most stay a tile."""
+def default_cost(graph: Graph) -> float:
+    """Batch statistics make saved values as large as the batch; without them, most stay a tile."""
     return FEW_PASSES if any(isinstance(node.op, Moments) for node in graph.nodes) else 0
 
 
-def keep_little(graph: Graph, target: Target, effort: float) -> Graph:
-    """Compute a value again if that takes at most `effort` seconds for each byte that it frees."""
-    keeper = _Keeper(graph, target, effort)
-    changes = target.kept or not keeper.repeated.isdisjoint(keeper.readers)
-    return keeper.rewritten() if changes else graph
+def rematerialize(graph: Graph, target: Target, kernels: Kernels, max_cost: float) -> Graph:
+    """Recompute cheap activations in the backward pass instead of storing them.
+
+    One is cheap if each byte that it frees takes no longer than reading `max_cost` cached bytes.
+    """
+    rewriter = _Rematerializer(graph, target, kernels, max_cost)
+    changes = target.saved_dtype or not rewriter.recomputed.isdisjoint(rewriter.readers)
+    return rewriter.rewritten() if changes else graph
 
 
-def kept_bytes(graph: Graph, batch: int) -> int:
+def saved_bytes(graph: Graph, batch: int) -> int:
     """What the backward pass reads of the forward pass's results, for a batch."""
     return sum(
         x.spec.nbytes * (batch if x.spec.per_sample else 1) for x in _backward_readers(graph)
@@ -56,22 +60,22 @@ def _is_mask(node: Node, x: Value) -> bool:
     )
 
 
-class _Keeper:
-    def __init__(self, graph: Graph, target: Target, effort: float) -> None:
+class _Rematerializer:
+    def __init__(self, graph: Graph, target: Target, kernels: Kernels, max_cost: float) -> None:
         self.graph, self.target = graph, target
         self.masks: dict[Value, list[Node]] = {}
-        """Values of which only comparisons are kept, which are made at once."""
-        self.kept: set[Value] = set()
-        self.repeated: set[Value] = set()
+        """Values that the backward pass only compares. The comparisons are saved in their place."""
+        self.saved: set[Value] = set()
+        self.recomputed: set[Value] = set()
         self.readers = _backward_readers(graph)
-        self.choose(effort)
+        self.choose(kernels, max_cost)
         self.new: dict[Value, Value] = {}
         self.narrowed: dict[Value, Value] = {}
         self.restored: dict[Value, Value] = {}
 
-    def choose(self, effort: float) -> None:
+    def choose(self, kernels: Kernels, max_cost: float) -> None:
         readers, roots = self.readers, {root.base for root in self.graph.roots}
-        seconds: dict[Value, float] = defaultdict(float)  # To compute it from what is kept.
+        costs: dict[Value, float] = defaultdict(float)  # To compute it from what is saved.
         statistics: set[Value] = set()
         for node in self.graph.nodes:
             if node.site.backward:
@@ -82,22 +86,22 @@ class _Keeper:
                 continue
             if not node.computes:
                 continue
-            work = cost.Work.of(node)
-            total = work.flops * cost.FLOP + work.sample_bytes * cost.CACHED_BYTE
-            total += sum(seconds[x] for x in dict.fromkeys(x.base for x in node.inputs))
+            work, speeds = Work.of(node, kernels.needs(node.op, node.specs)), kernels.speeds
+            total = work.flops * speeds.flop / speeds.cached_byte + work.sample_bytes
+            total += sum(costs[x] for x in dict.fromkeys(x.base for x in node.inputs))
             for y in node.outputs:
                 users = readers.get(y, [])
                 if y in roots:
                     continue
-                if users and total > effort * y.spec.nbytes:
+                if users and total > max_cost * y.spec.nbytes:
                     if not all(_is_mask(user, y) for user in users):
-                        self.kept.add(y)
+                        self.saved.add(y)
                         continue
                     self.masks[y] = users
-                self.repeated.add(y)
-                seconds[y] = total
+                self.recomputed.add(y)
+                costs[y] = total
         if not self.target.keep_normalization:
-            self.kept |= statistics & readers.keys()
+            self.saved |= statistics & readers.keys()
 
     def rewritten(self) -> Graph:
         pending: set[Value] = set()
@@ -119,24 +123,24 @@ class _Keeper:
         self.restored = {
             x: again
             for x, again in self.restored.items()
-            if x in self.repeated and x.node.op.flops(*x.node.specs)
+            if x in self.recomputed and x.node.op.flops(*x.node.specs)
         }
 
     def emit(self, node: Node) -> None:
         with building(node.site):
             fetch = self.restore if node.site.backward else self.new.__getitem__
-            self.new.update(zip(node.outputs, clone(node, tuple(map(fetch, node.inputs)))))
+            self.new.update(zip(node.outputs, node.clone(tuple(map(fetch, node.inputs)))))
             for y in node.outputs:
-                if self.target.kept and y in self.kept and y.dtype == np.float32:
-                    self.narrowed[y] = narrow(self.new[y], self.target.kept)
+                if self.target.saved_dtype and y in self.saved and y.dtype == np.float32:
+                    self.narrowed[y] = narrow(self.new[y], self.target.saved_dtype)
                 for mask in self.masks.get(y, ()):
                     self.new[mask.outputs[0]] = mask.op(*map(self.new.__getitem__, mask.inputs))
 
     def restore(self, value: Value) -> Value:
-        """A value for the backward pass: as it was kept, widened, or computed again."""
+        """A value for the backward pass: as it was saved, widened, or computed again."""
 
-        def at_hand(x: Value) -> Value | None:
-            if x.base not in self.repeated and x.base not in self.narrowed:
+        def available(x: Value) -> Value | None:
+            if x.base not in self.recomputed and x.base not in self.narrowed:
                 return self.new[x]
             if x not in self.restored and x in self.narrowed:
                 self.restored[x] = widen(self.narrowed[x])
@@ -145,11 +149,11 @@ class _Keeper:
         wanted = [value]
         while wanted:
             node = wanted[-1].node
-            if at_hand(wanted[-1]):
+            if available(wanted[-1]):
                 wanted.pop()
-            elif missing := [x for x in node.inputs if not at_hand(x)]:
+            elif missing := [x for x in node.inputs if not available(x)]:
                 wanted += missing
             else:
-                inputs = tuple(filter(None, map(at_hand, node.inputs)))
-                self.restored.update(zip(node.outputs, clone(node, inputs)))
-        return at_hand(value) or value
+                inputs = tuple(filter(None, map(available, node.inputs)))
+                self.restored.update(zip(node.outputs, node.clone(inputs)))
+        return available(value) or value

@@ -1,4 +1,4 @@
-"""Threads that each run a list of calls, and meet at its end."""
+"""Threads that each run a list of calls, and wait for one another at its end."""
 
 import os
 import threading
@@ -9,16 +9,11 @@ from queue import SimpleQueue
 
 import numpy as np
 
-from nntrain.graph import Call
-from nntrain.graph.kernels import BUFFER
+from nntrain.backends.interface import Call, run_calls
+from nntrain.backends.numpy.calls import BUFFER
 
 _Reply = SimpleQueue[BaseException | None]
 _Inbox = SimpleQueue[tuple[Sequence[Call], _Reply] | None]
-
-
-def run_calls(calls: Sequence[Call]) -> None:
-    for call in calls:
-        call()
 
 
 @contextmanager
@@ -33,35 +28,38 @@ def kernel_settings() -> Iterator[None]:
         yield
 
 
-class Lanes:
-    """The calling thread is the first lane. The others start when they are first needed."""
+class Workers:
+    """The calling thread is the first worker. The others start when they are first needed."""
 
     def __init__(self) -> None:
         self._inboxes: list[_Inbox] = []
         self._process = os.getpid()
         self.close = weakref.finalize(self, _dismiss, self._inboxes)
 
-    def run(self, lanes: Sequence[Sequence[Call]]) -> None:
+    def run(self, lists: Sequence[Sequence[Call]]) -> None:
+        if len(lists) == 1:
+            run_calls(lists[0])
+            return
         if self._process != os.getpid():  # Threads do not survive a fork.
             self._process = os.getpid()
             self._inboxes.clear()
-        while len(self._inboxes) < len(lanes) - 1:
+        while len(self._inboxes) < len(lists) - 1:
             self._inboxes.append(SimpleQueue())
             threading.Thread(
-                target=_work, args=self._inboxes[-1:], name="nntrain lane", daemon=True
+                target=_work, args=self._inboxes[-1:], name="nntrain worker", daemon=True
             ).start()
         try:
-            self._run(lanes)
+            self._run(lists)
         except BaseException:
-            self._run([()] * len(lanes))  # No lane may still be writing when the caller goes on.
+            self._run([()] * len(lists))  # No worker may still be writing when the caller goes on.
             raise
 
-    def _run(self, lanes: Sequence[Sequence[Call]]) -> None:
+    def _run(self, lists: Sequence[Sequence[Call]]) -> None:
         replies: _Reply = SimpleQueue()
-        for inbox, calls in zip(self._inboxes, lanes[1:]):
+        for inbox, calls in zip(self._inboxes, lists[1:]):
             inbox.put((calls, replies))
-        run_calls(lanes[0] if lanes else ())
-        for _ in lanes[1:]:
+        run_calls(lists[0] if lists else ())
+        for _ in lists[1:]:
             if error := replies.get():
                 raise error
 
@@ -74,7 +72,7 @@ def _work(inbox: _Inbox) -> None:
                 job[1].put(None)
             except BaseException as error:
                 job[1].put(error)
-            del job  # An idle lane must not keep an arena alive.
+            del job  # An idle worker must not keep an arena alive.
 
 
 def _dismiss(inboxes: list[_Inbox]) -> None:

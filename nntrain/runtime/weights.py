@@ -1,35 +1,14 @@
-"""The memory that a model owns: arenas, and its weights."""
+"""The memory of a model's weights."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nntrain.backends import allocate, view
 from nntrain.compiler.packing import ALIGNMENT
 from nntrain.graph import Array, Spec
-
-
-def allocate(count: int, dtype: DTypeLike = np.uint8) -> Array:
-    """Zeros that start on a cache line. The system gives them pages only as they are touched."""
-    size = count * np.dtype(dtype).itemsize
-    memory = np.zeros(size + ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % ALIGNMENT
-    return memory[start : start + size].view(dtype)
-
-
-def view(memory: Array, spec: Spec, offset: int = 0) -> Array:
-    """The array that a spec without BATCH describes, `offset` bytes into flat memory."""
-    item, strides = spec.dtype.itemsize, list(spec.strides)
-    # BLAS wants a sound stride even on an axis of size 1.
-    reach = 1
-    for axis in reversed(spec.order):
-        if spec.shape[axis] == 1:
-            strides[axis] = reach
-        reach = max(reach, abs(strides[axis]) * spec.shape[axis])
-    return np.ndarray(
-        spec.shape, spec.dtype, memory, offset + spec.offset * item, [n * item for n in strides]
-    )
 
 
 class WeightStore(Mapping[str, Array]):
@@ -39,13 +18,13 @@ class WeightStore(Mapping[str, Array]):
     a step over all of them is a few calls.
     """
 
-    def __init__(
-        self, specs: Mapping[str, Spec], trained: Collection[str], dtype: DTypeLike
-    ) -> None:
+    def __init__(self, specs: Mapping[str, Spec], trained: Sequence[str], dtype: DTypeLike) -> None:
+        """The `trained` weights lie in the order in which they are given."""
         self.specs, self.dtype = specs, np.dtype(dtype)
-        self.spans = self._spans([name for name in reversed(list(specs)) if name in trained])
-        """Where each trained weight lies: last layer first, the order in which gradients finish."""
-        self._fixed_spans = self._spans([name for name in specs if name not in trained])
+        self.spans = self._spans(trained)
+        """Where each trained weight lies."""
+        self._pending: dict[str, Array] = {}
+        self._fixed_spans = self._spans([name for name in specs if name not in self.spans])
         self.trained_size, self.fixed_size = (
             max((self._aligned(span.stop) for span in spans.values()), default=0)
             for spans in (self.spans, self._fixed_spans)
@@ -54,7 +33,7 @@ class WeightStore(Mapping[str, Array]):
     def _aligned(self, count: int) -> int:
         return count + -count % (ALIGNMENT // self.dtype.itemsize)
 
-    def _spans(self, names: list[str]) -> dict[str, slice]:
+    def _spans(self, names: Sequence[str]) -> dict[str, slice]:
         spans, start = {}, 0
         for name in names:
             spans[name] = slice(start, start + self.specs[name].size)
@@ -77,10 +56,16 @@ class WeightStore(Mapping[str, Array]):
         return allocate(self.fixed_size, self.dtype)
 
     def memory(self, name: str) -> Array:
-        """A weight's stretch of its flat array."""
+        """A weight's slice of its flat array."""
         if name in self.spans:
             return self.trained[self.spans[name]]
         return self.fixed[self._fixed_spans[name]]
+
+    def pending(self, name: str) -> Array:
+        """Where a step leaves the new value of a fixed weight, until the step is accepted."""
+        if name not in self._pending:
+            self._pending[name] = allocate(self.specs[name].size, self.dtype)
+        return self._pending[name]
 
     def views(self, flat: Array) -> dict[str, Array]:
         """By trained weight, its part of an array that is laid out like `trained`."""

@@ -3,20 +3,18 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from nntrain.graph.blas import small_product
-
-Array = NDArray[Any]
-Call = Callable[[], object]
+from nntrain.backends.interface import Call
+from nntrain.backends.numpy.blas import small_product
+from nntrain.graph import Array
 
 BUFFER = 2048
-"""The size that lanes give NumPy's buffer. Rows that are broadcast go through it if shorter."""
+"""The size that workers give NumPy's buffer. Rows that are broadcast go through it if shorter."""
 ROW = 4 * BUFFER
 
 
@@ -154,7 +152,7 @@ def _stay_cached(a: Array, b: Array) -> bool:
 
 
 def _blocks(total: int, most: int, grain: int) -> Iterator[tuple[slice, int]]:
-    """Stretches of `total`, each of equal blocks: one stretch if some large block divides it."""
+    """Slices of `total`, each made of equal blocks: one slice if some large block divides it."""
     sizes = range(min(most, total), max(most // 2, grain - 1), -1)
     even = (n for n in sizes if total % n == 0 and (grain < 16 or n % grain == 0))
     size = next(even, min(total, most - most % grain))
