@@ -254,7 +254,7 @@ def test_scalings_and_class_names_are_inside():
 
 
 def test_all_that_a_format_lacks_is_named_at_once(monkeypatch):
-    monkeypatch.setattr("nntrain.ops.activation.Erf.decompose", lambda op, x: None)
+    monkeypatch.setattr(layers["erf"], "lower", lambda self, scope, x: x.map(np.arctan))
     case = Case(chain("1:1:3", "erf", "fully_connected | unit=2", "erf"))
-    with pytest.raises(FormatError, match=r"as TFLite: erf \(in 'l0', 'l2'\)"):
+    with pytest.raises(FormatError, match=r"as TFLite: arctan \(in 'l0', 'l2'\)"):
         case.in_tflite()
