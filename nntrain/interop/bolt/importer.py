@@ -4,7 +4,8 @@ from nntrain.interop.bolt.container import BoltFile
 from nntrain.interop.bolt.node import BoltNode
 from nntrain.interop.bolt.operators import OPERATORS
 from nntrain.interop.bolt.steps import Graph
-from nntrain.interop.importing import Builder, converters
+from nntrain.interop.importing import Builder
+from nntrain.interop.importing.converters import COMMON
 from nntrain.interop.importing.errors import corrupt
 from nntrain.interop.importing.node import convert
 
@@ -25,7 +26,7 @@ def build(b: Builder, file: BoltFile) -> None:
             if missing := [name for name in op.inputs if name not in b.tensors]:
                 raise ValueError(f"nothing before it writes {missing[0]!r}")
             node = BoltNode(graph, index, [b.tensors[name] for name in op.inputs])
-            converter = converters.identity if index in graph.absorbed else OPERATORS[op.kind]
+            converter = COMMON["identity"] if index in graph.absorbed else OPERATORS[op.kind]
             b.tensors[index] = convert(b, node, converter)
     for name in file.outputs:
         if name not in b.tensors:

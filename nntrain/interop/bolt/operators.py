@@ -145,9 +145,8 @@ def _strided_slice(b: Builder, node: BoltNode) -> Tensor:
         raise UnsupportedError("computed bounds, or new and dropped axes")
     for axis in range(y.ndim):
         start = None if attrs.from_start[axis] else attrs.begin[axis]
-        y = ops.slice(
-            b, y, axis, start, None if attrs.to_end[axis] else attrs.end[axis], attrs.step[axis]
-        )
+        stop = None if attrs.to_end[axis] else attrs.end[axis]
+        y = ops.slice(b, y, axis, start, stop, attrs.step[axis])
     return y
 
 
@@ -185,55 +184,40 @@ def _matmul(b: Builder, node: BoltNode) -> Tensor:
 
 
 OPERATORS: dict[str, Converter[BoltNode]] = {
-    "Abs": converters.unary("abs"),
+    **converters.common("Abs", "Cos", "Erf", "Exp", "Log", "Reciprocal", "Sin", Neg="negative"),
+    **converters.common("Gelu", "Mish", "Relu6", "Sigmoid", "Softplus", "Swish", "TanH"),
+    **converters.common(HSigmoid="hard_sigmoid", HSwish="hard_swish"),
+    **converters.common(Dropout="identity", SqDiff="squared_difference"),
     "BatchNorm": _batch_norm,
     "ChannelResize": convolution.channel_resize,
     "Clip": lambda b, node: ops.clip(b, node.x, node.attrs.low, node.attrs.high),
     "Concat": lambda b, node: folding.concat(b, node.operands, node.attrs.axis),
     "Conv": convolution.convolution,
-    "Cos": converters.unary("cos"),
     "Deconvolution": convolution.deconvolution,
     "Depth2Space": _depth_to_space,
-    "Dropout": converters.identity,
     "Eltwise": _eltwise,
     "Elu": lambda b, node: ops.elu(b, node.x, node.attrs.alpha),
-    "Erf": converters.unary("erf"),
-    "Exp": converters.unary("exp"),
     "FC": _fully_connected,
     "Flatten": lambda b, node: folding.flatten(b, node.x, node.attrs.axis),
     "Gather": _gather,
-    "Gelu": converters.activation("gelu"),
-    "HSigmoid": converters.activation("hard_sigmoid"),
-    "HSwish": converters.activation("hard_swish"),
     "HSwishNoDiv": lambda b, node: ops.rescale(b, ops.activation(b, node.x, "hard_swish"), 6),
     "LayerNorm": _layer_norm,
-    "Log": converters.unary("log"),
     "LogSoftmax": lambda b, node: ops.softmax(b, node.x, node.attrs.axis, log=True),
     "MatMul": _matmul,
-    "Mish": converters.activation("mish"),
-    "Neg": converters.unary("negative"),
     "Pad": _pad,
     "Pooling": convolution.pooling,
     "Power": _power,
     "PRelu": _prelu,
-    "Reciprocal": converters.apply(ops.power, -1),
     "Reduction": _reduction,
     "Relu": lambda b, node: ops.leaky_relu(b, node.x, node.attrs.slope),
-    "Relu6": converters.activation("relu6"),
     "Reshape": _reshape,
     "Resize": _resize,
     "RNN": recurrent.recurrent,
     "Scale": _scale,
     "SharedWeight": _shared_weight,
-    "Sigmoid": converters.activation("sigmoid"),
-    "Sin": converters.unary("sin"),
     "Slice": _slice,
     "Softmax": lambda b, node: ops.softmax(b, node.x, node.attrs.axis),
-    "Softplus": converters.activation("softplus"),
-    "SqDiff": converters.squared_difference,
     "Squeeze": lambda b, node: node.operand(0).squeeze(*_axes(node)),
-    "Swish": converters.activation("swish"),
-    "TanH": converters.activation("tanh"),
     "TfSlice": _strided_slice,
     "Transpose": lambda b, node: node.operand(0).transpose(*_axes(node)),
     "Unsqueeze": lambda b, node: node.operand(0).unsqueeze(*_axes(node)),

@@ -137,10 +137,6 @@ class Builder:
                 f"it needs operators that nntrain lacks: {listed}. Export the model without them"
             )
 
-    def defaults(self, **stated: Any) -> None:
-        """Take the fields of `Defaults` from a training file. The user's options win."""
-        self.stated = replace(self.stated, **stated)
-
     @contextmanager
     def node(self, name: str, *aliases: str, operator: str = "node") -> Iterator[None]:
         """The layers made in the block are named after this node, and so are its errors."""

@@ -8,42 +8,23 @@ from nntrain.interop.importing.errors import UnsupportedError
 from nntrain.interop.importing.node import Converter, ForeignNode, enum_name
 from nntrain.interop.importing.tensors import Const, Operand, Tensor
 
-RELATIONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
-
 
 def apply(function: Callable[..., Tensor], *arguments: object) -> Converter[ForeignNode]:
     """Make the converter of an operator that has one input and no attributes."""
     return lambda b, node: function(b, node.x, *arguments)
 
 
-def activation(name: str) -> Converter[ForeignNode]:
-    return apply(ops.activation, name)
-
-
-def unary(kind: str) -> Converter[ForeignNode]:
-    return apply(ops.unary, kind)
-
-
-def arithmetic(kind: str) -> Converter[ForeignNode]:
-    return lambda b, node: folding.arithmetic(b, kind, node.operands)
-
-
-def comparison(relation: str) -> Converter[ForeignNode]:
-    """Make the converter of a comparison. Its constants have no gradient, so they do not train."""
+def _comparison(relation: str) -> Converter[ForeignNode]:
     return lambda b, node: ops.compare(b, relation, *map(frozen, node.operands))
+
+
+def _arithmetic(kind: str) -> Converter[ForeignNode]:
+    return lambda b, node: folding.arithmetic(b, kind, node.operands)
 
 
 def frozen(x: Operand) -> Operand:
     """Drop the key of a constant, so that it neither trains nor is written back."""
     return Const(x.array) if isinstance(x, Const) else x
-
-
-def identity(b: Builder, node: ForeignNode) -> Tensor:
-    return node.x
-
-
-def squared_difference(b: Builder, node: ForeignNode) -> Tensor:
-    return ops.power(b, ops.arithmetic(b, "subtract", *node.operands), 2)
 
 
 def fused_activation(b: Builder, y: Operand, names: Mapping[int, str], number: int) -> Operand:
@@ -54,3 +35,37 @@ def fused_activation(b: Builder, y: Operand, names: Mapping[int, str], number: i
     if name != "none":
         raise UnsupportedError("an activation of a constant")
     return y
+
+
+_UNARY = ("abs", "cos", "erf", "exp", "log", "negative", "sin", "sqrt", "tan")
+_ACTIVATIONS = (
+    *("relu", "relu6", "elu", "gelu", "swish", "mish", "hard_swish", "softplus"),
+    *("sigmoid", "hard_sigmoid", "tanh", "log_softmax"),
+)
+_RELATIONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+
+COMMON: dict[str, Converter[ForeignNode]] = {
+    **{kind: apply(ops.unary, kind) for kind in _UNARY},
+    **{name: apply(ops.activation, name) for name in _ACTIVATIONS},
+    **{relation: _comparison(relation) for relation in _RELATIONS},
+    **{kind: _arithmetic(kind) for kind in folding.ARITHMETIC},
+    "identity": lambda b, node: node.x,
+    "reciprocal": apply(ops.power, -1),
+    "rsqrt": apply(ops.power, -0.5),
+    "square": apply(ops.power, 2),
+    "squared_difference": lambda b, node: ops.power(
+        b, ops.arithmetic(b, "subtract", *node.operands), 2
+    ),
+}
+"""The operators without attributes, which mean the same in every format."""
+
+
+def common(*same: str, **renamed: str) -> dict[str, Converter[ForeignNode]]:
+    """Select from `COMMON` for a format's table.
+
+    The names in `same` differ from ours only in case and underscores, as `LessEqual` does.
+    `renamed` maps the format's other names to ours.
+    """
+    plain = {name.replace("_", ""): name for name in COMMON}
+    ours = {name: plain[name.lower().replace("_", "")] for name in same} | renamed
+    return {name: COMMON[our_name] for name, our_name in ours.items()}

@@ -23,7 +23,7 @@ MAX_FOLDED_SIZE = 2**25
 _MAX_SHAPE_SIZE = 8
 """A constant with more elements than this is taken for a weight, and not for a shape."""
 
-_UFUNCS: dict[str, np.ufunc] = {
+ARITHMETIC: dict[str, np.ufunc] = {
     ufunc.__name__: ufunc
     for ufunc in (np.add, np.subtract, np.multiply, np.divide, np.maximum, np.minimum)
 }
@@ -50,7 +50,7 @@ def arithmetic(b: Builder, kind: str, operands: Sequence[Operand]) -> Operand:
             return ops.arithmetic(b, kind, x, y)
         if max(x.array.size, y.array.size) > _MAX_SHAPE_SIZE:
             raise UnsupportedError("arithmetic on weights")
-        return Const(elementwise(_UFUNCS[kind], [x, y]).astype(np.result_type(x.array, y.array)))
+        return Const(elementwise(ARITHMETIC[kind], [x, y]).astype(np.result_type(x.array, y.array)))
 
     return functools.reduce(combine, operands)
 

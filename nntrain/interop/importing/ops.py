@@ -271,6 +271,10 @@ def leaky_relu(b: Builder, x: Tensor, slope: float) -> Tensor:
     return _in_place(b, "activation", x, activation="leaky_relu", alpha=_number(slope))
 
 
+def gelu(b: Builder, x: Tensor, approximate: bool) -> Tensor:
+    return activation(b, x, "tanh_gelu" if approximate else "gelu")
+
+
 def elu(b: Builder, x: Tensor, alpha: float = 1) -> Tensor:
     keys = {"activation": "elu", "alpha": None if alpha == 1 else _number(alpha)}
     return _in_place(b, "activation", x, **keys)

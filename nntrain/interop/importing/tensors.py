@@ -60,6 +60,16 @@ class Const:
 
         return self.viewed(array, back)
 
+    def select(self, indices: Array) -> Self:
+        """Take the elements at flat indices. Write-back leaves all other elements as they were."""
+
+        def back(x: Array) -> Array:
+            whole = self.array.astype(x.dtype, order="C")
+            whole.put(indices, x)
+            return whole
+
+        return self.viewed(np.asarray(self.array.take(indices)), back)
+
     def squeeze(self, *axes: int) -> Self:
         return self.reshape(*self.array.squeeze(axes or None).shape)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from nntrain.errors import FormatError
 from nntrain.interop.importing import Builder, Const, Tensor
+from nntrain.interop.importing.builder import Defaults
 from nntrain.interop.importing.errors import corrupt
 from nntrain.interop.importing.node import convert
 from nntrain.interop.ms import image_operators, math_operators, shape_operators, training
@@ -50,7 +51,7 @@ def build(b: Builder, source: Source) -> None:
         b.output(name, y.channels_first() if is_image else y)
     b.metadata = model.metadata
     if source.is_for_training:
-        b.defaults(
+        b.stated = Defaults(
             loss=b.options.loss or training.loss(source.whole),
             batch_size=b.batch,
             optimizer=training.optimizer(source.whole),

@@ -104,8 +104,8 @@ def _activation(b: Builder, node: MsNode) -> Operand:
             return ops.elu(b, node.x, node.attrs.alpha)
         case Act.HARD_TANH:
             return ops.clip(b, node.x, node.attrs.low, node.attrs.high)
-        case Act.GELU if node.attrs.approximate:
-            return ops.activation(b, node.x, "tanh_gelu")
+        case Act.GELU:
+            return ops.gelu(b, node.x, node.attrs.approximate)
     return fused_activation(b, node, node.x)
 
 
@@ -170,44 +170,32 @@ def _dropout(b: Builder, node: MsNode) -> Tensor:
 
 
 OPERATORS: dict[str, Converter[MsNode]] = {
-    "Abs": converters.unary("abs"),
+    **converters.common("Abs", "Cos", "Erf", "Log", "Sin", Neg="negative"),
+    **converters.common("Reciprocal", "Rsqrt", "Sqrt", "Square", "SquaredDifference"),
+    **converters.common("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual"),
+    **converters.common("Minimum", AddN="add", BiasAdd="add", RealDiv="divide"),
     "Activation": _activation,
     "AddFusion": _arithmetic("add"),
-    "AddN": _arithmetic("add"),
     "BatchNorm": _batch_norm,
-    "BiasAdd": _arithmetic("add"),
     "Cast": _cast,
     "Clip": _clip,
-    "Cos": converters.unary("cos"),
     "DivFusion": _arithmetic("divide"),
     "Dropout": _dropout,
     "Eltwise": _eltwise,
     "Elu": lambda b, node: ops.elu(b, node.x, node.attrs.alpha),
-    "Erf": converters.unary("erf"),
     "ExpFusion": _exp,
     "FullConnection": _fully_connected,
     "FusedBatchNorm": _fused_batch_norm,
     "LayerNormFusion": _layer_norm,
     "LeakyRelu": lambda b, node: ops.leaky_relu(b, node.x, node.attrs.slope),
-    "Log": converters.unary("log"),
     "LogSoftmax": lambda b, node: ops.softmax(b, node.x, node.attrs.axis, log=True),
     "MatMulFusion": _matmul,
     "Maximum": _maximum,
-    "Minimum": _arithmetic("minimum"),
     "MulFusion": _arithmetic("multiply"),
-    "Neg": converters.unary("negative"),
     "PowFusion": _power,
     "PReLUFusion": lambda b, node: ops.prelu(b, node.x, node.const(1).reshape(-1)),
-    "RealDiv": _arithmetic("divide"),
-    "Reciprocal": converters.apply(ops.power, -1),
     "ReduceFusion": _reduce,
-    "Rsqrt": converters.apply(ops.power, -0.5),
     "ScaleFusion": _scale,
-    "Sin": converters.unary("sin"),
     "Softmax": lambda b, node: ops.softmax(b, node.x, (*node.attrs.axes, -1)[0]),
-    "Sqrt": converters.unary("sqrt"),
-    "Square": converters.apply(ops.power, 2),
-    "SquaredDifference": converters.squared_difference,
     "SubFusion": _arithmetic("subtract"),
-    **{name.title().replace("_", ""): converters.comparison(name) for name in converters.RELATIONS},
 }

@@ -69,6 +69,10 @@ def _reduce(function: Callable[..., Array]) -> Fold:
     return fold
 
 
+def _shape(node: OnnxNode) -> Array:
+    return np.array(node.operand(0).shape[node.get("start") : node.get("end")], np.int64)
+
+
 def _trilu(node: OnnxNode) -> Array:
     return (np.triu if node.get("upper", 1) else np.tril)(node.array(0), *node.numbers(1, "", [0]))
 
@@ -111,9 +115,7 @@ _FOLDS: dict[str, Fold] = {
     "Dropout": lambda node: node.array(0),
     "Cast": lambda node: node.array(0).astype(DTYPES[node.get("to")], copy=False),
     "CastLike": lambda node: node.array(0).astype(node.array(1).dtype, copy=False),
-    "Shape": lambda node: np.array(
-        node.operand(0).shape[node.get("start") : node.get("end")], np.int64
-    ),
+    "Shape": _shape,
     "Size": lambda node: np.array(math.prod(node.operand(0).shape)),
     "Mod": lambda node: _elementwise(np.fmod if node.get("fmod") else np.mod)(node),
     "ReduceProd": _reduce(np.prod),
@@ -142,7 +144,8 @@ def fold(b: Builder, node: OnnxNode) -> Operand | Sequence[Operand]:
     result, source = _evaluate(b, node), node.operand(0)
     if isinstance(result, Const) and isinstance(source, Const) and source.key is not None:
         if node.kind in _SELECTIONS:
-            return _selected(source, result.array, source_indices(b, node), b.batch)
+            indices = source_indices(b, node)
+            return result if _repeats(indices, b.batch) else source.select(indices)
         if node.kind in ("Cast", "Dropout") and result.array.dtype.kind == "f":
             return replace(source, array=result.array)
     return result
@@ -158,15 +161,8 @@ def source_indices(b: Builder, node: OnnxNode) -> Array:
     return result.array
 
 
-def _selected(source: Const, array: Array, taken: Array, batch: int) -> Const:
-    """Some of a weight's values, such as the positions that a short sequence has."""
-    once = taken[:1] if taken.shape[:1] == (batch,) and (taken == taken[0]).all() else taken
-    if np.unique(once).size < once.size:
-        return Const(array)  # Its copies of one value would train apart.
-
-    def back(x: Array) -> Array:
-        whole = source.array.astype(x.dtype, order="C")
-        whole.put(taken, x)
-        return whole
-
-    return source.viewed(array, back)
+def _repeats(indices: Array, batch: int) -> bool:
+    """Whether one sample reads an element of a weight twice. The copies would train apart."""
+    if indices.shape[:1] == (batch,) and (indices == indices[0]).all():
+        indices = indices[:1]
+    return np.unique(indices).size < indices.size

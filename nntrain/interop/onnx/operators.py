@@ -196,9 +196,6 @@ def _depth_to_space(b: Builder, node: OnnxNode) -> Tensor:
     return ops.depth_to_space(b, node.x, node.get("blocksize"), channels_outermost=outermost)
 
 
-_ACTIVATIONS = {"Relu": "relu", "Sigmoid": "sigmoid", "Tanh": "tanh", "Softplus": "softplus"}
-_ACTIVATIONS |= {"HardSwish": "hard_swish", "Mish": "mish"}
-_UNARY = {name: name.lower() for name in ("Abs", "Cos", "Erf", "Exp", "Log", "Sin", "Sqrt", "Tan")}
 ARITHMETIC = {"Add": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide", "Sum": "add"}
 ARITHMETIC |= {"Max": "maximum", "Min": "minimum", "And": "multiply", "Or": "maximum"}
 RELATIONS = {"Equal": "equal", "Less": "less", "Greater": "greater", "Xor": "not_equal"}
@@ -219,10 +216,7 @@ OPERATORS: dict[str, Converter[OnnxNode]] = {
     "BatchNormalization": _batch_norm,
     "LayerNormalization": _layer_norm,
     "InstanceNormalization": _instance_norm,
-    **{name: converters.activation(kind) for name, kind in _ACTIVATIONS.items()},
-    "Gelu": lambda b, node: ops.activation(
-        b, node.x, "tanh_gelu" if node.get("approximate") == "tanh" else "gelu"
-    ),
+    "Gelu": lambda b, node: ops.gelu(b, node.x, node.get("approximate") == "tanh"),
     "LeakyRelu": lambda b, node: ops.leaky_relu(b, node.x, node.get("alpha", 0.01)),
     "Elu": lambda b, node: ops.elu(b, node.x, node.get("alpha", 1.0)),
     "PRelu": lambda b, node: ops.prelu(b, node.x, node.const(1)),
@@ -232,21 +226,18 @@ OPERATORS: dict[str, Converter[OnnxNode]] = {
     "Clip": _clip,
     "Softmax": partial(_softmax, False),
     "LogSoftmax": partial(_softmax, True),
-    **{name: converters.unary(kind) for name, kind in _UNARY.items()},
     **{name: partial(_arithmetic, kind) for name, kind in ARITHMETIC.items()},
-    **{name: converters.comparison(relation) for name, relation in RELATIONS.items()},
-    "Neg": converters.unary("negative"),
     "Not": converters.apply(ops.rescale, -1, 1),
-    "Reciprocal": converters.apply(ops.power, -1),
     "Pow": lambda b, node: ops.power(b, node.x, node.array(1).item()),
     "IsNaN": lambda b, node: Const(np.broadcast_to(False, node.x.shape)),  # See `_where`.
     "Where": _where,
     "Cast": _cast,
     **{f"Reduce{x.title()}": partial(_reduce, x) for x in ("sum", "mean", "max", "min", "l2")},
     "CumSum": _running_sum,
-    "Identity": converters.identity,
-    "Dropout": converters.identity,
     **shapes.OPERATORS,
+    **converters.common("Relu", "Sigmoid", "Tanh", "Softplus", "HardSwish", "Mish"),
+    **converters.common("Abs", "Cos", "Erf", "Exp", "Log", "Sin", "Sqrt", "Tan", "Reciprocal"),
+    **converters.common("Identity", Dropout="identity", Neg="negative", **RELATIONS),
     "Expand": _expand,
     "Gather": _gather,
     "GatherElements": _gather_elements,

@@ -1,8 +1,9 @@
 """LSTM, GRU and RNN, whose constants each hold several of a layer's weights."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from nntrain.graph import Array
 from nntrain.interop.importing import Builder, Const, Part, Tensor, UnsupportedError, ops
 from nntrain.interop.onnx.call import OnnxNode
 
@@ -61,21 +62,12 @@ def _weights(node: OnnxNode) -> dict[str, Const]:
     for index, names in stored.items():
         if not (whole := node.optional_const(index)):
             continue
-        places = np.arange(whole.array.size).reshape(
+        indices = np.arange(whole.array.size).reshape(
             whole.shape[0], len(names), len(gates), -1, *whole.shape[2:]
         )
-        for prefix, of_direction in zip(("", "reverse_"), places):
+        for prefix, of_direction in zip(("", "reverse_"), indices):
             for name, by_gate in zip(names, of_direction):
-                weights[prefix + name] = _part(
-                    whole, prefix + name, np.concatenate(by_gate[gates]).T
-                )
+                part = whole.select(np.concatenate(by_gate[gates]).T)
+                key = whole.key and Part(whole.key, prefix + name)
+                weights[prefix + name] = replace(part, key=key)
     return weights
-
-
-def _part(whole: Const, weight: str, places: Array) -> Const:
-    def back(x: Array) -> Array:
-        restored = whole.array.astype(np.float32)
-        restored.put(places, x)
-        return restored
-
-    return Const(whole.array.take(places), whole.key and Part(whole.key, weight), (back,))

@@ -202,11 +202,14 @@ def _cast(b: Builder, node: TfliteNode) -> Tensor:
     return node.x
 
 
-_ARITHMETIC = {"ADD": "add", "ADD_N": "add", "SUB": "subtract", "MUL": "multiply", "DIV": "divide"}
-_ARITHMETIC |= {"MAXIMUM": "maximum", "MINIMUM": "minimum"}
 _REDUCTIONS = {"MEAN": "mean", "SUM": "sum", "REDUCE_MAX": "max", "REDUCE_MIN": "min"}
 
 OPERATORS: dict[str, Converter[TfliteNode]] = {
+    **converters.common("RELU", "RELU6", "ELU", "TANH", "HARD_SWISH", "LOG_SOFTMAX"),
+    **converters.common("ABS", "EXP", "LOG", "SIN", "COS", LOGISTIC="sigmoid", NEG="negative"),
+    **converters.common("SQRT", "RSQRT", "SQUARE", "SQUARED_DIFFERENCE", "MAXIMUM", "MINIMUM"),
+    **converters.common("ADD", ADD_N="add", SUB="subtract", MUL="multiply", DIV="divide"),
+    **converters.common("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"),
     "CONV_2D": _convolve,
     "DEPTHWISE_CONV_2D": _convolve,
     "TRANSPOSE_CONV": _convolve_transposed,
@@ -215,31 +218,15 @@ OPERATORS: dict[str, Converter[TfliteNode]] = {
     **dict.fromkeys(("MAX_POOL_2D", "AVERAGE_POOL_2D"), _pool),
     **dict.fromkeys(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), _resize),
     **dict.fromkeys(("DEPTH_TO_SPACE", "SPACE_TO_DEPTH"), _rearrange_blocks),
-    **{
-        name.upper(): converters.activation(name)
-        for name in ("relu", "relu6", "tanh", "elu", "hard_swish", "log_softmax")
-    },
-    "LOGISTIC": converters.activation("sigmoid"),
     "RELU_N1_TO_1": converters.apply(ops.clip, -1, 1),
     "RELU_0_TO_1": converters.apply(ops.clip, 0, 1),
     "LEAKY_RELU": lambda b, node: ops.leaky_relu(b, node.x, node.get("alpha", 0)),
     "PRELU": lambda b, node: ops.prelu(b, node.x, node.const(1)),
-    "GELU": lambda b, node: ops.activation(
-        b, node.x, "tanh_gelu" if node.get("approximate") else "gelu"
-    ),
+    "GELU": lambda b, node: ops.gelu(b, node.x, node.get("approximate")),
     "SOFTMAX": _softmax,
     "L2_NORMALIZATION": _l2_normalize,
-    **{
-        name.upper(): converters.unary(name) for name in ("abs", "exp", "log", "sqrt", "sin", "cos")
-    },
-    "NEG": converters.unary("negative"),
-    "SQUARE": converters.apply(ops.power, 2),
-    "RSQRT": converters.apply(ops.power, -0.5),
     "POW": _power,
-    **{name: converters.arithmetic(kind) for name, kind in _ARITHMETIC.items()},
-    **{name.upper(): converters.comparison(name) for name in converters.RELATIONS},
     "SELECT_V2": lambda b, node: ops.where(b, *node.operands),
-    "SQUARED_DIFFERENCE": converters.squared_difference,
     **{name: partial(_reduce, kind) for name, kind in _REDUCTIONS.items()},
     "RESHAPE": lambda b, node: ops.reshape(b, node.x, node.output_shape()),
     "SQUEEZE": lambda b, node: node.x.squeeze(*numbers(node.get("squeezeDims"))),
