@@ -1,6 +1,7 @@
 """MindSpore Lite files: the real ones against the runtime's outputs, small ones against PyTorch.
 
-With MINDSPORE_LITE_PYTHON set to a Python that has the runtime, each file also runs in that.
+The "in runtime" cases also run the saved files in MindSpore Lite. They skip unless
+MINDSPORE_LITE_PYTHON names a Python that has it.
 """
 
 import os
@@ -29,9 +30,19 @@ RNG = np.random.default_rng(0)
 IMAGE = (2, 5, 6, 4)
 
 
-def check_in_runtime(path, model):
-    if python := os.environ.get("MINDSPORE_LITE_PYTHON"):
-        assert runpy.run_path(ROOT / "tools/check_ms.py")["difference"](python, path, model) < 1e-4
+@pytest.fixture(params=["without runtime", "in runtime"])
+def check_in_runtime(request):
+    """Run a test twice: for its own checks, and then with its file in the real runtime too."""
+    if request.param == "without runtime":
+        return lambda path, model: None
+    if not (python := os.environ.get("MINDSPORE_LITE_PYTHON")):
+        pytest.skip("MINDSPORE_LITE_PYTHON does not name a Python that has mindspore-lite")
+    difference = runpy.run_path(ROOT / "tools/check_ms.py")["difference"]
+
+    def check(path, model):
+        assert difference(python, path, model) < 1e-4
+
+    return check
 
 
 def random(*shape):
@@ -225,7 +236,7 @@ CASES = cases()
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_operators_match_pytorch_and_train_back(name):
+def test_operators_match_pytorch_and_train_back(name, check_in_runtime):
     (content, function), x = CASES[name], random(3, 4, 5, 6)
     model = import_model(content, loss="mse")
     ours, theirs = model.predict(x.numpy()), function(x).numpy()
@@ -272,7 +283,7 @@ def training_file(matrix):
     return g.bytes()
 
 
-def test_a_training_file_trains_as_its_optimizer_says():
+def test_a_training_file_trains_as_its_optimizer_says(check_in_runtime):
     matrix, x, labels = random(2, 3), random(4, 3), torch.tensor([0, 1, 1, 0])
     session = Session(training_file(matrix), train_mode=True)
     optimizer = torch.optim.SGD([matrix.requires_grad_()], 0.1, 0.5, 0, 0.375, True)
@@ -347,7 +358,7 @@ EXPORTS = {
 
 
 @pytest.mark.parametrize("name", EXPORTS)
-def test_an_export_reloads_to_the_same_outputs(name):
+def test_an_export_reloads_to_the_same_outputs(name, check_in_runtime):
     model = ini(*EXPORTS[name])
     Session(model).export_inference("model.ms")
     x = np.concatenate([samples(model.inputs, 0)[0] * factor for factor in (1, 2, 3)])
@@ -357,7 +368,7 @@ def test_an_export_reloads_to_the_same_outputs(name):
     check_in_runtime("model.ms", model)
 
 
-def test_an_export_holds_the_scaling_and_the_classes():
+def test_an_export_holds_the_scaling_and_the_classes(check_in_runtime):
     Path("t.csv").write_text("a,b,kind\n100,1,cat\n300,5,dog\n200,2,cat\n")
     Path("m.ini").write_text(
         "[Model]\nloss = cross\n[Optimizer]\ntype = adam\n"
@@ -426,7 +437,7 @@ def test_offsets_that_all_lead_to_one_vector_are_refused():
 @pytest.mark.parametrize(
     "name", ["lenet_tod_infer", "ml_face_isface", "lenet_train", "conv_train_model"]
 )
-def test_real_files(name):
+def test_real_files(name, check_in_runtime):
     path = REAL / f"{name}.ms"
     model = import_model(path, loss=None if "train" in name else "cross", batch_size=3)
     matches_reference(model, path)
@@ -448,7 +459,7 @@ def test_real_files(name):
         ("conv_train_model", "layer", {"input_shape": (5, 7, 8)}),
     ],
 )
-def test_real_files_take_a_new_head(name, head, options):
+def test_real_files_take_a_new_head(name, head, options, check_in_runtime):
     model = import_model(
         REAL / f"{name}.ms", loss="cross", output_layer=head, output_size=3, **options
     )
@@ -479,7 +490,7 @@ def test_real_training_files_bring_their_loss_and_optimizer(name, stated):
 
 
 @needs_shared
-def test_the_real_file_of_the_old_schema():
+def test_the_real_file_of_the_old_schema(check_in_runtime):
     path = REAL / "retinaface0924.ms"
     model = import_model(path)
     matches_reference(model, path)
