@@ -45,7 +45,7 @@ def matches_reference(model, path):
 
 @st.composite
 def altered(draw, content):
-    """With a few words replaced. They lie near those that are not 0, as most of a file is zeros."""
+    """Replace a few 32-bit words, at or beside nonzero ones, since most of a file is zeros."""
     words = np.frombuffer(content, "<i4", len(content) // 4).copy()
     places = np.flatnonzero((words != 0) & (abs(words) < 2**24)).tolist()
     values = st.sampled_from([-1, -2, 2**31 - 1, -(2**31), 2**16, 10**6]) | st.integers(0, 120)
@@ -56,7 +56,7 @@ def altered(draw, content):
 
 
 def survives(content, path):
-    """No other error than a FormatError comes out of importing it."""
+    """Check that the content either imports or is refused with a clear error."""
     Path(path).write_bytes(content)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", nntrain.Notice)
@@ -64,5 +64,5 @@ def survives(content, path):
             assert nntrain.import_model(path).outputs
         except nntrain.FormatError as error:
             assert path in str(error)
-        except nntrain.ConfigError as error:  # A size that became -1 makes a sound .ms file.
+        except nntrain.ConfigError as error:  # A size that became -1 makes a valid .ms file.
             assert path.endswith(".ms") and "has a free size" in str(error)

@@ -130,7 +130,7 @@ class Bert(nn.Module):
         return self.classifier(self.pooler(x[:, 0]).tanh())
 
 
-def settled(model, x):
+def calibrated(model, x):
     """In eval mode, with the statistics of `x`, which keep untrained outputs near 1."""
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):

@@ -62,7 +62,7 @@ def _distance(ours, theirs):
 
 
 def variants(path):
-    """Each model to export for a file, with a word on it."""
+    """Yield each model to export for a file, with a label for the report."""
     if path.suffix != ".ms":
         model = nntrain.Model(path)
         if path.suffix == ".ini":
@@ -97,11 +97,11 @@ def main():
         written = Path(folder, "model.ms")
         for path in arguments.models or sorted(TOOLS.parent.glob("models/*.ini")):
             try:
-                for word, model in variants(path):
+                for label, model in variants(path):
                     nntrain.Session(model).export_inference(written)
                     gap = difference(arguments.python, written, model)
                     failures += gap > TOLERANCE
-                    print(f"{path.name}, {word}: {gap:.1e}{' TOO FAR' * (gap > TOLERANCE)}")
+                    print(f"{path.name}, {label}: {gap:.1e}{' TOO FAR' * (gap > TOLERANCE)}")
             except (nntrain.Error, RuntimeError, subprocess.TimeoutExpired) as error:
                 failures += 1
                 print(f"{path.name}: {error}")

@@ -37,7 +37,7 @@ def resnet18() -> nn.Module:
 
 
 def seeded(*arguments: object) -> nn.Module:
-    return models.settled(models.MobileNet(*arguments), torch.randn(4, 3, 224, 224))
+    return models.calibrated(models.MobileNet(*arguments), torch.randn(4, 3, 224, 224))
 
 
 CLASSIFIERS = {

@@ -6,7 +6,7 @@ import pytest
 import torch
 from onnx_graphs import assert_agree, run
 from torch import nn
-from torch_models import Bert, MobileNet, ResNet, export, settled
+from torch_models import Bert, MobileNet, ResNet, calibrated, export
 
 import nntrain
 
@@ -39,7 +39,7 @@ def tune(model, path, *inputs):
 @pytest.mark.parametrize(("kind", "dynamo"), [*((x, False) for x in NETWORKS), ("resnet", True)])
 def test_convolutional_classifier(kind, dynamo):
     x = torch.randn(4, 3, 16, 16)
-    path = export(settled(NETWORKS[kind](), x), {"x": x}, "m.onnx", dynamo)
+    path = export(calibrated(NETWORKS[kind](), x), {"x": x}, "m.onnx", dynamo)
     model = nntrain.import_model(path, loss="cross", batch_size=4)
     if kind == "resnet":
         assert {"conv1.filter", "layer2.0.downsample.0.filter", "fc.bias"} < set(model.weights())

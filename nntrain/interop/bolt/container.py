@@ -1,4 +1,4 @@
-"""The bytes of a `.bolt` file, to and from plain records."""
+"""Parses the bytes of a `.bolt` file into plain records, and serializes them again."""
 
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -47,11 +47,11 @@ class Operator:
     scales: tuple[Blob, ...]
     """The ranges of its tensors, for int8 inference."""
     stored: bytes
-    """Its parameters."""
+    """The raw bytes of its parameters."""
 
     @property
     def parameters(self) -> Any:
-        """By the names in `schema.PARAMETERS`. Those that an older file lacks are 0."""
+        """The parameters, named as in `schema.PARAMETERS`. Those that an older file lacks are 0."""
         record = self._record()
         return SimpleNamespace(**{name: record[name][0].tolist() for name in record.dtype.names})
 
@@ -69,7 +69,7 @@ class Operator:
 
 @dataclass(frozen=True)
 class Weights:
-    """What is stored for the operator of the same name."""
+    """The two blobs of weights of the operator that has the same name."""
 
     name: str
     data_type: int
@@ -115,7 +115,7 @@ class BoltFile:
     """In running order."""
     weights: tuple[Weights, ...]
     content: bytes = field(default=b"", compare=False, repr=False)
-    """What it was parsed from. Bolt leaves stray bytes in unused fields, which records drop."""
+    """The original bytes. Bolt leaves stray bytes in unused fields, which the records drop."""
 
 
 class _Reader:
@@ -129,7 +129,7 @@ class _Reader:
     def take(self, size: int) -> memoryview:
         if size > self.left:
             raise corrupt(
-                f"{size:,} bytes are due at byte {self.position:,}, of {self.left:,} left"
+                f"{size:,} bytes are needed at byte {self.position:,}, but {self.left:,} remain"
             )
         self.position += size
         return self.content[self.position - size : self.position]
@@ -197,7 +197,7 @@ def parse(content: bytes) -> BoltFile:
     reader = _Reader(content)
     version = reader.word()
     if reader.take(4) != MAGIC:
-        raise FormatError("it is no Bolt model: it lacks Bolt's mark; check the file")
+        raise FormatError("it is not a Bolt model: it lacks Bolt's magic number; check the file")
     if not schema.OLDEST <= version <= schema.NEWEST:
         raise FormatError(
             f"it has Bolt's version {version}, and nntrain reads {schema.OLDEST} to "

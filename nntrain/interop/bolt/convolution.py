@@ -24,13 +24,13 @@ def _activated(b: Builder, x: Tensor, number: int) -> Tensor:
 
 
 def _image(node: BoltNode) -> Tensor:
-    """Bolt takes a sequence for an image of width 1."""
+    """Return the input as an image. Bolt treats a sequence as an image of width 1."""
     if node.x.ndim not in (3, 4) or node.attrs.kernel[0] > 1 or any(node.attrs.pads[:2]):
         raise UnsupportedError("a window of three axes")
     return node.x if node.x.ndim == 4 else node.x.unsqueeze(3)
 
 
-def _as_input(node: BoltNode, y: Tensor) -> Tensor:
+def _to_input_rank(node: BoltNode, y: Tensor) -> Tensor:
     return y if node.x.ndim == 4 else y.squeeze(3)
 
 
@@ -50,7 +50,7 @@ def convolution(b: Builder, node: BoltNode) -> Tensor:
             groups=attrs.groups,
             **window,
         )
-        return _as_input(node, _activated(b, y, attrs.activation))
+        return _to_input_rank(node, _activated(b, y, attrs.activation))
     channels = x.shape[1]
     count = channels * math.prod(attrs.kernel[1:])
     if attrs.variant == DEPTHWISE and node.blobs[WEIGHT].size != count:
@@ -68,7 +68,7 @@ def convolution(b: Builder, node: BoltNode) -> Tensor:
             b, y, *_unpadded(node, filters, node.optional_weights(VECTOR, slice(channels, None), 1))
         )
         y = _activated(b, y, attrs.activation)
-    return _as_input(node, y)
+    return _to_input_rank(node, y)
 
 
 def _padding(attrs: Any, x: Tensor) -> list[int]:
@@ -79,20 +79,20 @@ def _padding(attrs: Any, x: Tensor) -> list[int]:
 
 
 def _unpadded(node: BoltNode, filters: Const, bias: Const | None) -> tuple[Const, Const | None]:
-    """Without the filters of zeros that only fill up the outputs, and that are cut off again."""
+    """Remove the zero filters that pad the outputs, and absorb the operator that cuts them off."""
     stored, groups = node.attrs.outputs, output_groups(node.op)
     cut = node.graph.cut_after(node.index)
-    true = stored if cut is None else node.absorb(cut).attrs.after
+    unpadded = stored if cut is None else node.absorb(cut).attrs.after
 
     def pad(values: Array) -> Array:
-        total = stored if len(values) == true else padded(len(values), groups)
+        total = stored if len(values) == unpadded else padded(len(values), groups)
         widths = (0, 0), (0, (total - len(values)) // groups), (0, 0)
         filled = np.pad(values.reshape(groups, len(values) // groups, -1), widths)
         return filled.reshape(total, *values.shape[1:])
 
     def unpad(const: Const) -> Const:
-        kept = const.array.reshape(groups, stored // groups, -1)[:, : true // groups]
-        return const.viewed(kept.reshape(true, *const.shape[1:]), pad)
+        kept = const.array.reshape(groups, stored // groups, -1)[:, : unpadded // groups]
+        return const.viewed(kept.reshape(unpadded, *const.shape[1:]), pad)
 
     return unpad(filters), bias and unpad(bias)
 
@@ -112,7 +112,7 @@ def deconvolution(b: Builder, node: BoltNode) -> Tensor:
         output_padding=attrs.output_pads[1:],
         groups=attrs.groups,
     )
-    return _as_input(node, _activated(b, y, attrs.activation))
+    return _to_input_rank(node, _activated(b, y, attrs.activation))
 
 
 def pooling(b: Builder, node: BoltNode) -> Tensor:
@@ -122,7 +122,7 @@ def pooling(b: Builder, node: BoltNode) -> Tensor:
     size = [stated or whole for stated, whole in zip(attrs.kernel[1:], x.shape[2:])]
     stride = [step if stated else 1 for stated, step in zip(attrs.kernel[1:], attrs.stride[1:])]
     if not any(attrs.kernel[1:]):
-        return _as_input(node, ops.reduce(b, x, "mean" if attrs.mode else "max", (2, 3), True))
+        return _to_input_rank(node, ops.reduce(b, x, "mean" if attrs.mode else "max", (2, 3), True))
     pads = list(attrs.pads[2:])
     if attrs.rounding in (_SAME, _VALID):
         # These decide how many windows there are; the stated pads still say where the first lies.
@@ -139,7 +139,7 @@ def pooling(b: Builder, node: BoltNode) -> Tensor:
         ceil=attrs.rounding == _CEIL,
         count_padding=attrs.count_padding and bool(attrs.mode),
     )
-    return _as_input(node, y)
+    return _to_input_rank(node, y)
 
 
 def channel_resize(b: Builder, node: BoltNode) -> Tensor:

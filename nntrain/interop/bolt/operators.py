@@ -23,7 +23,7 @@ from nntrain.interop.importing.node import Converter, enum_name
 
 _SCALAR = 43
 _LAYER_NORM_EPSILON = 1e-6
-"""What the CPU kernels use, whatever the file says."""
+"""The epsilon that Bolt's CPU kernels use, whatever the file says."""
 
 
 def _fully_connected(b: Builder, node: BoltNode) -> Tensor:

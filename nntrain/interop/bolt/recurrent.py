@@ -18,7 +18,7 @@ def _directions(op: Operator) -> tuple[str, ...]:
 
 
 def _swap_gates(op: Operator, values: Array) -> Array:
-    """Between Bolt's order of an LSTM's gates, i, g, f, o, and ours, i, f, g, o: either way."""
+    """Convert either way between Bolt's order of LSTM gates (i, g, f, o) and ours (i, f, g, o)."""
     if op.parameters.mode != _LSTM:
         return values
     return values.reshape(4, -1)[[0, 2, 1, 3]].reshape(values.shape)

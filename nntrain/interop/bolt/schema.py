@@ -28,7 +28,7 @@ _TYPES = """
 _SIZES = {name: int(size) for name, size in (item.split(":") for item in _TYPES.split())}
 
 KINDS = tuple(_SIZES)
-"""By their number in a file."""
+"""The operator types, indexed by their number in a file."""
 
 _SHORTER = (
     (20201121, {"Conv": 96, "Deconvolution": 96, "LayerNorm": 0, "MatMul": 2}),
@@ -44,7 +44,7 @@ _CHANGED = ("Gather", "Scatter", "PreAllocatedMemory")
 
 
 def parameter_bytes(version: int) -> list[dict[str, int]]:
-    """By kind, in each layout that was written under this version. A file does not state them."""
+    """Return the parameter sizes by operator type, for each layout that this version has had."""
     sizes = {kind: _SIZES[kind] for kind in KINDS if version == NEWEST or kind not in _CHANGED}
     for before, shorter in _SHORTER:
         if version < before:

@@ -1,4 +1,4 @@
-"""One operator of a file while it is imported, and the keys under which its weights return."""
+"""The graph of a Bolt file, and the keys under which its weights are written back."""
 
 import math
 from collections import defaultdict
@@ -13,7 +13,7 @@ WEIGHT, VECTOR = 0, 1
 
 
 class Piece(NamedTuple):
-    """A run of values in an operator's weight or vector. In order, the runs make all of it."""
+    """The key of a span of an operator's weight or vector blob. In order, the spans fill it."""
 
     whole: str
     """The operator's name."""
@@ -22,35 +22,35 @@ class Piece(NamedTuple):
 
 
 class Graph:
-    """A file's operators, with who reads whom. A tensor's name may be written more than once."""
+    """A file's operators and the readers of each. A tensor's name may be written more than once."""
 
     def __init__(self, file: BoltFile) -> None:
         self.file = file
         self.records = {record.name: record for record in file.weights}
         self.readers: dict[int, list[int | None]] = defaultdict(list)
-        """By the place of an operator, those that read its outputs; None is the model's user."""
+        """The indices of each operator's readers. None stands for an output of the model."""
         self.absorbed: set[int] = set()
         """The operators that were imported as a part of an earlier operator."""
         writers: dict[str, int] = {}
-        for place, op in enumerate(file.operators):
+        for index, op in enumerate(file.operators):
             for name in writers.keys() & op.inputs:
-                self.readers[writers[name]].append(place)
-            writers |= dict.fromkeys(op.outputs, place)
+                self.readers[writers[name]].append(index)
+            writers |= dict.fromkeys(op.outputs, index)
         for name in writers.keys() & file.outputs:
             self.readers[writers[name]].append(None)
 
-    def only_reader(self, place: int, kind: str) -> int | None:
-        match self.readers[place]:
+    def only_reader(self, index: int, kind: str) -> int | None:
+        match self.readers[index]:
             case [int(reader)] if self.file.operators[reader].kind == kind:
                 ports = self.file.operators[reader].inputs, self.file.operators[reader].outputs
                 return reader if tuple(map(len, ports)) == (1, 1) else None
         return None
 
-    def cut_after(self, place: int) -> int | None:
+    def cut_after(self, index: int) -> int | None:
         """The ChannelResize that does nothing but remove this convolution's padding channels."""
-        if (reader := self.only_reader(place, "ChannelResize")) is None:
+        if (reader := self.only_reader(index, "ChannelResize")) is None:
             return None
-        op, cut = self.file.operators[place], self.file.operators[reader].parameters
+        op, cut = self.file.operators[index], self.file.operators[reader].parameters
         cuts = 0 < cut.after <= cut.before == op.parameters.outputs
         return reader if cuts and cut.groups == output_groups(op) else None
 

@@ -1,7 +1,7 @@
-"""What the importers of all foreign formats share, so that each is only a table of operators.
+"""The code that the importers of all foreign formats share.
 
-A format's package is an `Importer`. Its `build` hands the file's operators to `ops`, which appends
-layers to a `Builder`; all that a user can ask of an import is applied here, once.
+A format's package implements `Importer`: it parses the file, and has a table of operators. Each
+entry reads a `ForeignNode` and adds layers to a `Builder` through `ops` and `folding`.
 """
 
 from nntrain.interop.importing import ops

@@ -1,4 +1,4 @@
-"""The layers of an imported model, as its importer appends them."""
+"""Collects the layers of an imported model while its importer walks the file."""
 
 import math
 import re
@@ -22,17 +22,17 @@ from nntrain.network.description import RESERVED
 from nntrain.network.lowering import inputs_of, lower_layer
 from nntrain.network.wiring import Wired
 
-MOST_VALUES = 2**31
-"""In one sample of a tensor. Only a corrupt file asks for more."""
+MAX_SAMPLE_SIZE = 2**31
+"""The most elements in one sample of a tensor. Only a corrupt file asks for more."""
 
 _SIZE_KEYS = {"fully_connected": "unit", "conv2d": "filters", "conv2dtranspose": "filters"}
-_SYMPTOMS = (ValueError, LookupError, TypeError, ArithmeticError)
-"""What Python and NumPy raise where a file's numbers make no sense."""
+_DATA_ERRORS = (ValueError, LookupError, TypeError, ArithmeticError)
+"""The errors that Python and NumPy raise when a file's numbers are inconsistent."""
 
 
 @dataclass(frozen=True)
-class Node:
-    """An operator of the file."""
+class NodeLabel:
+    """Identifies the node of the file that a layer came from, for names and messages."""
 
     name: str
     aliases: tuple[str, ...] = ()
@@ -40,7 +40,7 @@ class Node:
 
     @property
     def names(self) -> set[str]:
-        """All that a user may call it, in lower case."""
+        """Every name by which a user may refer to the node, in lower case."""
         return {name.lower() for name in (self.name, valid_name(self.name), *self.aliases) if name}
 
     def __str__(self) -> str:
@@ -49,10 +49,10 @@ class Node:
 
 @dataclass
 class Draft:
-    """A layer, with where it came from."""
+    """A layer that is not yet part of a description, with its weights and its source node."""
 
     kind: str
-    node: Node
+    node: NodeLabel
     sources: tuple[Connection, ...]
     properties: dict[str, Any]
     weights: dict[str, Const] = field(default_factory=dict)
@@ -61,12 +61,12 @@ class Draft:
 
     @property
     def size(self) -> int | None:
-        """The outputs of a dense or convolutional layer."""
+        """The number of units or filters of a dense or convolutional layer, and otherwise None."""
         return self.properties[_SIZE_KEYS[self.kind]] if self.kind in _SIZE_KEYS else None
 
     @property
     def can_be_head(self) -> bool:
-        """A depthwise convolution cannot: its input fixes its size."""
+        """Whether it can take a new size. That of a depthwise convolution is fixed by its input."""
         return self.size is not None and self.size != self.properties.get("groups")
 
     def section(self, name: str, origin: Origin) -> Section:
@@ -77,19 +77,19 @@ class Draft:
 
 @dataclass(frozen=True)
 class Defaults:
-    """What a training file says about its own training."""
+    """The training settings that a file brings with it. The user's options override them."""
 
     loss: str | None = None
     batch_size: int | None = None
     optimizer: Section | None = None
     trained: Collection[Hashable] | None = None
     """The keys of the constants that train."""
-    decay: Mapping[Hashable, float] = field(default_factory=dict)
+    decay: Mapping[Any, float] = field(default_factory=dict)
     """Weight decay, by the key of the constant."""
 
 
 class Reshaping(NamedTuple):
-    """What a reshape of the file was given, what it says, and what it made."""
+    """One reshape of the file: its input's shape, the target as written, and the result's shape."""
 
     before: Shape
     written: Shape
@@ -97,9 +97,9 @@ class Reshaping(NamedTuple):
 
 
 class Builder:
-    """Takes a file's operators as layers, and learns each shape by lowering the layer.
+    """Appends layers, and lowers each at once to learn the shape of its output.
 
-    `sizes` are the outputs of dense and convolutional layers, by name, where not the file's.
+    `sizes` overrides the file's units or filters of dense and convolutional layers, by layer name.
     """
 
     def __init__(self, options: ImportOptions, sizes: Mapping[str, int] | None = None) -> None:
@@ -108,7 +108,7 @@ class Builder:
         self.inputs: list[str] = []
         self.outputs: list[tuple[str, Tensor]] = []
         self.tensors: dict[Any, Any] = {}
-        """The importer's own table of the file's tensors, which write-back sees again."""
+        """The file's tensors, under keys that the format chooses. Write-back reads them too."""
         self.stated = Defaults()
         self.batch = 1
         """The batch size that the file's shapes are written for."""
@@ -117,11 +117,11 @@ class Builder:
         """Whether an input or a head has another size than in the file."""
         self.reshapings: list[Reshaping] = []
         self.file_reshapings: Callable[[], Sequence[Reshaping]] = tuple
-        """Those at the file's own input size, when the model has another: a second pass."""
+        """Returns the reshapes at the file's own input size, by importing it a second time."""
         self.metadata: Mapping[str, str] = {}
-        """The text that the file keeps, by key."""
+        """The file's metadata entries."""
         self.trace = Trace(False, np.dtype(np.float32), 0)
-        self._node = Node("")
+        self._node = NodeLabel("")
         self._after_head: set[str] = set()
         self._taken: Counter[str] = Counter(list(RESERVED))
 
@@ -132,15 +132,17 @@ class Builder:
             if operator not in known:
                 missing[operator].append(name)
         if missing:
-            listed = "; ".join(f"{op} ({_some(names)})" for op, names in sorted(missing.items()))
+            listed = "; ".join(
+                f"{op} ({_list_nodes(names)})" for op, names in sorted(missing.items())
+            )
             raise FormatError(
                 f"it needs operators that nntrain lacks: {listed}. Export the model without them"
             )
 
     @contextmanager
     def node(self, name: str, *aliases: str, operator: str = "node") -> Iterator[None]:
-        """The layers made in the block are named after this node, and so are its errors."""
-        outer, self._node = self._node, Node(name, aliases, operator)
+        """Name the layers that are made in the block after a node, and report errors as its."""
+        outer, self._node = self._node, NodeLabel(name, aliases, operator)
         try:
             yield
         except UnsupportedError as error:
@@ -148,7 +150,7 @@ class Builder:
             raise FormatError(f"{message}; export the model without it") from None
         except (FormatError, OptionError):
             raise
-        except (Error, *_SYMPTOMS) as error:
+        except (Error, *_DATA_ERRORS) as error:
             reason = error.message if isinstance(error, Error) else str(error)
             if self.reshaped or self.heads:
                 message = f"{self._node} does not take the new size: {reason}"
@@ -159,15 +161,15 @@ class Builder:
             self._node = outer
 
     def input(self, name: str, shape: Sequence[int | None], channels_last: bool = False) -> Tensor:
-        """An input of the model. Its shape starts with the batch; a size under 1 is free."""
+        """Add an input of the model. `shape` starts with the batch, and a size below 1 is free."""
         if not shape:
             raise FormatError(f"its input {name!r} has no batch axis; export the model with one")
         batch, *sizes = (max(int(size or 0), 0) for size in shape)
         if not self.inputs:
             self.batch = batch or 1
-        turned = channels_last and len(sizes) == 3
+        is_nhwc = channels_last and len(sizes) == 3
         layer = self._name(name or "input")
-        own = (sizes[2], *sizes[:2]) if turned else tuple(sizes)
+        own = (sizes[2], *sizes[:2]) if is_nhwc else tuple(sizes)
         sample = self._sample_shape(name, layer, own)
         self.reshaped |= any(old not in (0, new) for old, new in zip(own, sample))
         stated = (
@@ -179,21 +181,21 @@ class Builder:
             x = self._append(layer, Draft("input", self._node, (), stated))
         self.inputs.append(layer)
         x = replace(x, axes=(x.axes[0], *x.axes[x.ndim - len(sample) :]))
-        return x.channels_last() if turned else x
+        return x.channels_last() if is_nhwc else x
 
     def _sample_shape(self, name: str, layer: str, own: Shape) -> Shape:
         asked = self.options.input_shapes
         shape = next((asked[key] for key in (layer, name.lower(), None) if key in asked), own)
-        spelled = ":".join(str(size or "?") for size in own)
+        shown = ":".join(str(size or "?") for size in own)
         extra = len(shape) - len(own)
         if extra < 0 or math.prod(shape[:extra]) > 1:
             raise OptionError(
-                f"its input {name!r} is {spelled or 1}, so input_shape cannot be {show(shape)}; "
+                f"its input {name!r} is {shown or 1}, so input_shape cannot be {show(shape)}; "
                 f"give {len(own)} size(s), without the batch"
             )
         if not all(shape):
             raise OptionError(
-                f"its input {name!r} has a free size ({spelled}); give input_shape (--input-shape)"
+                f"its input {name!r} has a free size ({shown}); give input_shape (--input-shape)"
             )
         return shape[extra:]
 
@@ -213,10 +215,11 @@ class Builder:
         beside: Tensor | None = None,
         **properties: Any,
     ) -> Tensor:
-        """Append a layer that reads its inputs as they are stored. The result has its own axes.
+        """Append a layer that reads its inputs in their stored layout, and return its output.
 
-        A layer that only assists its node has a `role`, which ends its name. One without
-        inputs stands `beside` the tensor that it is for. A property that is None is left out.
+        A helper layer has a `role`, which becomes the suffix of its name. For a layer without
+        inputs, `beside` is the tensor that it will be combined with. Properties that are None are
+        left out.
         """
         base = self._node.name or self._node.operator
         name = self._name(f"{base}/{role}" if role else base)
@@ -260,15 +263,15 @@ class Builder:
         wired = Wired(name, draft.kind, layers.create(section), section, draft.sources)
         scope = Scope(trace, name, name, True)
         y, *_ = trace.values[name] = lower_layer(wired, scope, inputs_of(wired, trace))
-        if y.spec.size > MOST_VALUES:
+        if y.spec.size > MAX_SAMPLE_SIZE:
             raise ValueError(f"a sample of {show(y.shape)} is too large")
         for key, const in draft.weights.items():
             shape = trace.weights[f"{name}.{key}"].value.shape
-            if _lengths(shape) == _lengths(const.shape) and name not in self.heads:
+            if _non_unit_sizes(shape) == _non_unit_sizes(const.shape) and name not in self.heads:
                 draft.weights[key] = const.reshape(*shape)
             elif name in self.heads or self._sizes is not None or self._is_per_class(name, const):
-                draft.weights[key], draft.renewed[key] = _to_be_renewed(const, shape), shape
-                self.reshaped |= _lengths(shape) != _lengths(const.shape)
+                draft.weights[key], draft.renewed[key] = _resizable(const, shape), shape
+                self.reshaped |= _non_unit_sizes(shape) != _non_unit_sizes(const.shape)
             else:
                 raise ValueError(f"its {key} is {show(const.shape)}, where {show(shape)} is needed")
         self.drafts[name] = draft
@@ -277,20 +280,20 @@ class Builder:
 
     def _is_per_class(self, name: str, const: Const) -> bool:
         """A bias, scale or statistic behind a new head belongs to that head."""
-        return name in self._after_head and len(_lengths(const.shape)) <= 1
+        return name in self._after_head and len(_non_unit_sizes(const.shape)) <= 1
 
 
-def _to_be_renewed(const: Const, shape: Shape) -> Const:
-    """A constant whose way back also takes a weight of a new size."""
+def _resizable(const: Const, shape: Shape) -> Const:
+    """Return the constant with an inverse view that also accepts a weight of the new size."""
     long = [axis for axis, size in enumerate(const.shape) if size > 1]
-    if max(len(long), len(_lengths(shape))) > 1 or (not long and const.ndim == len(shape)):
+    if max(len(long), len(_non_unit_sizes(shape))) > 1 or (not long and const.ndim == len(shape)):
         return const
     along = long[0] if long else const.ndim - 1
     vector = [-1 if axis == along else 1 for axis in range(const.ndim)]
     return const.viewed(const.array, lambda x: x.reshape(vector))
 
 
-def _lengths(shape: Shape) -> list[int]:
+def _non_unit_sizes(shape: Shape) -> list[int]:
     return [size for size in shape if size != 1]
 
 
@@ -298,6 +301,6 @@ def valid_name(name: str) -> str:
     return re.sub(r"[^\w\-./]+", "_", name.lower()).strip("_-./")
 
 
-def _some(names: Sequence[str]) -> str:
+def _list_nodes(names: Sequence[str]) -> str:
     more = f" and {len(names) - 3} more" if names[3:] else ""
     return f"node{'s' * (len(names) > 1)} {', '.join(map(repr, names[:3]))}{more}"

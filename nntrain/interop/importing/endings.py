@@ -1,4 +1,4 @@
-"""The last layers of an imported model, and the loss that suits them."""
+"""Adds the output layers of an imported model, and chooses the form of the loss that suits them."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -23,7 +23,7 @@ _VIEWS = ("reshape", "flatten", "permute", "identity")
 
 
 def end(b: Builder, loss: str) -> tuple[list[str], str]:
-    """Add the outputs' layers. Their names, and the `[Model] loss` for the one that was asked."""
+    """Add the output layers. Return their names, and the `[Model] loss` that implements `loss`."""
     if not b.outputs:
         raise FormatError("it has no outputs; use another copy")
     loss = _BOLT_LOSSES.get(loss.lower(), loss.lower())
@@ -35,8 +35,8 @@ def end(b: Builder, loss: str) -> tuple[list[str], str]:
             )
             if loss in _OVER_CLASSES and is_image:
                 x = _with_classes_last(name, x)
-            names.append(_named(b, name, _laid_out(b, x), names))
-    return names, _fitting(loss, {_last_function(b, name, loss) for name in names})
+            names.append(_output_layer(b, name, _in_output_layout(b, x), names))
+    return names, _loss_variant(loss, {_final_activation(b, name, loss) for name in names})
 
 
 def _with_classes_last(name: str, x: Tensor) -> Tensor:
@@ -45,7 +45,7 @@ def _with_classes_last(name: str, x: Tensor) -> Tensor:
     return x.channels_last()
 
 
-def _laid_out(b: Builder, x: Tensor) -> Tensor:
+def _in_output_layout(b: Builder, x: Tensor) -> Tensor:
     last = b.drafts[x.source.layer]
     if last.properties.get("activation") in ("sigmoid", "softmax"):
         # The function goes behind the change of layout, where a cross-entropy can see it.
@@ -58,8 +58,8 @@ def _laid_out(b: Builder, x: Tensor) -> Tensor:
     return layout.plain(b, x)
 
 
-def _named(b: Builder, name: str, x: Tensor, earlier: Iterable[str]) -> str:
-    """A layer that nothing reads, under the name that the file has for its output."""
+def _output_layer(b: Builder, name: str, x: Tensor, earlier: Iterable[str]) -> str:
+    """Return a layer that nothing reads and that has the file's name for the output."""
     layer = x.source.layer
     is_read = any(x.source in draft.sources for draft in b.drafts.values())
     if layer == valid_name(name) and not is_read and layer not in (*b.inputs, *earlier):
@@ -67,8 +67,8 @@ def _named(b: Builder, name: str, x: Tensor, earlier: Iterable[str]) -> str:
     return b.layer("identity", [x]).source.layer
 
 
-def _last_function(b: Builder, name: str, loss: str) -> str:
-    """`softmax` or `sigmoid` if an output holds probabilities, and otherwise nothing."""
+def _final_activation(b: Builder, name: str, loss: str) -> str:
+    """Return `softmax` or `sigmoid` if an output holds probabilities, and otherwise ""."""
     draft = b.drafts[name]
     direct = True
     while draft.kind in _VIEWS:
@@ -85,8 +85,8 @@ def _last_function(b: Builder, name: str, loss: str) -> str:
     return str(function)
 
 
-def _fitting(loss: str, functions: set[str]) -> str:
-    """Whatever the loss, probabilities stay probabilities, and logits stay logits."""
+def _loss_variant(loss: str, functions: set[str]) -> str:
+    """Choose the variant of a loss that leaves the outputs as they are: probabilities or logits."""
     if loss in ("cross", "cross_softmax", "cross_logits"):
         if len(functions) > 1 and "" in functions:
             raise OptionError(

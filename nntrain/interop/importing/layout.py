@@ -1,6 +1,7 @@
-"""Bringing a view of a tensor about for real, with as few permutes and reshapes as it takes.
+"""Materializes a view of a tensor with as few permute and reshape layers as possible.
 
-Layers have at least four axes, so a file's (N, K) is stored as (N, 1, 1, K) when it is *plain*.
+Layers have at least four axes. In the *plain* layout the batch is first and the other axes keep the
+file's order, so a file's (N, K) is stored as (N, 1, 1, K).
 """
 
 import math
@@ -21,7 +22,7 @@ RANK = 4
 
 
 def _plain_axes(x: Tensor) -> tuple[Axes, int]:
-    """The layout, and its rank, that has the batch first and all else in the file's order."""
+    """Return the plain layout of a tensor, and the rank in which it is stored."""
     groups = [group or (-1,) for group in x.axes]
     count = sum(map(len, groups)) - 1
     rank = max(RANK, count + 1)
@@ -34,7 +35,7 @@ def plain(b: Builder, x: Tensor) -> Tensor:
 
 
 def _moves(x: Tensor, axes: Axes) -> dict[int, int] | None:
-    """Where each stored axis that matters goes in another layout, if that has room for all."""
+    """Map each stored axis longer than 1 to its position in another layout, or return None."""
     moves = {}
     for old, new in zip(x.axes, axes, strict=True):
         if (0 in old) != (0 in new):
@@ -49,7 +50,7 @@ def _moves(x: Tensor, axes: Axes) -> dict[int, int] | None:
 
 
 def arranged(b: Builder, x: Tensor, axes: Axes, rank: int) -> Tensor:
-    """The same tensor of the file, stored in a given layout."""
+    """Return the same tensor of the file, stored in the given layout."""
     moves = _moves(x, axes)
     if moves is None:
         raise UnsupportedError("an operation across the samples of a batch")
@@ -63,10 +64,10 @@ def arranged(b: Builder, x: Tensor, axes: Axes, rank: int) -> Tensor:
         else:
             direction = [*rest, *order]
         x = b.layer("permute", [x], role="permute", direction=direction)
-    return replace(_restored(b, x, [sizes.get(axis, 1) for axis in range(1, rank)]), axes=axes)
+    return replace(_reshaped(b, x, [sizes.get(axis, 1) for axis in range(1, rank)]), axes=axes)
 
 
-def _restored(b: Builder, x: Tensor, sample: Sequence[int], role: str = "reshape") -> Tensor:
+def _reshaped(b: Builder, x: Tensor, sample: Sequence[int], role: str = "reshape") -> Tensor:
     if tuple(sample) == x.stored[1:]:
         return x
     if tuple(sample[:-1]) == (1, 1) and len(x.stored) == RANK:
@@ -77,7 +78,7 @@ def _restored(b: Builder, x: Tensor, sample: Sequence[int], role: str = "reshape
 
 
 def aligned(b: Builder, tensors: Sequence[Tensor], also: Sequence[int] = ()) -> list[Tensor]:
-    """Tensors of one rank in one layout, which has a stored axis for each of `also`."""
+    """Bring tensors of equal rank into one layout that has a stored axis for each of `also`."""
     by_size = sorted(tensors, key=lambda x: -math.prod(x.shape))
     layout = next(
         (
@@ -92,16 +93,16 @@ def aligned(b: Builder, tensors: Sequence[Tensor], also: Sequence[int] = ()) -> 
 
 
 def stored_axes(x: Tensor, axes: Sequence[int]) -> list[int]:
-    """The stored axes behind some of the file's, none of which may hold the batch."""
-    stored = [each for axis in x.counted(axes) for each in x.axes[axis]]
+    """Return the stored axes behind some of the file's axes. The batch axis is refused."""
+    stored = [each for axis in x.normalize_axes(axes) for each in x.axes[axis]]
     if 0 in stored:
         raise UnsupportedError("an operation across the samples of a batch")
     return stored
 
 
 def with_last(b: Builder, x: Tensor, axis: int) -> Tensor:
-    """Stored so that an axis of the file is the last, where many layers work."""
-    (axis,) = x.counted([axis])
+    """Store a tensor so that the given axis is the last, which many layers act on."""
+    (axis,) = x.normalize_axes([axis])
     if stored_axes(x, [axis]) == [len(x.stored) - 1]:
         return x
     order = [*(other for other in range(x.ndim) if other != axis), axis]
@@ -109,7 +110,7 @@ def with_last(b: Builder, x: Tensor, axis: int) -> Tensor:
 
 
 def reshape(b: Builder, x: Tensor, shape: Sequence[int]) -> Tensor:
-    """NumPy's reshape, in the file's numbers: they include its batch size."""
+    """As `numpy.reshape`. `shape` is the file's, so it includes the file's batch size."""
     shape = resolve(b, x, tuple(map(int, shape)))
     order = [axis for group in x.axes for axis in group]
     before = math.prod(x.stored[axis] for axis in order[: order.index(0)])
@@ -124,14 +125,14 @@ def reshape(b: Builder, x: Tensor, shape: Sequence[int]) -> Tensor:
     if sample != [x.stored[axis] for axis in real]:
         if real != sorted(real):
             x = plain(b, x)
-        x = _restored(b, x, [*[1] * (RANK - 1 - len(sample)), *sample], role="")
+        x = _reshaped(b, x, [*[1] * (RANK - 1 - len(sample)), *sample], role="")
         real = list(range(len(x.stored) - len(sample), len(x.stored)))
     places = iter(real)
     return replace(x, axes=tuple(tuple(size and next(places) for size in part) for part in parts))
 
 
 def _batch_axis(shape: Shape, before: int, batch: int) -> int:
-    """The axis that holds the batch, when `before` values stand outside it in row-major order."""
+    """Find the axis that holds the batch, given the product of the sizes that precede the batch."""
     fitting = [
         axis
         for axis in range(len(shape))
@@ -147,7 +148,7 @@ def _batch_axis(shape: Shape, before: int, batch: int) -> int:
 
 
 def constant(b: Builder, const: Const, like: Tensor, **properties: Any) -> Tensor:
-    """A constant that broadcasts against `like`, as a layer whose output has the same layout."""
+    """Add a weight layer for a constant that broadcasts against `like`, in the same layout."""
     const = const.reshape(*[1] * (like.ndim - const.ndim), *const.shape)
     at, group = like.batch_axis, like.axes[like.batch_axis]
     if const.shape[at] > 1:
@@ -167,7 +168,7 @@ def constant(b: Builder, const: Const, like: Tensor, **properties: Any) -> Tenso
 
 
 def _of_one_sample(const: Const, axis: int, parts: list[int], batch: int) -> Const:
-    """A constant that a file repeats for each sample of its batch, as it does a mask."""
+    """Keep one copy of a constant that the file repeats for each sample, such as a mask."""
     array = const.array.reshape(*const.shape[:axis], *parts, *const.shape[axis + 1 :])
     first = array.take([0], axis + batch)
     if not (array == first).all():

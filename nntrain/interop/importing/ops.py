@@ -1,6 +1,6 @@
-"""The operators that model files have in common, as layers.
+"""Functions that add the layers for the operators that model formats have in common.
 
-Axes are the file's, and may count from the end. Images go in and come out with channels first.
+Axes are those of the file, and may be negative. Images are taken and returned channels first.
 """
 
 import math
@@ -22,20 +22,20 @@ from nntrain.layers.padding import same_padding
 Sizes = Sequence[int]
 
 _LARGEST_TABLE, _LONGEST_MIRRORED = 2**24, 2**20
-"""Layers that resize or mirror work out a table for each axis as soon as they are lowered."""
+"""Limits for resizing and mirroring, whose layers build a table for each axis when lowered."""
 _LONGEST_TILED = 2**16
-"""Its layer lists every index."""
+"""The limit for a tiled axis, since the layer that tiles it lists every index."""
 
 
-def _in_place(
+def _axis_preserving(
     b: Builder, kind: str, x: Tensor, weights: dict[str, Const | None] | None = None, /, **keys: Any
 ) -> Tensor:
-    """A layer that leaves every axis where it is."""
+    """Add a layer that leaves every axis where it is."""
     return replace(b.layer(kind, [x], weights, **keys), axes=x.axes)
 
 
-def _unless(default: int, sizes: Sizes) -> list[int] | None:
-    """What is as by default stays out of the INI file."""
+def _unless_default(default: int, sizes: Sizes) -> list[int] | None:
+    """Return None if all sizes have the default, so that the property stays out of the INI file."""
     return None if set(sizes) <= {default} else [int(size) for size in sizes]
 
 
@@ -49,8 +49,12 @@ def _image(b: Builder, x: Tensor) -> Tensor:
 
 
 def _window(stride: Sizes, padding: Sizes | str, dilation: Sizes = (1, 1)) -> dict[str, Any]:
-    pads = padding if isinstance(padding, str) else _unless(0, padding)
-    return {"stride": _unless(1, stride), "padding": pads, "dilation": _unless(1, dilation)}
+    pads = padding if isinstance(padding, str) else _unless_default(0, padding)
+    return {
+        "stride": _unless_default(1, stride),
+        "padding": pads,
+        "dilation": _unless_default(1, dilation),
+    }
 
 
 def same_pads(x: Tensor, kernel: Sizes, stride: Sizes, dilation: Sizes, lower: bool) -> list[int]:
@@ -60,7 +64,7 @@ def same_pads(x: Tensor, kernel: Sizes, stride: Sizes, dilation: Sizes, lower: b
     return [cells for pair in pairs for cells in (pair[::-1] if lower else pair)]
 
 
-def _filtered(
+def _convolution(
     b: Builder, kind: str, x: Tensor, w: Const, bias: Const | None, groups: int, **keys: Any
 ) -> Tensor:
     filters, _, *kernel_size = w.shape
@@ -88,7 +92,7 @@ def conv(
     groups: int = 1,
 ) -> Tensor:
     """`w` is (out, in / groups, height, width); numbers pad top, bottom, left and right."""
-    return _filtered(b, "conv2d", x, w, bias, groups, **_window(stride, padding, dilation))
+    return _convolution(b, "conv2d", x, w, bias, groups, **_window(stride, padding, dilation))
 
 
 def conv_transpose(
@@ -110,9 +114,11 @@ def conv_transpose(
         grouped = filters.reshape(groups, -1, inner, *kernel)
         return grouped.swapaxes(1, 2).reshape(groups * inner, -1, *kernel)
 
-    keys = _window(stride, padding, dilation) | {"output_padding": _unless(0, output_padding)}
+    keys = _window(stride, padding, dilation) | {
+        "output_padding": _unless_default(0, output_padding)
+    }
     w = w.viewed(swapped(w.array), swapped)
-    return _filtered(b, "conv2dtranspose", x, w, bias, groups, **keys)
+    return _convolution(b, "conv2dtranspose", x, w, bias, groups, **keys)
 
 
 def pool(
@@ -140,7 +146,7 @@ def resize(
     if any(old * new > _LARGEST_TABLE for old, new in zip(x.shape[2:], size)):
         raise ValueError(f"{x.shape} and {tuple(size)} are too large to resize")
     keys = {"upsample": kind, "size": list(size), "coordinates": coordinates}
-    return _in_place(b, "upsample2d", _image(b, x), **keys)
+    return _axis_preserving(b, "upsample2d", _image(b, x), **keys)
 
 
 def depth_to_space(b: Builder, x: Tensor, block: int, *, channels_outermost: bool) -> Tensor:
@@ -162,7 +168,9 @@ def dense(b: Builder, x: Tensor, w: Const, bias: Const | None = None) -> Tensor:
     """Along the last axis; `w` is (in, out)."""
     _, unit = w.shape
     keys = {"unit": unit, "disable_bias": None if bias else True}
-    return _in_place(b, "fully_connected", with_last(b, x, -1), {"weight": w, "bias": bias}, **keys)
+    return _axis_preserving(
+        b, "fully_connected", with_last(b, x, -1), {"weight": w, "bias": bias}, **keys
+    )
 
 
 def matmul(b: Builder, x: Operand, y: Operand) -> Tensor:
@@ -180,7 +188,7 @@ def matmul(b: Builder, x: Operand, y: Operand) -> Tensor:
 
 
 def embedding(b: Builder, indices: Tensor, table: Const) -> Tensor:
-    """The rows of a table: the indices' shape gains a last axis."""
+    """Look up rows of a table. The result has the shape of `indices` and one more axis."""
     rows, width = table.shape
     flat = reshape(b, indices, (b.batch, -1))
     y = b.layer("embedding", [plain(b, flat)], {"embedding": table}, in_dim=rows, out_dim=width)
@@ -215,14 +223,14 @@ def batch_norm(
         "gamma": _filled(gamma, 1, size),
         "beta": _filled(beta, 0, size),
     }
-    return _in_place(
+    return _axis_preserving(
         b,
         "batch_normalization",
         x,
         weights,
         axis=stored_axes(x, [axis])[0],
-        epsilon=_number(max(epsilon, 1e-30)),
-        momentum=_number(momentum) if 0 < momentum < 1 else 0.9,  # Inference files hold anything.
+        epsilon=_finite(max(epsilon, 1e-30)),
+        momentum=_finite(momentum) if 0 < momentum < 1 else 0.9,  # Unused in inference files.
     )
 
 
@@ -239,13 +247,13 @@ def layer_norm(
     if (stored := stored_axes(x, axes)) != sorted(stored):
         x = plain(b, x)
     shape = [x.shape[axis] for axis in axes]
-    return _in_place(
+    return _axis_preserving(
         b,
         "layer_normalization",
         x,
         {"gamma": gamma or Const(np.ones(shape, np.float32)), "beta": beta},
         axis=stored_axes(x, axes),
-        epsilon=_number(max(epsilon, 1e-30)),
+        epsilon=_finite(max(epsilon, 1e-30)),
         disable_bias=None if beta else True,
     )
 
@@ -253,8 +261,8 @@ def layer_norm(
 # Element by element
 
 
-def _number(value: float) -> np.float32:
-    """A number that prints as briefly as float32 allows. Masks hold infinity; layers take none."""
+def _finite(value: float) -> np.float32:
+    """Convert to float32, which prints briefly, and clamp infinities, which layers refuse."""
     limit = float(np.finfo(np.float32).max)
     return np.float32(min(max(float(value), -limit), limit))
 
@@ -262,13 +270,13 @@ def _number(value: float) -> np.float32:
 def activation(b: Builder, x: Tensor, name: str) -> Tensor:
     if name in ("softmax", "log_softmax"):
         return softmax(b, x, -1, log=name == "log_softmax")
-    return x if name == "none" else _in_place(b, "activation", x, activation=name)
+    return x if name == "none" else _axis_preserving(b, "activation", x, activation=name)
 
 
 def leaky_relu(b: Builder, x: Tensor, slope: float) -> Tensor:
     if not slope:
         return activation(b, x, "relu")
-    return _in_place(b, "activation", x, activation="leaky_relu", alpha=_number(slope))
+    return _axis_preserving(b, "activation", x, activation="leaky_relu", alpha=_finite(slope))
 
 
 def gelu(b: Builder, x: Tensor, approximate: bool) -> Tensor:
@@ -276,22 +284,22 @@ def gelu(b: Builder, x: Tensor, approximate: bool) -> Tensor:
 
 
 def elu(b: Builder, x: Tensor, alpha: float = 1) -> Tensor:
-    keys = {"activation": "elu", "alpha": None if alpha == 1 else _number(alpha)}
-    return _in_place(b, "activation", x, **keys)
+    keys = {"activation": "elu", "alpha": None if alpha == 1 else _finite(alpha)}
+    return _axis_preserving(b, "activation", x, **keys)
 
 
 def clip(b: Builder, x: Tensor, low: float | None, high: float | None) -> Tensor:
     low, high = (None if n is None or abs(n) > 1e38 else float(n) for n in (low, high))
     if (low, high) in ((0, None), (0, 6), (None, None)):
         return activation(b, x, "none" if low is None else "relu6" if high else "relu")
-    return _in_place(b, "clip", x, min=low and _number(low), max=high and _number(high))
+    return _axis_preserving(b, "clip", x, min=low and _finite(low), max=high and _finite(high))
 
 
 def prelu(b: Builder, x: Tensor, slopes: Const) -> Tensor:
     axes = [axis for axis in range(-slopes.ndim, 0) if slopes.shape[axis] > 1]
     if (stored := stored_axes(x, axes)) != sorted(stored):
         x = plain(b, x)
-    return _in_place(b, "prelu", x, {"alpha": slopes}, axis=stored_axes(x, axes) or None)
+    return _axis_preserving(b, "prelu", x, {"alpha": slopes}, axis=stored_axes(x, axes) or None)
 
 
 def softmax(b: Builder, x: Tensor, axis: int, log: bool = False) -> Tensor:
@@ -301,51 +309,51 @@ def softmax(b: Builder, x: Tensor, axis: int, log: bool = False) -> Tensor:
     (stored,) = stored_axes(x, [axis])
     name = "log_softmax" if log else "softmax"
     along = None if stored == len(x.stored) - 1 else stored
-    return _in_place(b, "activation", x, activation=name, axis=along)
+    return _axis_preserving(b, "activation", x, activation=name, axis=along)
 
 
 def unary(b: Builder, x: Tensor, kind: str) -> Tensor:
-    """A layer without keys, such as `abs`, `exp` or `negative`."""
-    return _in_place(b, kind, x)
+    """Add a layer that has no properties, such as `abs`, `exp` or `negative`."""
+    return _axis_preserving(b, kind, x)
 
 
 def power(b: Builder, x: Tensor, exponent: float) -> Tensor:
-    return x if exponent == 1 else _in_place(b, "pow", x, exponent=_number(exponent))
+    return x if exponent == 1 else _axis_preserving(b, "pow", x, exponent=_finite(exponent))
 
 
 def rescale(b: Builder, x: Tensor, scale: float = 1, offset: float = 0) -> Tensor:
     if (scale, offset) == (1, 0):
         return x
-    keys = {"scale": None if scale == 1 else _number(scale), "offset": _number(offset) or None}
-    return _in_place(b, "rescale", x, **keys)
+    keys = {"scale": None if scale == 1 else _finite(scale), "offset": _finite(offset) or None}
+    return _axis_preserving(b, "rescale", x, **keys)
 
 
 def arithmetic(b: Builder, kind: str, x: Operand, y: Operand) -> Tensor:
     """`add`, `subtract`, `multiply`, `divide`, `maximum` or `minimum`, with broadcasting."""
     if isinstance(x, Const) and kind not in ("subtract", "divide"):
         x, y = y, x
-    if isinstance(x, Tensor) and _is_number(y, x, kind == "add" and _lacks_bias(b, x)):
-        return _with_number(b, kind, x, y)
-    if isinstance(y, Tensor) and _is_number(x, y, False):
+    if isinstance(x, Tensor) and _is_scalar(y, x, kind == "add" and _lacks_bias(b, x)):
+        return _with_scalar(b, kind, x, y)
+    if isinstance(y, Tensor) and _is_scalar(x, y, False):
         assert isinstance(x, Const)
         if kind == "subtract":
             return rescale(b, y, -1, x.array.item())
         return rescale(b, power(b, y, -1), x.array.item())
     rank = max(x.ndim, y.ndim)
     start = "ones" if kind in ("multiply", "divide") else "zeros"
-    operands = _together(b, [x, y], rank, (), start)
+    operands = _broadcast(b, [x, y], rank, (), start)
     return replace(b.layer(kind, operands), axes=operands[0].axes)
 
 
 def compare(b: Builder, relation: str, x: Operand, y: Operand) -> Tensor:
-    """1 where a relation such as `less_equal` holds, and otherwise 0."""
-    operands = _together(b, [x, y], max(x.ndim, y.ndim), ())
+    """Give 1 where a relation such as `less_equal` holds, and 0 elsewhere."""
+    operands = _broadcast(b, [x, y], max(x.ndim, y.ndim), ())
     return replace(b.layer("compare", operands, relation=relation), axes=operands[0].axes)
 
 
 def where(b: Builder, *given: Operand) -> Tensor:
-    """Given a condition and two choices, as `numpy.where`."""
-    operands = _together(b, given, max(x.ndim for x in given), ())
+    """As `numpy.where`: the operands are a condition and two choices."""
+    operands = _broadcast(b, given, max(x.ndim for x in given), ())
     return replace(b.layer("where", operands), axes=operands[0].axes)
 
 
@@ -353,14 +361,14 @@ def _lacks_bias(b: Builder, x: Tensor) -> bool:
     return "disable_bias" in b.drafts[x.source.layer].properties
 
 
-def _is_number(x: Operand, other: Tensor, may_be_bias: bool) -> bool:
-    """One number is part of a formula, unless it is the bias of a layer with one output."""
+def _is_scalar(x: Operand, other: Tensor, may_be_bias: bool) -> bool:
+    """Whether `x` is a fixed scalar, and not the trainable bias of a layer with one output."""
     if isinstance(x, Tensor) or x.array.size > 1 or x.ndim > other.ndim:
         return False
     return x.key is None or not x.ndim or not may_be_bias
 
 
-def _with_number(b: Builder, kind: str, x: Tensor, y: Operand) -> Tensor:
+def _with_scalar(b: Builder, kind: str, x: Tensor, y: Operand) -> Tensor:
     assert isinstance(y, Const)
     number = float(y.array.item())
     match kind:
@@ -373,10 +381,10 @@ def _with_number(b: Builder, kind: str, x: Tensor, y: Operand) -> Tensor:
     return rescale(b, x, number if kind == "multiply" else 1 / number)
 
 
-def _together(
+def _broadcast(
     b: Builder, operands: Sequence[Operand], rank: int, also: Sizes, start: str = "zeros"
 ) -> list[Tensor]:
-    """Tensors and constants as tensors of one rank and one layout."""
+    """Bring tensors and constants to one rank and one layout. Constants become weight layers."""
     consts = [x for x in operands if isinstance(x, Const)]
     tensors = [x.unsqueeze(*range(rank - x.ndim)) for x in operands if isinstance(x, Tensor)]
     long = [axis for x in consts for axis in range(-x.ndim, 0) if x.shape[axis] > 1]
@@ -387,7 +395,7 @@ def _together(
     ]
 
 
-# Joining and cutting
+# Reducing, joining and slicing
 
 
 def reduce(b: Builder, x: Tensor, kind: str, axes: Sizes, keepdims: bool) -> Tensor:
@@ -396,16 +404,16 @@ def reduce(b: Builder, x: Tensor, kind: str, axes: Sizes, keepdims: bool) -> Ten
         return unary(b, reduce(b, power(b, x, 2), "sum", axes, keepdims), "sqrt")
     stored = sorted(stored_axes(x, axes))
     if stored == [2, 3] and len(x.stored) == 4 and kind in ("mean", "max"):
-        x = _in_place(
+        x = _axis_preserving(
             b, "pooling2d", x, pooling="global_max" if kind == "max" else "global_average"
         )
     elif stored:
-        x = _in_place(b, f"reduce_{kind}", x, axis=stored)
+        x = _axis_preserving(b, f"reduce_{kind}", x, axis=stored)
     return x if keepdims or not len(axes) else x.squeeze(*axes)
 
 
 def concat(b: Builder, parts: Sequence[Operand], axis: int) -> Tensor:
-    tensors = _together(b, parts, parts[0].ndim, [axis])
+    tensors = _broadcast(b, parts, parts[0].ndim, [axis])
     (stored,) = stored_axes(tensors[0], [axis])
     if len(tensors) == 1:
         return tensors[0]
@@ -423,18 +431,18 @@ def slice(
         raise UnsupportedError("an empty slice")
     (stored,) = stored_axes(x, [axis])
     keys = {"start_index": taken.start + 1, "end_index": taken.stop + 1}
-    return _in_place(b, "slice", x, axis=stored, **keys, step=None if step == 1 else step)
+    return _axis_preserving(b, "slice", x, axis=stored, **keys, step=None if step == 1 else step)
 
 
 def take(b: Builder, x: Tensor, indices: Array, axis: int) -> Tensor:
     """As `numpy.take`, with constant indices."""
-    (axis,) = x.counted([axis])
+    (axis,) = x.normalize_axes([axis])
     flat = [range(x.shape[axis])[index] for index in np.ravel(indices).tolist()]
     if flat == list(range(flat[0], flat[-1] + 1)):
         y = slice(b, x, axis, flat[0], flat[-1] + 1)
     else:
         (x,) = aligned(b, [x], [axis])
-        y = _in_place(b, "gather", x, axis=stored_axes(x, [axis])[0], indices=flat)
+        y = _axis_preserving(b, "gather", x, axis=stored_axes(x, [axis])[0], indices=flat)
     if not np.ndim(indices):
         return y.squeeze(axis)
     shape = (*x.shape[:axis], *np.shape(indices), *x.shape[axis + 1 :])
@@ -466,5 +474,5 @@ def pad(
     (x,) = aligned(b, [x], axes)
     padded = dict(zip(stored_axes(x, axes), (widths[axis] for axis in axes)))
     cells = [n for axis in range(min(padded), len(x.stored)) for n in padded.get(axis, (0, 0))]
-    keys = {"mode": None if mode == "constant" else mode, "value": _number(value) or None}
-    return _in_place(b, "pad", x, padding=cells, **keys)
+    keys = {"mode": None if mode == "constant" else mode, "value": _finite(value) or None}
+    return _axis_preserving(b, "pad", x, padding=cells, **keys)

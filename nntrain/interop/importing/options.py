@@ -1,4 +1,4 @@
-"""What a user can ask of an import, whatever the format."""
+"""The options of an import, which are the same for every format."""
 
 import numbers
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ Sizes = str | int | Sequence[int]
 
 
 class OptionError(ConfigError):
-    """The file is sound, but what was asked of it cannot be done."""
+    """The file is valid, but the user's options cannot be applied to it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,7 @@ class ImportOptions:
 
     @property
     def input_shapes(self) -> dict[str | None, Shape]:
-        """By the input's name in lower case; None stands for every input."""
+        """The shapes by the input's name in lower case. The key None stands for every input."""
         if isinstance(self.input_shape, Mapping):
             return {name and str(name).lower(): _shape(x) for name, x in self.input_shape.items()}
         return {} if self.input_shape is None else {None: _shape(self.input_shape)}

@@ -1,4 +1,4 @@
-"""From a foreign file to a description with weights, with the user's options applied."""
+"""Turns a foreign file into a description and its weights, with the user's options applied."""
 
 import fnmatch
 import importlib
@@ -33,17 +33,17 @@ class Importer(Protocol):
     """Whether `write_back` puts the model's standardization into the file."""
 
     def load(self, content: bytes, folder: Path | None) -> Any:
-        """The parsed file, which nothing else looks into."""
+        """Parse the file. Only the format's own package looks into the result."""
 
     def build(self, b: Builder, file: Any) -> None:
-        """Append its inputs, operators and outputs."""
+        """Add the file's inputs, operators and outputs to the builder."""
 
     def write_back(self, file: Any, tuned: Any) -> bytes:
-        """The file with the trained weights."""
+        """Return the bytes of the file with the trained weights."""
 
 
 class Source:
-    """An original, parsed."""
+    """A parsed foreign file together with its importer, so that it can be built more than once."""
 
     def __init__(self, original: Original) -> None:
         self.importer = cast(
@@ -63,18 +63,20 @@ class Source:
     def _own_reshapings(self) -> Sequence[Reshaping]:
         try:
             return self.build(ImportOptions()).reshapings
-        except OptionError:  # An input with a free size has none of its own.
+        except OptionError:  # An input with a free size cannot be built without a given shape.
             return ()
 
 
 def read(
     original: Original, origin: Origin, options: ImportOptions, overrides: Sequence[str] = ()
 ) -> Imported:
-    source, sizes = Source(original), _sizes(overrides)
-    if shapes := {n: x for n, x in _values(overrides, "input_shape").items() if x != "auto"}:
+    source, sizes = Source(original), _overridden_sizes(overrides)
+    if shapes := {
+        n: x for n, x in _overridden_values(overrides, "input_shape").items() if x != "auto"
+    }:
         options = replace(options, input_shape={**options.input_shapes, **shapes})
     if options.output_size and not options.output_layer:
-        # With sizes, even none of its own, a builder passes over weights that no longer fit.
+        # Given `sizes`, even an empty mapping, a builder tolerates weights that no longer fit.
         options = replace(options, output_layer=_last_head(source.build(options, {})))
     b = source.build(options, sizes or None)
     _check_names(b, options)
@@ -112,8 +114,8 @@ def read(
     )
 
 
-def _values(overrides: Sequence[str], *keys: str) -> dict[str, str]:
-    """What `--set` gives these keys, by layer. Sizes must be known while the layers are made."""
+def _overridden_values(overrides: Sequence[str], *keys: str) -> dict[str, str]:
+    """Return what `--set` gives these keys, by layer. Building needs the sizes in advance."""
     entries = (text.partition("=") for text in overrides)
     return {
         target_of(f"{left}={value}"): value.strip()
@@ -122,14 +124,14 @@ def _values(overrides: Sequence[str], *keys: str) -> dict[str, str]:
     }
 
 
-def _sizes(overrides: Sequence[str]) -> dict[str, int]:
-    """A value that is no size is left for its layer to refuse."""
-    given = _values(overrides, "unit", "filters")
+def _overridden_sizes(overrides: Sequence[str]) -> dict[str, int]:
+    """Return the overridden units and filters. An invalid one is left for its layer to refuse."""
+    given = _overridden_values(overrides, "unit", "filters")
     return {name: int(text) for name, text in given.items() if text.isdecimal() and int(text)}
 
 
 def _preprocessing(b: Builder) -> Preprocessing | None:
-    """What a file that we wrote remembers of its data."""
+    """Return the preprocessing and the class names that our exports keep in their metadata."""
     stored = b.metadata.get(metadata.PREPARATION)
     learned = Preprocessing.from_json(stored) if stored else Preprocessing()
     names = [
@@ -138,7 +140,7 @@ def _preprocessing(b: Builder) -> Preprocessing | None:
         else metadata.classes(b.metadata.get(metadata.classes_key(index, name)), y.shape)
         for index, (name, y) in enumerate(b.outputs)
     ]
-    if b.heads:  # It is for new data, which says for itself how it is read.
+    if b.heads:  # A new head is for new data, whose training set states its own preprocessing.
         if scaling := metadata.pixel_scaling(learned):
             note(
                 f"the file takes {metadata.formula(scaling)}; give the new pictures the "
@@ -184,7 +186,7 @@ def _settings(b: Builder, origin: Origin, overrides: Sequence[str]) -> Section:
 
 
 def _freeze(b: Builder, drafts: Drafts) -> None:
-    """Freeze what the user names, and what the file would have no place for if it trained."""
+    """Freeze the layers that the user names, and those whose weights cannot be written back."""
     names = {name: {name, *draft.node.names} for name, draft in drafts.items()}
     chosen = set()
     for pattern in b.options.patterns:

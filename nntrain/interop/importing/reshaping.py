@@ -1,4 +1,4 @@
-"""The shape that a file's reshape is to give, also after its input or head has changed."""
+"""Works out the target of a file's reshape, also after the input or the head has a new size."""
 
 import math
 
@@ -8,12 +8,12 @@ from nntrain.interop.importing.tensors import Tensor
 
 
 def resolve(b: Builder, x: Tensor, written: Shape) -> Shape:
-    """The target without a -1. Files have the sizes that they were exported with written in."""
+    """Return the target without -1. The file's target has the sizes that it was exported with."""
     shape, total, index = written, math.prod(x.shape), len(b.reshapings)
     of_file = b.file_reshapings() if b.reshaped else ()
     own = of_file[index] if index < len(of_file) else None
-    if own and own.written == written and (mended := _mended(own, x)):
-        shape = mended
+    if own and own.written == written and (adapted := _adapted(own, x)):
+        shape = adapted
     elif b.reshaped and _is_flatten(b, x, shape):
         along = max(range(1, len(shape)), key=lambda axis: (shape[axis], axis))
         shape = (b.batch, *shape[1:along], -1, *shape[along + 1 :])
@@ -31,8 +31,8 @@ def _is_flatten(b: Builder, x: Tensor, shape: Shape) -> bool:
     return shape[0] == b.batch or (shape[0] == -1 and x.ndim != 3)  # Not a sequence's rows.
 
 
-def _mended(own: Reshaping, x: Tensor) -> Shape | None:
-    """Do to a tensor of a new size what the file does to its own: join and split the same axes."""
+def _adapted(own: Reshaping, x: Tensor) -> Shape | None:
+    """Return a target that joins and splits the same axes of a resized tensor as the file does."""
     given = x.shape
     if len(given) != len(own.before):
         return None
@@ -57,9 +57,9 @@ def _holds(own: Reshaping, target: int, sources: list[int]) -> bool:
 
 
 def _groups(before: Shape, after: Shape, batch_first: bool) -> list[tuple[list[int], list[int]]]:
-    """The shortest runs of axes that hold the same values in both shapes.
+    """Pair the shortest runs of axes that hold the same elements in both shapes.
 
-    A batch is a run of its own. Other axes of size 1 join the next run, or else the last.
+    The batch is a run of its own. Other axes of size 1 join the next run, or else the last.
     """
     start = int(batch_first and before[0] == after[0])
     ends = [

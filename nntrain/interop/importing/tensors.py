@@ -1,4 +1,4 @@
-"""A foreign file's tensors, as its importer sees them: constants, and views of layers' outputs."""
+"""The operands of a foreign file's nodes: constants, and views of the outputs of layers."""
 
 import math
 from collections.abc import Callable, Hashable, Iterable
@@ -15,7 +15,7 @@ Axes = tuple[tuple[int, ...], ...]
 
 
 class Part(NamedTuple):
-    """The key of a layer's weight, where the file keeps several under the key `whole`."""
+    """The key of one weight of a layer, when the file stores several in the constant `whole`."""
 
     whole: Any
     weight: str
@@ -28,7 +28,7 @@ class Const:
     array: Array
     key: Hashable = None
     undo: tuple[Callable[[Array], Array], ...] = ()
-    """The steps back to the file's layout, the latest first."""
+    """The functions that restore the file's layout, in the order in which they are applied."""
     node: str = ""
     """The node that reads it, once it is a layer's weight."""
 
@@ -41,7 +41,7 @@ class Const:
         return self.array.ndim
 
     def viewed(self, array: Array, back: Callable[[Array], Array]) -> Self:
-        """The same values in another arrangement, which `back` undoes."""
+        """Return the same values in another arrangement. `back` is the inverse of that change."""
         return replace(self, array=array, undo=(back, *self.undo))
 
     def transpose(self, *order: int) -> Self:
@@ -77,7 +77,7 @@ class Const:
         return self.reshape(*np.expand_dims(self.array, axes).shape)
 
     def restored(self, array: Array) -> Array:
-        """Values that are arranged like this constant's, in the file's layout."""
+        """Convert an array from this constant's arrangement to the file's layout."""
         for step in self.undo:
             array = step(array)
         return array
@@ -109,14 +109,14 @@ class Tensor:
     def batch_axis(self) -> int:
         return next(axis for axis, group in enumerate(self.axes) if 0 in group)
 
-    def counted(self, axes: Iterable[int]) -> tuple[int, ...]:
-        """Axes that may count from the end, counted from the start."""
+    def normalize_axes(self, axes: Iterable[int]) -> tuple[int, ...]:
+        """Convert axes that may be negative to their non-negative form."""
         return normalize_axis_tuple(tuple(map(int, axes)), self.ndim)
 
     def transpose(self, *order: int) -> Self:
         if len(order) != self.ndim:
             raise ValueError(f"{list(order)} is no order of {self.ndim} axes")
-        return replace(self, axes=tuple(self.axes[axis] for axis in self.counted(order)))
+        return replace(self, axes=tuple(self.axes[axis] for axis in self.normalize_axes(order)))
 
     def channels_first(self) -> Self:
         return self.transpose(0, -1, *range(1, self.ndim - 1))
@@ -132,7 +132,7 @@ class Tensor:
     def squeeze(self, *axes: int) -> Self:
         """Drop axes of size 1: by default, all but the batch."""
         ones = [n for n, size in enumerate(self.shape) if size == 1 and n != self.batch_axis]
-        gone = self.counted(axes) or ones
+        gone = self.normalize_axes(axes) or ones
         if not set(gone) <= set(ones):
             raise ValueError(f"{self.shape} cannot lose the axes {list(axes)} and keep its samples")
         return replace(self, axes=tuple(x for n, x in enumerate(self.axes) if n not in gone))

@@ -1,4 +1,4 @@
-"""From one layer for each operator to the layers that a person would have written."""
+"""Simplifies imported layers: removes dead ones, fuses biases and activations, ties weights."""
 
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -29,7 +29,7 @@ def _without_dead_layers(drafts: Drafts, outputs: Collection[str]) -> Drafts:
 def _fused(
     drafts: Drafts, outputs: Collection[str], fuse: Callable[[Draft, Draft, Drafts], bool]
 ) -> Drafts:
-    """Offer each layer to the one before it, if nothing else reads that one."""
+    """Try to fuse each layer into the one before it, if nothing else reads that one."""
     readers = Counter(source.layer for draft in drafts.values() for source in draft.sources)
     moved: dict[Connection, Connection] = {}
     for name, draft in drafts.items():

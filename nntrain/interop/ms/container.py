@@ -1,4 +1,4 @@
-"""The bytes of a `.ms` file, to and from plain records."""
+"""Parses the bytes of a `.ms` file into plain records, and serializes them again."""
 
 import json
 import math
@@ -23,14 +23,14 @@ OUR_VERSION = "nntrain"
 class Tensor:
     name: str = ""
     shape: Shape = ()
-    """Of a node's output, it may be wrong."""
+    """The stored shape, which may be wrong for a node's output."""
     data_type: int = schema.FLOAT32
     layout: int = schema.NHWC
     role: int = schema.NODE_OUTPUT
     data: bytes | memoryview = b""
-    """Only a constant has any."""
+    """The values of a constant. It is empty for any other tensor."""
     quantization: tuple[Mapping[str, Any], ...] = ()
-    """For all the values, or for each channel."""
+    """The quantization parameters: one entry for the tensor, or one for each channel."""
 
     @classmethod
     def constant(cls, name: str, values: object) -> Self:
@@ -48,7 +48,7 @@ class Tensor:
             )
         dtype = np.dtype(schema.DATA_TYPES[self.data_type])
         if any(each["bits"] not in (8, 16, 32) for each in self.quantization):
-            raise packed(self.name)
+            raise _compressed(self.name)
         fits = math.prod(self.shape) * dtype.itemsize == len(self.data)
         if not fits or min(self.shape, default=0) < 0 or len(self.shape) > 8:
             raise corrupt(f"the data of the tensor {self.name!r} does not have its shape")
@@ -75,7 +75,7 @@ class Node:
     name: str
     kind: str
     inputs: tuple[int, ...]
-    """Places in the list of tensors, as are the outputs."""
+    """Indices into the list of tensors, as are the outputs."""
     outputs: tuple[int, ...]
     stated: Mapping[str, Any] = field(default_factory=dict)
     """Its operator's fields, by the names in the schema. The others have their defaults."""
@@ -114,7 +114,7 @@ def name_with(metadata: Mapping[str, str | None]) -> str:
     return json.dumps(kept) if kept else ""
 
 
-def packed(name: str) -> FormatError:
+def _compressed(name: str) -> FormatError:
     return FormatError(
         f"the tensor {name!r} is compressed, or kept in another file; "
         "convert the model with float32, float16 or 8-bit weights in one file"
@@ -159,7 +159,7 @@ def _node(stored: Mapping[str, Any], used: Schema) -> Node:
 
 def _tensor(stored: Mapping[str, Any]) -> Tensor:
     if stored["huffman"] or stored["compression"] or stored["external"] or stored["clusters"]:
-        raise packed(stored["name"])
+        raise _compressed(stored["name"])
     # Float files are full of entries that are not in use.
     is_int8 = stored["data_type"] == schema.INT8
     quantization = tuple(each for each in stored["quantization"] if each["used"] or is_int8)

@@ -15,15 +15,18 @@ from nntrain.interop.importing.errors import corrupt
 
 
 class Field(NamedTuple):
-    """Its kind is one of `struct`'s letters, `str`, `bytes`, a table, a union, or a list of one
-    letter or one table for a vector. A field of no kind is passed over."""
+    """A field of a table. One whose kind is None is skipped.
+
+    The kind is a `struct` format letter, `str`, `bytes`, a table or a union. A list of one letter
+    or of one table is a vector.
+    """
 
     kind: Any
     default: float = 0
 
 
 Table = Mapping[str, Field]
-"""In the order of their slots."""
+"""The fields of a table, in the order of their slots."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,8 @@ def read(content: bytes | bytearray, root: Table) -> dict[str, Any]:
 class _Reader:
     def __init__(self, content: bytes | bytearray) -> None:
         self.content = memoryview(content)
-        # Offsets may all lead to one large vector, which would make a small file endless.
-        self.allowance = 2 * len(content)
+        # Many offsets may point at one large vector, so the total that is read is limited.
+        self.budget = 2 * len(content)
 
     def view(self, position: int, size: int) -> memoryview:
         if position < 0 or position + size > len(self.content):
@@ -66,8 +69,8 @@ class _Reader:
 
     def vector(self, position: int, item_bytes: int) -> memoryview:
         items = self.view(position + 4, self.number(position, "I") * item_bytes)
-        self.allowance -= len(items)
-        if self.allowance < 0:
+        self.budget -= len(items)
+        if self.budget < 0:
             raise corrupt("its counts exceed its size")
         return items
 

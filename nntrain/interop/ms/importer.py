@@ -1,4 +1,4 @@
-"""From the forward graph of a `.ms` file to layers."""
+"""Imports the forward graph of a `.ms` file, node by node."""
 
 import re
 from collections.abc import Sequence
@@ -17,12 +17,12 @@ from nntrain.interop.ms.steps import MsNode
 
 OPERATORS = {**image_operators.OPERATORS, **math_operators.OPERATORS, **shape_operators.OPERATORS}
 
-_MADE_UP = "Default/"
+_GENERATED_PREFIX = "Default/"
 """MindSpore names a node, and its outputs, by a path through its cells that starts like this."""
 
 
 def build(b: Builder, source: Source) -> None:
-    """`b.tensors` gets each input and each node's outputs, under their places in the file."""
+    """Import the file. `b.tensors` holds inputs and results under their indices in the file."""
     model = source.forward
     b.refuse_unknown(((node.kind, node.name) for node in model.nodes), OPERATORS)
     for number, index in enumerate(model.inputs):
@@ -43,7 +43,7 @@ def build(b: Builder, source: Source) -> None:
                 nhwc.update(parsed.outputs)
     for number, index in enumerate(model.outputs):
         name = model.tensors[index].name
-        if not name or name.startswith(_MADE_UP):
+        if not name or name.startswith(_GENERATED_PREFIX):
             name = _numbered("output", number, model.outputs)
         if not isinstance(y := b.tensors.get(index), Tensor):
             raise corrupt(f"no node computes its output {name!r}")
@@ -60,12 +60,12 @@ def build(b: Builder, source: Source) -> None:
         )
 
 
-def _numbered(stem: str, number: int, all_of_them: tuple[int, ...]) -> str:
-    return f"{stem}{number}" if len(all_of_them) > 1 else stem
+def _numbered(stem: str, number: int, siblings: tuple[int, ...]) -> str:
+    return f"{stem}{number}" if len(siblings) > 1 else stem
 
 
 def _names(b: Builder, model: MsFile, node: Node) -> list[str]:
-    """First what a node's layer is called: `fc3`, if its weight is `fc3.weight`. Then aliases."""
+    """Return the name of a node's layer (`fc3` if its weight is `fc3.weight`), then aliases."""
     name, cells = node.name, []
     for index in node.inputs:
         value = b.tensors.get(index)  # A weight may have been through a Cast.
@@ -73,7 +73,7 @@ def _names(b: Builder, model: MsFile, node: Node) -> list[str]:
         stored = model.tensors[key or index]
         if stored.data and (match := re.fullmatch(r"(.+)\.(weight|gamma|bias)", stored.name)):
             cells += [f"{match[1]}/bias"] * (match[2] == "bias") + [match[1]]
-    return [*cells, name.rpartition("/")[2] if name.startswith(_MADE_UP) else name, name]
+    return [*cells, name.rpartition("/")[2] if name.startswith(_GENERATED_PREFIX) else name, name]
 
 
 def _is_channels_last(node: MsNode, nhwc_inputs: Sequence[bool]) -> bool:

@@ -1,4 +1,4 @@
-"""The operators that compute on arrays as they lie, in whatever layout."""
+"""MindSpore Lite's products, normalizations and element-wise operators, which take any layout."""
 
 import functools
 import math
@@ -66,7 +66,7 @@ def _eltwise(b: Builder, node: MsNode) -> Operand:
 
 
 def _scale(b: Builder, node: MsNode) -> Operand:
-    y, (axis,) = node.x, node.x.counted([node.attrs.axis])
+    y, (axis,) = node.x, node.x.normalize_axes([node.attrs.axis])
     for kind, operand in zip(("multiply", "add"), node.operands[1:]):
         if isinstance(operand, Const):
             operand = operand.reshape(*operand.shape, *[1] * (y.ndim - axis - operand.ndim))
@@ -77,7 +77,7 @@ def _scale(b: Builder, node: MsNode) -> Operand:
 
 
 def _fused_batch_norm(b: Builder, node: MsNode) -> Tensor:
-    gamma, beta, mean, variance = (node.const(place) for place in range(1, 5))
+    gamma, beta, mean, variance = (node.const(index) for index in range(1, 5))
     keys = {"axis": -1, "epsilon": node.attrs.epsilon, "momentum": 1 - node.attrs.momentum}
     return ops.batch_norm(b, node.x, mean, variance, gamma, beta, **keys)
 
@@ -89,7 +89,7 @@ def _batch_norm(b: Builder, node: MsNode) -> Tensor:
 
 def _layer_norm(b: Builder, node: MsNode) -> Tensor:
     x, attrs = node.x, node.attrs
-    if x.counted([attrs.axis]) != x.counted([attrs.weight_axis]):
+    if x.normalize_axes([attrs.axis]) != x.normalize_axes([attrs.weight_axis]):
         raise UnsupportedError("weights for other axes than it normalizes")
     gamma, beta = node.optional_const(1), node.optional_const(2)
     axes = range(x.ndim)[attrs.axis :]
@@ -111,8 +111,8 @@ def _activation(b: Builder, node: MsNode) -> Operand:
 
 def _clip(b: Builder, node: MsNode) -> Tensor:
     limits = [node.attrs.low, node.attrs.high]
-    for place in range(1, len(node.inputs)):
-        limits[place - 1] = node.array(place).item()
+    for index in range(1, len(node.inputs)):
+        limits[index - 1] = node.array(index).item()
     return ops.clip(b, node.x, *limits)
 
 
@@ -120,7 +120,7 @@ def _reduce(b: Builder, node: MsNode) -> Tensor:
     attrs, x = node.attrs, node.x
     axes = (node.integers(1) if node.has_input(1) else []) or list(range(x.ndim))
     if attrs.to_end:
-        axes = list(range(x.counted(axes)[0], x.ndim))
+        axes = list(range(x.normalize_axes(axes)[0], x.ndim))
     if attrs.mode == Reduce.PRODUCT:
         y = functools.reduce(functools.partial(_product, b), axes, x)
         y = y if attrs.keep else y.squeeze(*axes)
@@ -132,7 +132,7 @@ def _reduce(b: Builder, node: MsNode) -> Tensor:
 
 
 def _product(b: Builder, x: Tensor, axis: int) -> Tensor:
-    """No layer takes one, so the axis is folded in half until one cell is left."""
+    """No layer reduces by product, so multiply halves of the axis until one element is left."""
     while (size := x.shape[axis]) > 1:
         x = ops.pad(b, x, [(0, size % 2 * (n == axis % x.ndim)) for n in range(x.ndim)], value=1)
         halves = [ops.slice(b, x, axis, start, None, 2) for start in (0, 1)]
@@ -152,7 +152,7 @@ def _power(b: Builder, node: MsNode) -> Tensor:
 
 
 def _cast(b: Builder, node: MsNode) -> Operand:
-    """All is computed in float32. Whole numbers, such as shapes and indices, stay as they are."""
+    """Layers compute in float32, so only constants, such as shapes and indices, are converted."""
     x, (target,) = node.operand(0), node.integers(1)
     if target in (FLOAT16, FLOAT32):
         return Const(x.array.astype(np.float32)) if isinstance(x, Const) and x.key is None else x

@@ -1,4 +1,4 @@
-"""The operators that rearrange, join and cut. On constants, they are worked out at once."""
+"""MindSpore Lite's operators that reshape, join and slice. Most also take constants."""
 
 import itertools
 

@@ -1,4 +1,4 @@
-"""Any `.ms` file as an inference model of the current schema."""
+"""Loads any `.ms` file as an inference model in the current schema."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,9 +14,9 @@ from nntrain.interop.ms.upgrade import upgraded
 class Source:
     content: bytes
     whole: MsFile
-    """In the current schema, with the nodes for training if it has them."""
+    """The whole model in the current schema, including any nodes for training."""
     forward: MsFile
-    """What leads to the predictions. Each tensor keeps the place that it has in the file."""
+    """The nodes that lead to the predictions. Each tensor keeps its index in the file."""
     is_outdated: bool
 
     @property
@@ -31,7 +31,7 @@ def load(content: bytes, folder: Path | None) -> Source:
 
 
 def recognizes(content: bytes) -> bool:
-    """The old schema has no mark, so a file of it is known only by being one."""
+    """Whether the bytes parse. The old schema has no identifier, so nothing else tells."""
     try:
         parse(content)
     except FormatError:

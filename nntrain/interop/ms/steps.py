@@ -1,4 +1,4 @@
-"""One node of a file while it is imported."""
+"""A MindSpore Lite node as the table of operators reads it, and its fused activation."""
 
 from collections.abc import Mapping
 
@@ -20,7 +20,7 @@ ACTIVATIONS: dict[int, str] = {
     Act.SWISH: "swish",
     Act.GELU: "gelu",
 }
-"""Those that have no settings."""
+"""Our names for the activations that have no parameters."""
 
 
 class MsNode(ForeignNode):

@@ -1,6 +1,7 @@
-"""A training file: its forward graph, its loss and its optimizer. Its gradient is not needed.
+"""Extracts the forward graph, the loss and the optimizer from a training file.
 
-The gradient is made of ordinary operators too, so only names and edges tell the parts apart.
+Its backward graph is ignored. That consists of ordinary operators too, so only the names of the
+nodes and their edges tell the parts apart.
 """
 
 from dataclasses import replace
@@ -66,7 +67,7 @@ def forward_part(model: MsFile) -> MsFile:
 
 
 def _predictions(model: MsFile) -> tuple[int, ...]:
-    """What the loss reads of all that depends on both an input and a trained weight."""
+    """Return the loss's inputs that depend on both an input of the model and a trained weight."""
     losses = _loss_nodes(model)
     from_inputs, from_weights = set(model.inputs), trained_tensors(model)
     after_loss = {tensor for node in losses for tensor in node.outputs}
@@ -97,7 +98,7 @@ def loss(model: MsFile) -> str | None:
 
 
 def _number(model: MsFile, tensor: int) -> float | None:
-    """A constant of one element, with no more digits than its author typed."""
+    """Return a scalar constant in its shortest decimal form, or None for any other tensor."""
     stored = model.tensors[tensor]
     if not stored.data or (array := stored.array()).size != 1:
         return None
@@ -120,10 +121,10 @@ def optimizer(model: MsFile) -> Section:
 
 
 def _settings(model: MsFile, node: Node) -> dict[str, Any]:
-    places = _SETTINGS[node.kind]
-    if len(node.inputs) <= max(*places.values(), _GRADIENT_INPUT[node.kind]):
+    positions = _SETTINGS[node.kind]
+    if len(node.inputs) <= max(*positions.values(), _GRADIENT_INPUT[node.kind]):
         raise corrupt(f"the optimizer {node.name!r} has too few inputs")
-    numbers = {key: _number(model, node.inputs[place]) for key, place in places.items()}
+    numbers = {key: _number(model, node.inputs[position]) for key, position in positions.items()}
     for key, number in numbers.items():
         limit = np.inf if key in ("learning_rate", "epsilon") else 1
         if number is not None and (not 0 <= number < limit or (key, number) == ("epsilon", 0)):
@@ -133,7 +134,7 @@ def _settings(model: MsFile, node: Node) -> dict[str, Any]:
 
 
 def decays(model: MsFile) -> dict[int, float]:
-    """By weight, the multiple of it that is added to its gradient."""
+    """Return the weight decay of each weight that has one, by the weight's index."""
     writers = {tensor: node for node in model.nodes for tensor in node.outputs}
 
     def origin(tensor: int) -> int:

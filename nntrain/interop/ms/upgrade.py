@@ -1,4 +1,4 @@
-"""From the schema before release 1.2 to the current one, node for node."""
+"""Converts a model from the schema before release 1.2 to the current one, node by node."""
 
 from dataclasses import replace
 from types import SimpleNamespace
@@ -10,7 +10,7 @@ from nntrain.interop.importing.errors import corrupt
 from nntrain.interop.ms.container import MsFile, Node, Tensor
 from nntrain.interop.ms.schema import CURRENT, TO_NCHW, TO_NHWC, PadMode
 
-_ALIKE = {
+_RENAMED = {
     **{kind: f"{kind}Fusion" for kind in ("Add", "Sub", "Mul", "Div", "MatMul", "Scale")},
     "Exp": "ExpFusion",
     "LeakyReLU": "LeakyRelu",
@@ -30,7 +30,7 @@ _PAD_MODES = {0: PadMode.EXPLICIT, 1: PadMode.SAME, 2: PadMode.VALID, 4: PadMode
 
 
 def upgraded(old: MsFile) -> MsFile:
-    """What were fields and are now inputs become constants after all other tensors."""
+    """Convert a model. Fields that have become inputs are appended to the tensors as constants."""
     tensors, nodes = list(old.tensors), []
     for node in old.nodes:
         kind, fields, constant = _current(node, old)
@@ -80,7 +80,7 @@ def _current(node: Node, old: MsFile) -> tuple[str, dict[str, Any], object]:
         case "Resize":
             size = np.array([f.height, f.width]) if alone else None
             return "Resize", {**fields, "coordinates": int(f.align_corners)}, size
-    return _ALIKE.get(node.kind, f"{node.kind} of the old schema"), fields, None
+    return _RENAMED.get(node.kind, f"{node.kind} of the old schema"), fields, None
 
 
 def _window(node: Node) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The operators that slide a window over an image, or along a signal as an image of one row."""
+"""ONNX's convolutions, pooling and resizing. A 1-D signal is treated as an image of one row."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -22,7 +22,7 @@ def _image(node: OnnxNode) -> Tensor:
     return node.x.unsqueeze(2) if node.x.ndim == 3 else node.x
 
 
-def _as_given(node: OnnxNode, y: Tensor) -> Tensor:
+def _to_input_rank(node: OnnxNode, y: Tensor) -> Tensor:
     return y.squeeze(2) if node.x.ndim == 3 else y
 
 
@@ -49,7 +49,7 @@ def _window(node: OnnxNode, kernel: Sequence[int]) -> dict[str, Any]:
 def conv(b: Builder, node: OnnxNode) -> Tensor:
     x, w = _image(node), _filters(node)
     keys = _window(node, w.shape[2:]) | {"dilation": _pair(node, "dilations", 1)}
-    return _as_given(
+    return _to_input_rank(
         node, ops.conv(b, x, w, node.optional_const(2), groups=node.get("group", 1), **keys)
     )
 
@@ -63,7 +63,7 @@ def conv_transpose(b: Builder, node: OnnxNode) -> Tensor:
         "output_padding": _pair(node, "output_padding", 0),
         "groups": node.get("group", 1),
     }
-    return _as_given(node, ops.conv_transpose(b, x, w, node.optional_const(2), **keys))
+    return _to_input_rank(node, ops.conv_transpose(b, x, w, node.optional_const(2), **keys))
 
 
 def pool(kind: str, b: Builder, node: OnnxNode) -> Tensor:
@@ -74,7 +74,7 @@ def pool(kind: str, b: Builder, node: OnnxNode) -> Tensor:
         "ceil": bool(node.get("ceil_mode")),
         "count_padding": bool(node.get("count_include_pad")),
     }
-    return _as_given(node, ops.pool(b, _image(node), kind, size, **keys))
+    return _to_input_rank(node, ops.pool(b, _image(node), kind, size, **keys))
 
 
 def resize(b: Builder, node: OnnxNode) -> Tensor:
@@ -97,7 +97,9 @@ def resize(b: Builder, node: OnnxNode) -> Tensor:
     if sizes[:2] != list(node.x.shape[:2]):
         raise UnsupportedError("resizing of the batch or the channels")
     kind, size = "nearest" if mode == "nearest" else "bilinear", [1, *sizes[2:]][-2:]
-    return _as_given(node, ops.resize(b, _image(node), size, kind, coordinates=_COORDINATES[form]))
+    return _to_input_rank(
+        node, ops.resize(b, _image(node), size, kind, coordinates=_COORDINATES[form])
+    )
 
 
 def _resized(node: OnnxNode, scales: list[float] | None, sizes: list[int] | None) -> list[int]:

@@ -44,14 +44,14 @@ class ParsedNode:
     operator: str
     name: str
     inputs: tuple[Slot, ...]
-    """One that the file leaves out has an empty name."""
+    """An input that the file leaves out has an empty name."""
     outputs: tuple[str, ...]
     attributes: Mapping[str, Any]
     metadata: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def output(self) -> str:
-        """The first that the file names, which tells this node from all others."""
+        """The first output that has a name. It identifies the node."""
         return next(filter(None, self.outputs))
 
 
@@ -202,14 +202,14 @@ def _input(proto: Any) -> Input:
     tensor = proto.type.tensor_type
     if tensor.elem_type not in DTYPES or not tensor.HasField("shape"):
         raise FormatError(
-            f"its input {proto.name!r} is no array of numbers with a shape; export it as one"
+            f"its input {proto.name!r} is not a numeric array with a shape; export it as one"
         )
     shape = tuple(max(dimension.dim_value, 0) for dimension in tensor.shape.dim)
     return Input(str(proto.name), shape, np.dtype(DTYPES[tensor.elem_type]).kind != "f")
 
 
 def _check_order(nodes: Iterable[ParsedNode], given: Iterable[str], outputs: Iterable[str]) -> None:
-    """Each value is made once, before it is read. So the graph has no cycle."""
+    """Check that each value is written once, before it is read, so the graph has no cycle."""
     known = {"", *given}
     for node in nodes:
         if unknown := [slot.name for slot in node.inputs if slot.name not in known]:

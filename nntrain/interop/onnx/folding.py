@@ -1,4 +1,4 @@
-"""Nodes whose inputs are all known at import, such as the arithmetic on shapes."""
+"""Constant folding of ONNX nodes whose inputs are known at import, such as arithmetic on shapes."""
 
 import copy
 import functools

@@ -1,4 +1,4 @@
-"""Going through a graph: each node is folded into a constant, or else becomes layers."""
+"""Imports the graph of an ONNX file. Each node is folded into a constant or becomes layers."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ from nntrain.interop.onnx.patterns import fuse_patterns
 _SHAPE_QUERIES = ("Shape", "Size")
 _VIEWS = ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity", "Slice")
 _LARGEST_WEIGHT = 1e3
-"""What is added to a tensor and exceeds this is a mask."""
+"""A constant operand with a value this large is taken for a mask, and not for a weight."""
 
 
 def build(b: Builder, file: File) -> None:
@@ -57,7 +57,7 @@ def _computed(nodes: Sequence[ParsedNode], file: File) -> Iterator[ParsedNode]:
 
 
 def _batch_size(file: File, computed: Sequence[ParsedNode]) -> int:
-    """What shapes are worked out for. Unlike 1, a batch of 2 shows where it goes in a reshape."""
+    """Choose the batch size of the shapes. Unlike 1, a 2 can be traced through a reshape."""
     if fixed := [each.shape[0] for each in file.inputs if any(each.shape[:1])]:
         return fixed[0]
     targets = (n.inputs[1].name for n in computed if n.operator == "Reshape" and n.inputs[1:])
@@ -78,9 +78,10 @@ class _GraphImporter:
         self.weights = {name for name, array in file.constants.items() if array.dtype.kind == "f"}
         self.integers = {each.name for each in file.inputs if each.is_integer}
         self.unrounded: set[str] = set()
-        """Fractions that were cast to whole numbers. An embedding truncates them by itself."""
+        """The floats that were cast to integers. Only an embedding, which truncates, may read them.
+        """
         self.features: set[str] = set()
-        """The values that weights have gone into."""
+        """The values that depend on a weight."""
 
     def visit(self, parsed: ParsedNode) -> None:
         inputs = [self._operand(slot) for slot in parsed.inputs]

@@ -19,7 +19,7 @@ _WEIGHTED = (
 
 
 def names_of(nodes: Sequence[ParsedNode]) -> list[tuple[str, ...]]:
-    """For each node, its layer's name, and then others that a user may call it by."""
+    """Return, for each node, the name of its layer followed by its aliases."""
     modules = [_module(node) for node in nodes]
     members = Counter(modules)
     weighted = Counter(module for module, n in zip(modules, nodes) if n.operator in _WEIGHTED)

@@ -29,17 +29,17 @@ _ZERO = Const(np.zeros((), np.float32))
 def _gemm(b: Builder, node: OnnxNode) -> Tensor:
     x = node.x.transpose(1, 0) if node.get("transA") else node.x
     w = node.const(1).transpose(1, 0) if node.get("transB") else node.const(1)
-    w, beta = _times(w, node.get("alpha", 1.0)), node.get("beta", 1.0)
+    w, beta = _scaled(w, node.get("alpha", 1.0)), node.get("beta", 1.0)
     if not (node.has_input(2) and beta):
         return ops.dense(b, x, w)
     added = node.operand(2)
     if isinstance(added, Const) and added.shape in ((w.shape[1],), (1, w.shape[1])):
-        return ops.dense(b, x, w, _times(added, beta))
-    added = _times(added, beta) if isinstance(added, Const) else ops.rescale(b, added, beta)
+        return ops.dense(b, x, w, _scaled(added, beta))
+    added = _scaled(added, beta) if isinstance(added, Const) else ops.rescale(b, added, beta)
     return ops.arithmetic(b, "add", ops.dense(b, x, w), added)
 
 
-def _times(const: Const, factor: float) -> Const:
+def _scaled(const: Const, factor: float) -> Const:
     return const if factor == 1 else const.viewed(const.array * factor, lambda x: x / factor)
 
 
@@ -135,9 +135,9 @@ def _global_pool(kind: str, b: Builder, node: OnnxNode) -> Tensor:
     return ops.reduce(b, node.x, kind, range(2, node.x.ndim), True)
 
 
-def _running_sum(b: Builder, node: OnnxNode) -> Tensor:
-    """RoBERTa counts its positions so."""
-    x, (axis,) = node.x, node.x.counted(node.numbers(1))
+def _cumsum(b: Builder, node: OnnxNode) -> Tensor:
+    """Import CumSum, with which RoBERTa numbers positions, as a triangular matrix product."""
+    x, (axis,) = node.x, node.x.normalize_axes(node.numbers(1))
     if (
         axis != x.ndim - 1
         or node.get("exclusive")
@@ -151,19 +151,19 @@ def _running_sum(b: Builder, node: OnnxNode) -> Tensor:
 def _expand(b: Builder, node: OnnxNode) -> Tensor:
     shape = np.broadcast_shapes(node.x.shape, tuple(node.numbers(1)))
     x = node.x.unsqueeze(*range(len(shape) - node.x.ndim))
-    stretched = [1 if old == new else new for old, new in zip(x.shape, shape)]
-    return ops.arithmetic(b, "add", x, Const(np.broadcast_to(_ZERO.array, stretched)))
+    broadcast = [1 if old == new else new for old, new in zip(x.shape, shape)]
+    return ops.arithmetic(b, "add", x, Const(np.broadcast_to(_ZERO.array, broadcast)))
 
 
 def _gather(b: Builder, node: OnnxNode) -> Operand:
     data, indices, axis = node.operand(0), node.operand(1), node.get("axis", 0)
-    if isinstance(indices, Const) and node.x.counted([axis]) == (node.x.batch_axis,):
-        return _select(b, node)
+    if isinstance(indices, Const) and node.x.normalize_axes([axis]) == (node.x.batch_axis,):
+        return _gather_per_sample(b, node)
     return folding.gather(b, data, indices, axis)
 
 
-def _select(b: Builder, node: OnnxNode) -> Tensor:
-    """Constant indices that count the samples too, as `mask[samples, positions]` does."""
+def _gather_per_sample(b: Builder, node: OnnxNode) -> Tensor:
+    """Gather with constant indices that include the batch, as in `mask[samples, positions]`."""
     rows, taken = ops.reshape(b, node.x, (b.batch, -1)), source_indices(b, node)
     own = taken.reshape(b.batch, -1) - np.arange(b.batch)[:, None] * rows.shape[1]
     if (own != own[0]).any():
@@ -173,7 +173,7 @@ def _select(b: Builder, node: OnnxNode) -> Tensor:
 
 def _gather_elements(b: Builder, node: OnnxNode) -> Operand:
     if isinstance(data := node.operand(0), Tensor):
-        return _select(b, node)
+        return _gather_per_sample(b, node)
     if data.array.min() != data.array.max():
         raise UnsupportedError("computed indices into anything but the rows of a table")
     # RoBERTa looks each position's token type up in a list of zeros.
@@ -184,7 +184,7 @@ def _pad(b: Builder, node: OnnxNode) -> Tensor:
     x, pads, mode = node.x, node.numbers(1, "pads"), node.get("mode", "constant")
     if mode == "wrap":
         raise UnsupportedError("padding that wraps around")
-    axes, widths = x.counted(node.numbers(3, default=range(x.ndim))), [(0, 0)] * x.ndim
+    axes, widths = x.normalize_axes(node.numbers(3, default=range(x.ndim))), [(0, 0)] * x.ndim
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         x = ops.slice(b, x, axis, max(-before, 0), min(after, 0) or None)
         widths[axis] = max(before, 0), max(after, 0)
@@ -233,7 +233,7 @@ OPERATORS: dict[str, Converter[OnnxNode]] = {
     "Where": _where,
     "Cast": _cast,
     **{f"Reduce{x.title()}": partial(_reduce, x) for x in ("sum", "mean", "max", "min", "l2")},
-    "CumSum": _running_sum,
+    "CumSum": _cumsum,
     **shapes.OPERATORS,
     **converters.common("Relu", "Sigmoid", "Tanh", "Softplus", "HardSwish", "Mish"),
     **converters.common("Abs", "Cos", "Erf", "Exp", "Log", "Sin", "Sqrt", "Tan", "Reciprocal"),
@@ -241,7 +241,7 @@ OPERATORS: dict[str, Converter[OnnxNode]] = {
     "Expand": _expand,
     "Gather": _gather,
     "GatherElements": _gather_elements,
-    "GatherND": _select,
+    "GatherND": _gather_per_sample,
     "Pad": _pad,
     "DepthToSpace": _depth_to_space,
 }

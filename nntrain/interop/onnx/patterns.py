@@ -1,4 +1,4 @@
-"""Functions that exporters spell out in several nodes, found again so that each is one layer."""
+"""Recognizes functions that exporters write as several nodes, so that each becomes one layer."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ from typing import Any
 from nntrain.interop.onnx.file import File, ParsedNode, Slot
 
 Pattern = str | float | tuple[Any, ...]
-"""A name for any value, a number, or an operator with patterns for its inputs."""
+"""A pattern is a name that binds any value, a number, or an operator with its input patterns."""
 Found = Mapping[str, Slot]
 
 _CENTERED = ("Sub", "x", ("ReduceMean", "x"))
@@ -27,7 +27,7 @@ _PATTERNS: list[tuple[str, Pattern]] = [
 
 
 def fuse_patterns(file: File) -> list[ParsedNode]:
-    """The nodes, with the last of each pattern as the whole function. The others then lie idle."""
+    """Replace the last node of each pattern with the whole function. The rest is dead code."""
     matcher = _Matcher(file)
     return [matcher.fuse_patterns(node) for node in file.nodes]
 
@@ -35,7 +35,7 @@ def fuse_patterns(file: File) -> list[ParsedNode]:
 class _Matcher:
     def __init__(self, file: File) -> None:
         self.constants = file.constants
-        self.makers = {node.output: node for node in file.nodes}
+        self.producers = {node.output: node for node in file.nodes}
 
     def fuse_patterns(self, node: ParsedNode) -> ParsedNode:
         for operator, pattern in _PATTERNS:
@@ -63,7 +63,7 @@ class _Matcher:
         elif isinstance(pattern, float):
             if math.isclose(self._number(slot) or 0, pattern, rel_tol=1e-6):
                 yield found
-        elif inputs := self._inputs(self.makers.get(slot.name), pattern[0], len(pattern) - 1):
+        elif inputs := self._inputs(self.producers.get(slot.name), pattern[0], len(pattern) - 1):
             for first, *rest in (inputs, inputs[::-1])[: 1 + (pattern[0] in ("Add", "Mul"))]:
                 for partial in self._matches(pattern[1], first, found):
                     yield from self._matches(pattern[2], rest[0], partial) if rest else [partial]

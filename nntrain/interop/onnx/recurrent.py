@@ -8,7 +8,7 @@ from nntrain.interop.importing import Builder, Const, Part, Tensor, UnsupportedE
 from nntrain.interop.onnx.call import OnnxNode
 
 _GATES = {"LSTM": [0, 2, 3, 1], "GRU": [0, 1, 2], "RNN": [0]}
-"""Where the file has each of our gates."""
+"""For each of our gates, its position in the file's weights."""
 _ACTIVATIONS = {
     "LSTM": [b"Sigmoid", b"Tanh", b"Tanh"],
     "GRU": [b"Sigmoid", b"Tanh"],
@@ -17,7 +17,7 @@ _ACTIVATIONS = {
 
 
 def recurrent(b: Builder, node: OnnxNode) -> list[Tensor]:
-    """The states after all steps, and the last ones."""
+    """Return the hidden states of all steps, and the final hidden state of each direction."""
     operator, direction = node.kind, node.get("direction", "forward")
     count, _, unit = node.const(2).shape
     _check_form(node, count)

@@ -21,7 +21,7 @@ _OPERATIONS = {
     "TRANSPOSE_CONV": ("conv2d_transpose", -1),
     "FULLY_CONNECTED": ("MatMul", 0),
 }
-"""TensorFlow's name for an operator with weights, and which of several is the operator's own."""
+"""TensorFlow's name for each operator with weights, and which match of it names the layer."""
 
 _OUR_NAME = re.compile(r"(.+)/(?:convolve|convolve_transposed|dense)_\d+/[12](?:/filters)?")
 

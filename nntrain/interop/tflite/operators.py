@@ -1,4 +1,4 @@
-"""TFLite's operators as layers."""
+"""The table of TFLite operators, and the layers that each becomes."""
 
 import itertools
 import math
@@ -79,7 +79,7 @@ def _dense(b: Builder, node: TfliteNode) -> Tensor:
 
 
 def pools_everything(flat: Flat, operator: Any) -> bool:
-    """Converters write global pooling as a window, which must grow and shrink with the input."""
+    """Whether a pooling window covers the whole image, and so must follow a new input size."""
     options = operator.builtinOptions
     if not isinstance(options, tfl.Pool2DOptionsT):
         return False
@@ -146,7 +146,7 @@ def _l2_normalize(b: Builder, node: TfliteNode) -> Tensor:
 
 
 def _reduce(kind: str, b: Builder, node: TfliteNode) -> Tensor:
-    axes = sorted(set(node.x.counted(set(node.integers(1)))))
+    axes = sorted(set(node.x.normalize_axes(set(node.integers(1)))))
     return ops.reduce(b, node.x, kind, axes, node.get("keepDims"))
 
 

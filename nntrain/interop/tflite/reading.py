@@ -1,4 +1,4 @@
-"""A TFLite file's graph, handed to the table of operators."""
+"""Loads a TFLite file and imports its graph, operator by operator."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from nntrain.interop.tflite.widening import Ends, computes_in_integers, widen
 class File:
     content: bytes
     flat: Flat
-    """Widened to float32."""
+    """The model, with its quantized tensors converted to float32."""
     ends: Ends
     is_quantized: bool
 
@@ -49,15 +49,15 @@ def build(b: Builder, file: File) -> None:
             b.tensors[node.outputs[0]] = fused_activation(b, node, result)
     for number, end in zip(flat.graph.outputs, file.ends.outputs):
         y: Any = b.tensors.get(number)
-        makers = (each for each in flat.operators if number in each.outputs)
-        is_nchw = any(_transposes(flat, each, [0, 3, 1, 2]) for each in makers)
+        producers = (each for each in flat.operators if number in each.outputs)
+        is_nchw = any(_transposes(flat, each, [0, 3, 1, 2]) for each in producers)
         y = y.channels_first() if isinstance(y, Tensor) and y.ndim == 4 and not is_nchw else y
         b.output(text(end.name), y)
     b.metadata = _metadata(flat)
 
 
 def _transposes(flat: Flat, operator: Any, axes: list[int]) -> bool:
-    """A file that came from PyTorch has its images channels-first at the ends, as we do."""
+    """Whether it transposes so. Files from PyTorch do, as their images are channels first."""
     return flat.kind(operator) == "TRANSPOSE" and numbers(flat.data(operator.inputs[1])) == axes
 
 

@@ -1,4 +1,4 @@
-"""A TFLite file as the objects of the makers' schema, and the edits that we make to those."""
+"""A TFLite file as the objects of LiteRT's schema, and the edits that we make to them."""
 
 import io
 import struct
@@ -17,7 +17,7 @@ flatbuffers: Any = require("flatbuffers", "tflite", "a TFLite file")
 
 IDENTIFIER = b"TFL3"
 ABSENT = -1
-"""In place of an operator's optional input."""
+"""The tensor number of an optional input that is left out."""
 
 
 def _names(enum: type) -> dict[int, str]:
@@ -52,7 +52,7 @@ class _AligningBuilder(flatbuffers.Builder):  # type: ignore[misc]
 
 @contextmanager
 def corruption_refused() -> Iterator[None]:
-    """The schema's code checks nothing, so a wrong offset or count shows as one of these."""
+    """Report as corruption the errors that the schema's unchecked code raises on a bad offset."""
     try:
         yield
     except (struct.error, ValueError, TypeError, LookupError, OverflowError) as error:
@@ -74,7 +74,9 @@ class Flat:
     @staticmethod
     def parse(content: bytes) -> "Flat":
         if content[4:8] != IDENTIFIER:
-            raise FormatError("it is no TFLite file: it lacks the mark TFL3; check the path")
+            raise FormatError(
+                "it is not a TFLite file: it lacks the identifier TFL3; check the path"
+            )
         with corruption_refused():
             flat = Flat(tfl.ModelT.InitFromPackedBuf(content, 0))
             for buffer in flat.model.buffers:
@@ -172,7 +174,7 @@ class Flat:
         return tfl.OperatorT(index, list(inputs), [output], table, options)
 
     def add_signature(self) -> None:
-        """The usual one, whose arguments are named like the tensors."""
+        """Add the default signature, whose arguments have the names of the tensors."""
         inputs, outputs = (
             [tfl.TensorMapT(self.name(tensor), tensor) for tensor in side]
             for side in (self.graph.inputs, self.graph.outputs)
@@ -210,7 +212,7 @@ class Flat:
 
 
 def with_attachments(content: bytes, original: bytes) -> bytes:
-    """Apps find labels and vocabularies in a ZIP archive at the end of the file."""
+    """Append the original's ZIP archive, in which apps look for labels and vocabularies."""
     if not zipfile.is_zipfile(io.BytesIO(original)):
         return content
     joined = io.BytesIO(content)
