@@ -2,5 +2,3 @@
 
 from nntrain.backends.interface import Backend, Call, LoadedProgram, run_calls
 from nntrain.backends.memory import Memory, allocate, view
-
-__all__ = ["Backend", "Call", "LoadedProgram", "Memory", "allocate", "run_calls", "view"]

@@ -9,22 +9,3 @@ from nntrain.compiler.program import BudgetError, Program, compile_graph
 from nntrain.compiler.rematerialize import saved_bytes
 from nntrain.compiler.schedule import Phase, split_evenly
 from nntrain.compiler.target import Target
-
-__all__ = [
-    "BudgetError",
-    "Buffer",
-    "Graph",
-    "Kernels",
-    "Needs",
-    "Phase",
-    "Plan",
-    "Program",
-    "Speeds",
-    "Target",
-    "compile_graph",
-    "decompose",
-    "decompose_function",
-    "differentiate",
-    "saved_bytes",
-    "split_evenly",
-]

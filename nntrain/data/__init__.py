@@ -5,15 +5,3 @@ from nntrain.data.feed import Batch, Feed
 from nntrain.data.ports import Port, Signature
 from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.source import Source, sources
-
-__all__ = [
-    "Batch",
-    "Dataset",
-    "Feed",
-    "Port",
-    "Preprocessing",
-    "Signature",
-    "Source",
-    "prepare",
-    "sources",
-]

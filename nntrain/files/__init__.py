@@ -10,14 +10,3 @@ from nntrain.files.dispatch import (
     write,
 )
 from nntrain.files.models import read_model
-
-__all__ = [
-    "RUN_MODEL",
-    "format_of",
-    "is_foreign",
-    "original_for",
-    "read_foreign",
-    "read_model",
-    "read_weights",
-    "write",
-]

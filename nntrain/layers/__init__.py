@@ -5,16 +5,3 @@ from nntrain.layers.base import Connection, Layer, Weighted, layers
 from nntrain.layers.initializers import Initializer
 from nntrain.layers.losses import Loss
 from nntrain.layers.scope import Scope, Trace, WeightInfo
-
-__all__ = [
-    "Activation",
-    "Connection",
-    "Initializer",
-    "Layer",
-    "Loss",
-    "Scope",
-    "Trace",
-    "WeightInfo",
-    "Weighted",
-    "layers",
-]

@@ -11,18 +11,6 @@ from nntrain.metrics.accumulator import Accumulator, UndefinedError, value_or_na
 from nntrain.metrics.classification import Accuracy, ClassCounts, ConfusionMatrix, RocCurve, TopK
 from nntrain.metrics.regression import RegressionErrors
 
-__all__ = [
-    "METRICS",
-    "Accumulator",
-    "ClassCounts",
-    "ConfusionMatrix",
-    "Metric",
-    "TopK",
-    "UndefinedError",
-    "metric_named",
-    "value_or_nan",
-]
-
 
 class Metric(NamedTuple):
     """The accumulator that a metric needs, and the formula that computes the metric from it."""

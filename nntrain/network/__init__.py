@@ -3,5 +3,3 @@
 from nntrain.network.description import ROLES, Description
 from nntrain.network.network import Network
 from nntrain.network.settings import Settings
-
-__all__ = ["ROLES", "Description", "Network", "Settings"]

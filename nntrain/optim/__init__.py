@@ -3,15 +3,3 @@
 from nntrain.optim.optimizers import Adam, Optimizer, optimizers
 from nntrain.optim.schedulers import Scheduler, SchedulerState, is_cost, schedulers
 from nntrain.optim.update import ParamGroup, Stages
-
-__all__ = [
-    "Adam",
-    "Optimizer",
-    "ParamGroup",
-    "Scheduler",
-    "SchedulerState",
-    "Stages",
-    "is_cost",
-    "optimizers",
-    "schedulers",
-]

@@ -3,5 +3,3 @@
 from nntrain.runtime.cores import usable_cores
 from nntrain.runtime.executable import Executable
 from nntrain.runtime.weights import WeightStore
-
-__all__ = ["Executable", "WeightStore", "usable_cores"]

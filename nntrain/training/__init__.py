@@ -5,5 +5,3 @@ from nntrain.training.history import History
 from nntrain.training.learner import Learner
 from nntrain.training.loop import Listener, evaluate
 from nntrain.training.stepper import Stepper
-
-__all__ = ["Engine", "History", "Learner", "Listener", "Mode", "Stepper", "evaluate"]

@@ -4,5 +4,3 @@ from nntrain.report.plots.canvas import Drawing, render, save
 from nntrain.report.plots.graph import graph
 from nntrain.report.plots.lines import curves, residuals, schedule
 from nntrain.report.plots.memory import memory
-
-__all__ = ["Drawing", "curves", "graph", "memory", "render", "residuals", "save", "schedule"]
