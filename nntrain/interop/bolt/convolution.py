@@ -9,7 +9,7 @@ from nntrain.graph import Array
 from nntrain.interop.bolt.node import BoltNode
 from nntrain.interop.bolt.steps import DEPTHWISE, SEPARABLE, VECTOR, WEIGHT, output_groups, padded
 from nntrain.interop.importing import Builder, Const, Tensor, UnsupportedError, ops
-from nntrain.interop.importing.node import enum_name
+from nntrain.interop.importing.converters import fused_activation
 
 ACTIVATIONS = {
     0: "none", 1: "relu", 2: "relu6", 3: "hard_swish", 4: "hard_sigmoid", 5: "sigmoid", 6: "tanh",
@@ -17,10 +17,6 @@ ACTIVATIONS = {
 }  # fmt: skip
 _CEIL, _FLOOR, _SAME, _VALID = range(4)
 _SAME_UPPER, _SAME_LOWER = 6, 7
-
-
-def _activated(b: Builder, x: Tensor, number: int) -> Tensor:
-    return ops.activation(b, x, enum_name(ACTIVATIONS, number, "activation"))
 
 
 def _image(node: BoltNode) -> Tensor:
@@ -50,7 +46,7 @@ def convolution(b: Builder, node: BoltNode) -> Tensor:
             groups=attrs.groups,
             **window,
         )
-        return _to_input_rank(node, _activated(b, y, attrs.activation))
+        return _to_input_rank(node, fused_activation(b, y, ACTIVATIONS, attrs.activation))
     channels = x.shape[1]
     count = channels * math.prod(attrs.kernel[1:])
     if attrs.variant == DEPTHWISE and node.blobs[WEIGHT].size != count:
@@ -61,13 +57,13 @@ def convolution(b: Builder, node: BoltNode) -> Tensor:
         y = ops.conv(
             b, x, filters, node.optional_weights(VECTOR, slice(channels)), groups=channels, **window
         )
-        y = _activated(b, y, attrs.depthwise_activation)
+        y = fused_activation(b, y, ACTIVATIONS, attrs.depthwise_activation)
     if attrs.variant == SEPARABLE:
         filters = node.kernel(attrs.outputs, channels, 1, 1, span=slice(count, None), order=1)
         y = ops.conv(
             b, y, *_unpadded(node, filters, node.optional_weights(VECTOR, slice(channels, None), 1))
         )
-        y = _activated(b, y, attrs.activation)
+        y = fused_activation(b, y, ACTIVATIONS, attrs.activation)
     return _to_input_rank(node, y)
 
 
@@ -112,7 +108,7 @@ def deconvolution(b: Builder, node: BoltNode) -> Tensor:
         output_padding=attrs.output_pads[1:],
         groups=attrs.groups,
     )
-    return _to_input_rank(node, _activated(b, y, attrs.activation))
+    return _to_input_rank(node, fused_activation(b, y, ACTIVATIONS, attrs.activation))
 
 
 def pooling(b: Builder, node: BoltNode) -> Tensor:

@@ -1,12 +1,15 @@
 """Entries that the formats' tables of operators have in common."""
 
 from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from nntrain.interop.importing import folding, ops
 from nntrain.interop.importing.builder import Builder
 from nntrain.interop.importing.errors import UnsupportedError
 from nntrain.interop.importing.node import Converter, ForeignNode, enum_name
 from nntrain.interop.importing.tensors import Const, Operand, Tensor
+
+Y = TypeVar("Y", Tensor, Operand)
 
 
 def apply(function: Callable[..., Tensor], *arguments: object) -> Converter[ForeignNode]:
@@ -27,7 +30,7 @@ def frozen(x: Operand) -> Operand:
     return Const(x.array) if isinstance(x, Const) else x
 
 
-def fused_activation(b: Builder, y: Operand, names: Mapping[int, str], number: int) -> Operand:
+def fused_activation(b: Builder, y: Y, names: Mapping[int, str], number: int) -> Y:
     """Apply the activation that a node has fused into it. `names` is the format's enumeration."""
     name = enum_name(names, number, "activation")
     if isinstance(y, Tensor):

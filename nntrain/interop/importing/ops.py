@@ -339,22 +339,23 @@ def arithmetic(b: Builder, kind: str, x: Operand, y: Operand) -> Tensor:
         if kind == "subtract":
             return rescale(b, y, -1, x.array.item())
         return rescale(b, power(b, y, -1), x.array.item())
-    rank = max(x.ndim, y.ndim)
-    start = "ones" if kind in ("multiply", "divide") else "zeros"
-    operands = _broadcast(b, [x, y], rank, (), start)
-    return replace(b.layer(kind, operands), axes=operands[0].axes)
+    return _elementwise(b, kind, [x, y])
 
 
 def compare(b: Builder, relation: str, x: Operand, y: Operand) -> Tensor:
     """Give 1 where a relation such as `less_equal` holds, and 0 elsewhere."""
-    operands = _broadcast(b, [x, y], max(x.ndim, y.ndim), ())
-    return replace(b.layer("compare", operands, relation=relation), axes=operands[0].axes)
+    return _elementwise(b, "compare", [x, y], relation=relation)
 
 
 def where(b: Builder, *given: Operand) -> Tensor:
     """As `numpy.where`: the operands are a condition and two choices."""
-    operands = _broadcast(b, given, max(x.ndim for x in given), ())
-    return replace(b.layer("where", operands), axes=operands[0].axes)
+    return _elementwise(b, "where", given)
+
+
+def _elementwise(b: Builder, kind: str, given: Sequence[Operand], **keys: Any) -> Tensor:
+    start = "ones" if kind in ("multiply", "divide") else "zeros"
+    operands = _broadcast(b, given, max(x.ndim for x in given), (), start)
+    return replace(b.layer(kind, operands, **keys), axes=operands[0].axes)
 
 
 def _lacks_bias(b: Builder, x: Tensor) -> bool:

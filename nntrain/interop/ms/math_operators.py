@@ -6,16 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nntrain.interop.importing import (
-    Builder,
-    Const,
-    Operand,
-    Tensor,
-    UnsupportedError,
-    converters,
-    folding,
-    ops,
-)
+from nntrain.interop.importing import Builder, Const, Operand, Tensor, converters, folding, ops
+from nntrain.interop.importing.errors import UnsupportedError
 from nntrain.interop.importing.node import Converter, enum_name
 from nntrain.interop.ms.schema import FLOAT16, FLOAT32, Act, Reduce
 from nntrain.interop.ms.steps import MsNode, fused_activation

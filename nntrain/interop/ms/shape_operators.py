@@ -4,15 +4,8 @@ import itertools
 
 import numpy as np
 
-from nntrain.interop.importing import (
-    Builder,
-    Const,
-    Operand,
-    Tensor,
-    UnsupportedError,
-    folding,
-    ops,
-)
+from nntrain.interop.importing import Builder, Const, Operand, Tensor, folding, ops
+from nntrain.interop.importing.errors import UnsupportedError
 from nntrain.interop.importing.node import Converter, enum_name
 from nntrain.interop.ms.steps import MsNode
 

@@ -5,16 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from nntrain.interop.importing import (
-    Builder,
-    Const,
-    Operand,
-    Tensor,
-    UnsupportedError,
-    converters,
-    folding,
-    ops,
-)
+from nntrain.interop.importing import Builder, Const, Operand, Tensor, converters, folding, ops
+from nntrain.interop.importing.errors import UnsupportedError
 from nntrain.interop.importing.node import Converter
 from nntrain.interop.onnx import convolution, shapes
 from nntrain.interop.onnx.call import OnnxNode

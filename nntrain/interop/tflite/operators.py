@@ -7,15 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nntrain.interop.importing import (
-    Builder,
-    Operand,
-    Tensor,
-    UnsupportedError,
-    converters,
-    folding,
-    ops,
-)
+from nntrain.interop.importing import Builder, Operand, Tensor, converters, folding, ops
+from nntrain.interop.importing.errors import UnsupportedError
 from nntrain.interop.importing.node import Converter
 from nntrain.interop.tflite.node import TfliteNode
 from nntrain.interop.tflite.schema import Flat, numbers, tfl
