@@ -3,39 +3,12 @@
 import enum
 import math
 from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 
 from nntrain.graph import Value
 from nntrain.ops.activation import clip, erf, relu, sigmoid, softmax, softplus
-
-
-class Activation(enum.StrEnum):
-    NONE = "none"
-    RELU = "relu"
-    RELU6 = "relu6"
-    LEAKY_RELU = "leaky_relu"
-    ELU = "elu"
-    SELU = "selu"
-    SIGMOID = "sigmoid"
-    HARD_SIGMOID = "hard_sigmoid"
-    TANH = "tanh"
-    SOFTMAX = "softmax"
-    LOG_SOFTMAX = "log_softmax"
-    SOFTPLUS = "softplus"
-    SWISH = "swish"
-    HARD_SWISH = "hard_swish"
-    MISH = "mish"
-    GELU = "gelu"
-    TANH_GELU = "tanh_gelu"
-    SIGMOID_GELU = "sigmoid_gelu"
-
-    @property
-    def is_softmax(self) -> bool:
-        return self in (Activation.SOFTMAX, Activation.LOG_SOFTMAX)
-
-    def __call__(self, x: Value) -> Value:
-        return _FORMULAS[self](x)
 
 
 def leaky_relu(x: Value, alpha: float = 0.01) -> Value:
@@ -62,23 +35,37 @@ def _tanh_gelu(x: Value) -> Value:
     return x * sigmoid((x**2 * (0.044715 * root) + root) * x)
 
 
-_FORMULAS: dict[Activation, Callable[[Value], Value]] = {
-    Activation.NONE: lambda x: x,
-    Activation.RELU: relu,
-    Activation.RELU6: lambda x: clip(x, 0, 6),
-    Activation.LEAKY_RELU: leaky_relu,
-    Activation.ELU: elu,
-    Activation.SELU: lambda x: elu(x, 1.6732632423543772) * 1.0507009873554805,
-    Activation.SIGMOID: sigmoid,
-    Activation.HARD_SIGMOID: _hard_sigmoid,
-    Activation.TANH: lambda x: x.map(np.tanh),
-    Activation.SOFTMAX: softmax,
-    Activation.LOG_SOFTMAX: log_softmax,
-    Activation.SOFTPLUS: softplus,
-    Activation.SWISH: lambda x: x * sigmoid(x),
-    Activation.HARD_SWISH: lambda x: x * _hard_sigmoid(x),
-    Activation.MISH: lambda x: x * softplus(x).map(np.tanh),
-    Activation.GELU: lambda x: x * (erf(x * math.sqrt(0.5)) * 0.5 + 0.5),
-    Activation.TANH_GELU: _tanh_gelu,
-    Activation.SIGMOID_GELU: lambda x: x * sigmoid(x * 1.702),
-}
+class Activation(enum.StrEnum):
+    _formula: Callable[[Value], Value]
+
+    def __new__(cls, name: str, formula: Callable[[Value], Value]) -> Self:
+        """Each member is defined by its name in a file, and its formula."""
+        member = str.__new__(cls, name)
+        member._value_, member._formula = name, formula
+        return member
+
+    NONE = "none", lambda x: x
+    RELU = "relu", relu
+    RELU6 = "relu6", lambda x: clip(x, 0, 6)
+    LEAKY_RELU = "leaky_relu", leaky_relu
+    ELU = "elu", elu
+    SELU = "selu", lambda x: elu(x, 1.6732632423543772) * 1.0507009873554805
+    SIGMOID = "sigmoid", sigmoid
+    HARD_SIGMOID = "hard_sigmoid", _hard_sigmoid
+    TANH = "tanh", lambda x: x.map(np.tanh)
+    SOFTMAX = "softmax", softmax
+    LOG_SOFTMAX = "log_softmax", log_softmax
+    SOFTPLUS = "softplus", softplus
+    SWISH = "swish", lambda x: x * sigmoid(x)
+    HARD_SWISH = "hard_swish", lambda x: x * _hard_sigmoid(x)
+    MISH = "mish", lambda x: x * softplus(x).map(np.tanh)
+    GELU = "gelu", lambda x: x * (erf(x * math.sqrt(0.5)) * 0.5 + 0.5)
+    TANH_GELU = "tanh_gelu", _tanh_gelu
+    SIGMOID_GELU = "sigmoid_gelu", lambda x: x * sigmoid(x * 1.702)
+
+    @property
+    def is_softmax(self) -> bool:
+        return self in (Activation.SOFTMAX, Activation.LOG_SOFTMAX)
+
+    def __call__(self, x: Value) -> Value:
+        return self._formula(x)

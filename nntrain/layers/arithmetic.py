@@ -1,4 +1,4 @@
-"""Element-wise arithmetic, and matrix products."""
+"""Element-wise arithmetic, matrix products and reductions."""
 
 import math
 import operator
@@ -10,8 +10,9 @@ import numpy as np
 
 from nntrain.config import PropertyError
 from nntrain.graph import BATCH, ShapeError, Value
-from nntrain.layers.axes import aligned, fold, without_batch_broadcast
-from nntrain.layers.base import Pointwise, TensorType, layers
+from nntrain.layers.axes import aligned, axes_of, fold, without_batch_broadcast
+from nntrain.layers.base import Layer, Pointwise, TensorType, layers, register_variant
+from nntrain.layers.masks import masked_reduce
 from nntrain.layers.scope import Scope
 from nntrain.ops.activation import clip, erf
 from nntrain.ops.indexing import select
@@ -26,10 +27,22 @@ class InPlace(Pointwise):
     """Ignored: the memory plan works in place wherever it can."""
 
 
+class Unary(Pointwise):
+    function: ClassVar[np.ufunc]
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        return x.map(self.function)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Binary(InPlace):
+    function: ClassVar[np.ufunc]
+
     inplace_direction: Literal["none", "left", "right"] = "none"
     """Ignored: the memory plan picks the input to overwrite."""
+
+    def lower(self, scope: Scope, a: Value, b: Value) -> Value:
+        return fold(self.function, a, b)
 
 
 class Variadic(Pointwise):
@@ -39,54 +52,43 @@ class Variadic(Pointwise):
         return fold(self.function, first, second, *others)
 
 
-@layers.register("add")
-@dataclass(frozen=True, kw_only=True)
-class Add(Variadic, Binary):
-    """The sum of two or more inputs, which are broadcast against each other."""
-
-    function = np.add
+def _register_ufuncs(*bases: type[Layer], **docs: str) -> None:
+    """Register a layer for each keyword, which is also the name of its NumPy function."""
+    for kind, doc in docs.items():
+        register_variant(kind, *bases, doc=doc, function=getattr(np, kind))
 
 
-@layers.register("multiply")
-@dataclass(frozen=True, kw_only=True)
-class Multiply(Variadic, Binary):
-    """The element-wise product of two or more inputs, broadcast as in `add`."""
-
-    function = np.multiply
-
-
-@layers.register("maximum")
-@dataclass(frozen=True, kw_only=True)
-class Maximum(Variadic):
-    """The element-wise maximum of two or more inputs, broadcast as in `add`."""
-
-    function = np.maximum
-
-
-@layers.register("minimum")
-@dataclass(frozen=True, kw_only=True)
-class Minimum(Variadic):
-    """The element-wise minimum of two or more inputs, broadcast as in `add`."""
-
-    function = np.minimum
-
-
-@layers.register("subtract")
-@dataclass(frozen=True, kw_only=True)
-class Subtract(Binary):
-    """The first input minus the second, broadcast as in `add`."""
-
-    def lower(self, scope: Scope, a: Value, b: Value) -> Value:
-        return fold(np.subtract, a, b)
-
-
-@layers.register("divide")
-@dataclass(frozen=True, kw_only=True)
-class Divide(Binary):
-    """The first input divided by the second, broadcast as in `add`."""
-
-    def lower(self, scope: Scope, a: Value, b: Value) -> Value:
-        return fold(np.divide, a, b)
+_register_ufuncs(
+    Variadic,
+    Binary,
+    add="The sum of two or more inputs, which are broadcast against each other.",
+    multiply="The element-wise product of two or more inputs, broadcast as in `add`.",
+)
+_register_ufuncs(
+    Variadic,
+    maximum="The element-wise maximum of two or more inputs, broadcast as in `add`.",
+    minimum="The element-wise minimum of two or more inputs, broadcast as in `add`.",
+)
+_register_ufuncs(
+    Binary,
+    subtract="The first input minus the second, broadcast as in `add`.",
+    divide="The first input divided by the second, broadcast as in `add`.",
+)
+_register_ufuncs(
+    Unary,
+    abs="The absolute value of each element.",
+    exp="The exponential of each element.",
+    log="The natural logarithm of each element.",
+)
+_register_ufuncs(
+    Unary,
+    InPlace,
+    negative="The negative of each element.",
+    sqrt="The square root of each element.",
+    sin="The sine of each element, in radians.",
+    cos="The cosine of each element, in radians.",
+    tan="The tangent of each element, in radians.",
+)
 
 
 @layers.register("compare")
@@ -109,77 +111,6 @@ class Where(Pointwise):
     def lower(self, scope: Scope, condition: Value, a: Value, b: Value) -> Value:
         condition, a, b = aligned(condition, a, b)
         return select(condition.map(np.not_equal, 0), a, b)
-
-
-class Unary(Pointwise):
-    function: ClassVar[np.ufunc]
-
-    def lower(self, scope: Scope, x: Value) -> Value:
-        return x.map(self.function)
-
-
-@layers.register("negative")
-@dataclass(frozen=True, kw_only=True)
-class Negative(Unary, InPlace):
-    """The negative of each element."""
-
-    function = np.negative
-
-
-@layers.register("abs")
-@dataclass(frozen=True, kw_only=True)
-class Absolute(Unary):
-    """The absolute value of each element."""
-
-    function = np.absolute
-
-
-@layers.register("sqrt")
-@dataclass(frozen=True, kw_only=True)
-class SquareRoot(Unary, InPlace):
-    """The square root of each element."""
-
-    function = np.sqrt
-
-
-@layers.register("exp")
-@dataclass(frozen=True, kw_only=True)
-class Exponential(Unary):
-    """The exponential of each element."""
-
-    function = np.exp
-
-
-@layers.register("log")
-@dataclass(frozen=True, kw_only=True)
-class Logarithm(Unary):
-    """The natural logarithm of each element."""
-
-    function = np.log
-
-
-@layers.register("sin")
-@dataclass(frozen=True, kw_only=True)
-class Sine(Unary, InPlace):
-    """The sine of each element, in radians."""
-
-    function = np.sin
-
-
-@layers.register("cos")
-@dataclass(frozen=True, kw_only=True)
-class Cosine(Unary, InPlace):
-    """The cosine of each element, in radians."""
-
-    function = np.cos
-
-
-@layers.register("tan")
-@dataclass(frozen=True, kw_only=True)
-class Tangent(Unary, InPlace):
-    """The tangent of each element, in radians."""
-
-    function = np.tan
 
 
 @layers.register("erf")
@@ -278,3 +209,31 @@ class MatrixProduct(InPlace):
             b = b.reshape(*b.shape[-2:])  # One product serves all samples.
         y = a @ b
         return y.reshape(*y.shape[:-2], *rows, *columns)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reduction(Layer):
+    method: ClassVar[str]
+
+    axis: tuple[int, ...]
+    """The axes to reduce."""
+    keep_dims: bool = True
+    """Leaves those axes in place, with size 1."""
+
+    def mixes(self, x: Value) -> Collection[int]:
+        return axes_of(x, self.axis) if self.keep_dims else range(1, x.ndim)
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        axes = axes_of(x, self.axis)
+        y = masked_reduce(x, scope.mask(x), self.method, axes)
+        kept = (size for axis, size in enumerate(y.shape) if self.keep_dims or axis not in axes)
+        return y.reshape(*kept)
+
+
+for method, doc in {
+    "sum": "The sum over some axes.",
+    "mean": "The mean over some axes.",
+    "max": "The maximum over some axes. Ties share the gradient.",
+    "min": "The minimum over some axes. Ties share the gradient.",
+}.items():
+    register_variant(f"reduce_{method}", Reduction, doc=doc, method=method)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from nntrain.config import Dimensions, Name, NonNegative, Positive, Registry
@@ -119,15 +119,20 @@ _FAMILIES = (
     "attention",
     "routing",
     "arithmetic",
-    "reductions",
     "extra_losses",
-    "cells",
     "upsampling",
     "preprocessing",
     "centroids",
     "retired",
 )
 layers = Registry("layer", Layer, modules=tuple(f"nntrain.layers.{name}" for name in _FAMILIES))
+
+
+def register_variant(kind: str, *bases: type[Layer], doc: str, **attributes: object) -> None:
+    """Register a layer that has the keys of its bases, and differs only in class attributes."""
+    namespace = {"__module__": __name__, "__doc__": doc, **attributes}
+    cls = make_dataclass(kind, [], bases=bases, namespace=namespace, frozen=True, kw_only=True)
+    layers.register(kind)(cls)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,10 +6,9 @@ import numpy as np
 
 from nntrain.config import Positive
 from nntrain.graph import BATCH, Value, sample_count
-from nntrain.layers.base import layers
+from nntrain.layers.base import layers, register_variant
 from nntrain.layers.losses import (
     CrossEntropy,
-    CrossSigmoid,
     Loss,
     Regression,
     add_weighted_loss,
@@ -55,14 +54,6 @@ class CrossLogits(CrossEntropy):
         return (self.binary if x.shape[-1] == 1 else self.categorical)(scope, x, weights)
 
 
-@layers.register("cross_sigmoid_logits")
-@dataclass(frozen=True, kw_only=True)
-class CrossSigmoidLogits(CrossSigmoid):
-    """`cross_sigmoid`, but it outputs the logits."""
-
-    gives_logits = True
-
-
 @layers.register("kld")
 @dataclass(frozen=True, kw_only=True)
 class KullbackLeibler(Loss):
@@ -77,12 +68,9 @@ class KullbackLeibler(Loss):
         return x if self.gives_logits else probabilities
 
 
-@layers.register("kld_logits")
-@dataclass(frozen=True, kw_only=True)
-class KullbackLeiblerLogits(KullbackLeibler):
-    """`kld`, but it outputs the logits."""
-
-    gives_logits = True
+for kind in ("cross_sigmoid", "kld"):
+    doc = f"`{kind}`, but it outputs the logits."
+    register_variant(f"{kind}_logits", layers[kind], doc=doc, gives_logits=True)
 
 
 @layers.register("constant_derivative")

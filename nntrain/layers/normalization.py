@@ -10,7 +10,7 @@ import numpy as np
 from nntrain.config import Above, Below, Count, NonNegative, Positive, PropertyError
 from nntrain.graph import BATCH, Shape, Value
 from nntrain.layers.axes import along, axes_of, axis_of, sizes_on
-from nntrain.layers.base import Layer, layers
+from nntrain.layers.base import Layer, Pointwise, layers
 from nntrain.layers.initializers import Initializer
 from nntrain.layers.scope import Scope
 from nntrain.ops.standardization import standardize
@@ -49,16 +49,13 @@ class Shifted(Scaled):
 
 @layers.register("affine")
 @dataclass(frozen=True, kw_only=True)
-class Affine(Shifted):
+class Affine(Shifted, Pointwise):
     """x · gamma + beta, with a trained scale and shift for each channel."""
 
     axis: tuple[int, ...] = (1,)
     """The axes along which they differ."""
     disable_bias: bool = False
     """Leaves the shift out."""
-
-    def mixes(self, x: Value) -> Collection[int]:
-        return ()
 
     def lower(self, scope: Scope, x: Value) -> Value:
         axes = axes_of(x, self.axis)
