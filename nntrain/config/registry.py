@@ -87,9 +87,6 @@ class Registry(Mapping[str, type[T]], Generic[T]):
             raise ConfigError(message, section.origin_of("type"))
         return typed.lower()
 
-    def name_of(self, instance: T) -> str:
-        return next(name for name, cls in self._classes.items() if cls is type(instance))
-
     def check(self, section: Section) -> dict[str, Any]:
         """Check and return the values that a section has. Required keys may still be missing."""
         kind = self.kind_of(section)

@@ -6,7 +6,7 @@ from functools import partial
 
 from nntrain.config import Section, bind
 from nntrain.data.augment import Augmentation
-from nntrain.data.feed import Feed, Randomness, SampleFeed
+from nntrain.data.feed import Feed, SampleFeed
 from nntrain.data.labels import check_units
 from nntrain.data.ports import Array, Shape, Signature, chunks
 from nntrain.data.preprocessing import Preprocessing
@@ -104,10 +104,9 @@ class Dataset:
         depth = self.source.buffer_size
         feed = partial(SampleFeed, signature, known, self.origin, samples, arrays, depth)
         if name != "train":
-            return {name: feed(rows, Randomness())}
-        randomness = Randomness(seed % 2**64, self.source.shuffle, self._augmentation(signature))
-        valid = {"valid": feed(held, Randomness())} if len(held) else {}
-        return {name: feed(rows, randomness), **valid}
+            return {name: feed(rows)}
+        train = feed(rows, seed % 2**64, self.source.shuffle, self._augmentation(signature))
+        return {"train": train, "valid": feed(held)} if len(held) else {"train": train}
 
     def _augmentation(self, signature: Signature) -> Augmentation | None:
         source = self.source

@@ -101,15 +101,6 @@ def no_full_batch(count: int, size: int) -> DataError:
     )
 
 
-@dataclass(frozen=True)
-class Randomness:
-    """How the epochs of a training set differ."""
-
-    seed: int = 0
-    shuffle: bool = False
-    augmentation: Augmentation | None = None
-
-
 @dataclass(eq=False, repr=False)
 class SampleFeed(Feed):
     """A feed of some rows of `samples`. `arrays` holds each input, and then each label."""
@@ -118,10 +109,12 @@ class SampleFeed(Feed):
     arrays: Sequence[Rows]
     prefetch_depth: int
     rows: Selection
-    randomness: Randomness
+    seed: int = 0
+    shuffle: bool = False
+    augmentation: Augmentation | None = None
 
     def __post_init__(self) -> None:
-        self.count, self.varies = len(self.rows), bool(self.randomness.augmentation)
+        self.count, self.varies = len(self.rows), bool(self.augmentation)
 
     def _batches(
         self, buffers: Sequence[Array], epoch: int, skip: int, drop_last: bool, share: Share
@@ -148,14 +141,14 @@ class SampleFeed(Feed):
         if not batch.count:
             return []
         arrays = [array[batch.rows] for array in self.arrays[:count]]
-        if augmentation := self.randomness.augmentation:
+        if self.augmentation:
             pictures = arrays[0].reshape(-1, *self.signature.inputs[0].shape)
-            arrays[0] = augmentation.apply(pictures, batch.rows, self.randomness.seed, epoch)
+            arrays[0] = self.augmentation.apply(pictures, batch.rows, self.seed, epoch)
         return arrays
 
     def order(self, size: int, epoch: int, skip: int, drop_last: bool) -> Iterator[Array]:
         """The row numbers of each whole batch of an epoch, without reading any sample."""
-        rows, key = self.rows, (self.randomness.seed, epoch) if self.randomness.shuffle else None
+        rows, key = self.rows, (self.seed, epoch) if self.shuffle else None
         if drop_last and len(rows) < size:
             raise no_full_batch(len(rows), size)
         for places in positions(len(rows), size, skip, key):

@@ -1,4 +1,4 @@
-"""IDX files, the format of MNIST and similar data sets."""
+"""The classic data sets of pictures: the UCI digits, and IDX files such as those of MNIST."""
 
 import gzip
 import io
@@ -18,9 +18,20 @@ from nntrain.data.ports import Array, Signature
 from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import ArraySamples, Samples
 from nntrain.data.source import Augmented, sources
-from nntrain.errors import DataError
+from nntrain.errors import DataError, require
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+
+
+@sources.register("digits")
+@dataclass(frozen=True, kw_only=True)
+class Digits(Augmented):
+    """The 1,797 handwritten UCI digits that scikit-learn ships: 1:8:8 pixels, from 0 to 16."""
+
+    def open(self, signature: Signature, learned: Preprocessing | None) -> Samples:
+        digits = require("sklearn.datasets", "digits", "type = digits").load_digits()
+        pixels = digits.images.astype(np.uint8)
+        return ArraySamples(pixels, digits.target, self.classes, images=True, numbered=True)
 
 
 @sources.register("idx")

@@ -121,16 +121,6 @@ class Preprocessing:
         scalings = (self.label_coding(i).scaling for i in range(len(arrays)))
         return [each.undo(array) if each else array for array, each in zip(arrays, scalings)]
 
-    def input_affine(self, index: int) -> tuple[Array, Array] | None:
-        """The scale and shift that make `raw * scale + shift` the model's input."""
-        scaling = self.input_coding(index).scaling
-        return (1 / scaling.deviation, -scaling.mean / scaling.deviation) if scaling else None
-
-    def output_affine(self, index: int) -> tuple[Array, Array] | None:
-        """The scale and shift that bring `output * scale + shift` to the original units."""
-        scaling = self.label_coding(index).scaling
-        return (scaling.deviation, scaling.mean) if scaling else None
-
     def to_json(self) -> str:
         stored = {
             "version": VERSION,

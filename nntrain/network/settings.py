@@ -21,10 +21,9 @@ from nntrain.config import (
 )
 from nntrain.config.plugins import Plugin
 from nntrain.errors import suggest
+from nntrain.metrics import METRICS
 
 TensorType = Literal["FP32-FP32", "FP32-FP16", "FP16-FP32", "FP16-FP16", "BF16-BF16"]
-
-_METRICS = ("accuracy", "precision", "recall", "f1", "auc", "mae", "rmse", "r2")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,8 +137,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name in self.metrics:
-            if name not in _METRICS and not re.fullmatch(r"top_?[1-9][0-9]{0,8}", name):
-                hint = suggest(name, [*_METRICS, "top5"])
+            if name not in METRICS and not re.fullmatch(r"top_?[1-9][0-9]{0,8}", name):
+                hint = suggest(name, [*METRICS, "top5"])
                 raise PropertyError("metrics", f"there is no metric {name!r}; {hint}")
         if self.accumulate_gradients and self.virtual_batch > 1:
             message = "a virtual batch applies the gradients that accumulate_gradients would keep"

@@ -106,15 +106,16 @@ def test_standardizing_learns_from_the_training_rows_alone(bench, rng, monkeypat
     assert sorted([*train.rows, *valid.rows]) == list(range(50))
     assert valid.y.sum(axis=0).tolist() == [5, 5]
     np.testing.assert_allclose(valid.x, scaler.transform(x[valid.rows]), atol=1e-5)
-    scale, shift = made.learned.input_affine(0)
-    np.testing.assert_allclose((x * scale + shift)[0], scaler.transform(x), atol=1e-5)
+    scaling = made.learned.input_coding(0).scaling
+    scaled = (x - scaling.mean) / scaling.deviation
+    np.testing.assert_allclose(scaled[0], scaler.transform(x), atol=1e-5)
 
 
 def test_pictures_are_standardized_by_channel_and_indices_not_at_all(bench, rng):
     content = ({"ids": np.arange(9), "x": rng.random((9, 3, 4, 4))}, np.arange(9) % 2)
     ports = [Port("x", (3, 4, 4)), Port("ids", (1, 1, 1), categorical=True)]
     made = bench(ports, 2, content=content, standardize=True)
-    assert made.learned.input_affine(0)[0].shape == (3, 1, 1)
+    assert made.learned.input_coding(0).scaling.deviation.shape == (3, 1, 1)
     assert made.read().inputs[1].ravel().tolist() == list(range(9))
 
 

@@ -37,9 +37,8 @@ class CsvFile:
         reader, line = self._parse(self._lines(), self._quoted), 1
         try:
             for cells in reader:
-                blank = not any(map(str.strip, cells)) or (
-                    len(cells) == 1 and cells[0][:3] == "```"
-                )
+                is_fence = len(cells) == 1 and cells[0].startswith("```")
+                blank = is_fence or not any(map(str.strip, cells))
                 if not (blank or (line == 1 and cells[0].lower().startswith("sep="))):
                     yield line, cells
                 line = reader.line_num + 1
