@@ -8,9 +8,9 @@ from nntrain.errors import ConfigError
 from nntrain.graph import Array
 from nntrain.runtime.ranks import Ranks
 from nntrain.training import Listener
-from nntrain.training.engine import Runner
 from nntrain.training.history import Record
 from nntrain.training.metrics import MetricAccumulator
+from nntrain.training.runner import Runner
 
 Outputs = Array | tuple[Array, ...]
 

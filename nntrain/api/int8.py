@@ -1,24 +1,43 @@
 """Exporting a model in int8, and measuring what that costs."""
 
-import importlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from nntrain import files, formats
 from nntrain.api.arguments import PathLike, Source, as_path, as_source
 from nntrain.api.model import Model, learner_of
 from nntrain.errors import DataError, FormatError, Origin, located
-from nntrain.graph import Array
+from nntrain.graph import Array, Shape
 from nntrain.interop.metadata import as_taken, pixel_scaling
 from nntrain.metrics import METRICS, value_or_nan
 from nntrain.network import Network
+from nntrain.training.datasets import raw_batches
 from nntrain.training.metrics import link_function
-from nntrain.training.raw_samples import raw_batches
 
 _FORMATS = ("tflite", "onnx")
+
+_Runtime = Callable[[Sequence[Array]], list[Array]]
+
+
+class _Quantizer(Protocol):
+    """A format's `quantize` module."""
+
+    def quantize(self, content: bytes, samples: Sequence[Array]) -> bytes: ...
+
+    def Runtime(self, content: bytes, shapes: Sequence[Shape]) -> _Runtime: ...
+
+
+def _quantizer(format: str) -> _Quantizer:
+    if format == "tflite":
+        import nntrain.interop.tflite.quantize as tflite
+
+        return tflite
+    import nntrain.interop.onnx.quantize as onnx
+
+    return onnx
 
 
 class Int8Report(NamedTuple):
@@ -53,7 +72,7 @@ def export_int8(
         )
     formats.check_writable(path)
     network, contents = learner.snapshot(format)
-    backend = importlib.import_module(f"nntrain.interop.{format}.quantize")
+    quantizer = _quantizer(format)
     original = None if template is None else as_source(template)
     is_written_back = files.original_for(path, contents, format, original) is not None
     outside = pixel_scaling(contents.preprocessing) if is_written_back else None
@@ -64,12 +83,12 @@ def export_int8(
         )
         before = unquantized.read_bytes()
     with located(Origin(str(path))):
-        after = backend.quantize(before, as_taken(learner.data.calibration(), outside))
+        after = quantizer.quantize(before, as_taken(learner.data.calibration(), outside))
     with formats.replacing(path) as temporary:
         temporary.write_bytes(after)
     role, feed = learner.data.evaluation_set()
     shapes = [y.shape[1:] for y in network.trace.outputs.values()]
-    runtimes = [backend.Runtime(content, shapes) for content in (before, after)]
+    runtimes = [quantizer.Runtime(content, shapes) for content in (before, after)]
     batches = ((as_taken(x, outside), y) for x, y in raw_batches(feed))
     metric, scores, count = _measure(runtimes, batches, network)
     return Int8Report((len(before), len(after)), metric, scores, role, count)
@@ -83,7 +102,7 @@ def check_format(path: Path, stated: str | None) -> str:
 
 
 def _measure(
-    runtimes: Sequence[Callable[[Sequence[Array]], list[Array]]],
+    runtimes: Sequence[_Runtime],
     batches: Iterable[tuple[list[Array], list[Array]]],
     network: Network,
 ) -> tuple[str, tuple[float, float], int]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nntrain import files, formats
+from nntrain import files
 from nntrain.api.arguments import PathLike, Source, as_list, as_path, as_source, checked_arrays
 from nntrain.api.callbacks import Callback, Outputs, checked_callbacks, one_or_all
 from nntrain.api.handles import LayerHandle, OptimizerHandle, create_dataset
@@ -55,10 +55,7 @@ class Model(Configurable[ModelState]):
         if source is not None:
             source = as_source(source)
             with plugins.allowed(allow_plugins):
-                self._adopt(files.read_model(source, profile, as_list(overrides)), source)
-
-    def _adopt(self, contents: formats.Contents, source: Path | bytes | None = None) -> None:
-        self._state.adopt(contents, source)
+                self._state.adopt(files.read_model(source, profile, as_list(overrides)), source)
 
     # Describing
 
@@ -165,11 +162,9 @@ class Model(Configurable[ModelState]):
 
     def layer_output(self, name: str, x: object) -> Outputs:
         """Return a layer's output for raw samples, as `predict` does for the whole model."""
-        from nntrain.report.probes import layer_outputs
-
         with self._state.using() as learner:
             inputs = learner.preprocessing.inputs(x, learner.network.signature)
-            return one_or_all(layer_outputs(learner.engine, name, inputs))
+            return one_or_all(learner.engine.layer_outputs(self.get_layer(name).name, inputs))
 
     def weights(self, layer: str | None = None) -> dict[str, Array]:
         """Return copies of all weights, or of one layer's, by names such as `hidden.bias`."""
@@ -239,7 +234,7 @@ class Model(Configurable[ModelState]):
                     "only an empty model takes an INI file; for weights, call compile() first"
                 )
             else:
-                self._adopt(files.read_model(source), source)
+                state.adopt(files.read_model(source), source)
                 state.loads_save_path = format == "ini_with_bin"
 
 

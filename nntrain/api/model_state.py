@@ -1,5 +1,6 @@
 """The state behind a `Model`, which sessions and commands work on too."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -7,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nntrain import files, formats
-from nntrain.api.guard import Guard
 from nntrain.api.parts import Parts
 from nntrain.api.properties import Properties
 from nntrain.config import Section, bind
@@ -21,6 +21,36 @@ if TYPE_CHECKING:
     from nntrain.report.summary import Summary
 
 _CHANGEABLE_IN_A_RUN = {"epochs", "patience", "virtual_batch", "virtual_batch_momentum"}
+
+
+class Guard:
+    """A thread waits for another thread's call to end. If that call is a run, it is refused."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self.running = False
+
+    def __enter__(self) -> None:
+        while not self._lock.acquire(timeout=0.02):
+            if self.running:
+                raise StateError("another thread is training the model; wait until its run ends")
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    def check_idle(self, action: str) -> None:
+        """Refuse an action during a run, when only a callback could be asking for it."""
+        if self.running:
+            raise StateError(f"cannot {action} during a run; stop the run first")
+
+    @contextmanager
+    def run(self) -> Iterator[None]:
+        """Mark the model as training. The caller holds the lock."""
+        self.running = True
+        try:
+            yield
+        finally:
+            self.running = False
 
 
 class ModelState(Properties):
@@ -141,19 +171,19 @@ class ModelState(Properties):
 
         with self.exclusive():
             if self.learner:
-                return summarize(self.learner.engine, level, memory=self.learner.memory())
+                return summarize(self.learner.engine, level, self.learner.memory())
             try:
                 weightless = replace(self.opened, weights={})
                 learner = open_learner(self._network(self.section), weightless, self.parts)
             except Error as problem:
                 return outline(self.parts.describe(self.section), level, problem)
-            return summarize(learner.engine, level, self.opened.weights, learner.memory())
+            return summarize(learner.engine, level, learner.memory(), self.opened.weights)
 
     def close(self) -> None:
         with self.lock:
             self.lock.check_idle("close the model")
             if self.learner:
-                self.learner.engine.close()
+                self.learner.engine.backend.close()
             self.parts.close()
             self.learner = None
             super().close()

@@ -32,7 +32,7 @@ class Properties:
 
     def accept(self, section: Section) -> None:
         """Take a changed section whose entries are each valid, or raise and change nothing."""
-        self.section = section
+        raise NotImplementedError
 
     def check_open(self) -> None:
         if self.closed:

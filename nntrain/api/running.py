@@ -11,7 +11,7 @@ from nntrain.api.callbacks import Callback, CallbackCaller
 from nntrain.errors import ConfigError, Error, Origin, TrainingError, note, warn
 from nntrain.interop.foreign import FOREIGN
 from nntrain.report.tensorboard import tensorboard
-from nntrain.training import History, Learner, Listener, folders
+from nntrain.training import History, Learner, Listener, folders, locks
 from nntrain.training.fitting import check_ready, fit
 from nntrain.training.run import Run
 
@@ -86,7 +86,8 @@ class Launch:
         by_keys = filter(None, [learner.settings.save_path, learner.settings.save_best_path])
         results = [*by_keys, *targets] if options.output or targets else []
         with ExitStack() as stack:
-            stack.enter_context(learner.locks.holding(filter(None, [*results, self._checkpoint])))
+            written = [*results, *learner.settings.written_paths, self._checkpoint]
+            stack.enter_context(locks.holding(filter(None, written)))
             self._check_results(results)
             logs = stack.enter_context(tensorboard(learner.settings.tensorboard))
             records = []

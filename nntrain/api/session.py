@@ -66,7 +66,7 @@ class Session:
 
         It has the head's settings and optimizer. `output_layer` cuts the backbone after that layer.
         """
-        from nntrain.files.backbones import attach
+        from nntrain.files.attaching import attach
 
         with ExitStack() as opened:
             backbone, head = (
@@ -214,9 +214,9 @@ class Session:
         with self._using() as learner:
             stepper, store = learner.stepper, learner.engine.store
             if learner.settings.accumulate_gradients:
-                flat = stepper.gradient_sum
+                flat = stepper.update.accumulated
             elif stepper.accumulated.weight:
-                flat = stepper.gradient_sum / stepper.accumulated.weight
+                flat = stepper.update.accumulated / stepper.accumulated.weight
             else:
                 flat = store.gradient
             return {name: view.copy() for name, view in store.views(flat).items()}

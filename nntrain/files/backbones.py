@@ -23,7 +23,6 @@ from nntrain.data import Preprocessing
 from nntrain.errors import ConfigError, FormatError, Origin, suggest, warn
 from nntrain.files import dispatch
 from nntrain.files.attaching import (
-    attach,
     is_input,
     merged_preprocessing,
     naming_backbone,
@@ -36,8 +35,6 @@ from nntrain.network import Description, plugins
 from nntrain.network.description import RESERVED, check_layer_count
 from nntrain.network.surgery import Piece, frozen
 from nntrain.network.wiring import references
-
-__all__ = ["Backbone", "attach", "splice"]
 
 MAX_NESTING = 16
 

@@ -1,7 +1,6 @@
 """Reading and writing our own model files and NNTrainer's INI and `.bin` files."""
 
-from nntrain.formats import model_file as native
 from nntrain.formats.atomic import check_writable, replacing
 from nntrain.formats.contents import Contents, Progress
 
-__all__ = ["Contents", "Progress", "check_writable", "native", "replacing"]
+__all__ = ["Contents", "Progress", "check_writable", "replacing"]

@@ -14,8 +14,8 @@ from nntrain.metrics import ClassCounts, ConfusionMatrix
 from nntrain.metrics.probabilities import class_of, is_positive
 from nntrain.report.tables import Block, Table, shortened
 from nntrain.training import Learner
-from nntrain.training.engine import Runner
 from nntrain.training.metrics import OutputReader
+from nntrain.training.runner import Runner
 
 MAX_LISTED = 50
 """The most lines in a table of classes."""

@@ -3,24 +3,18 @@
 from collections import Counter
 from typing import Any
 
-from nntrain.compiler import Program
-from nntrain.graph import Node, ancestors
+from nntrain.graph import ancestors
 from nntrain.graph.spec import show
 from nntrain.network import Network
-from nntrain.training import Engine, Mode
 
 
-def _operations(network: Network) -> Counter[str]:
-    """Multiplications and additions in matrix products and convolutions, for one sample."""
-    counts: Counter[str] = Counter()
-    for node in _nodes(network):
-        counts[node.site.layer] += node.op.flops(*node.specs)
-    return counts
-
-
-def layer_figures(network: Network) -> list[dict[str, Any]]:
+def layer_stats(network: Network) -> list[dict[str, Any]]:
     """The `layers` of `summary --json`. A shared weight counts for the layer that owns it."""
-    trace, counts = network.trace, _operations(network)
+    trace, counts = network.trace, Counter[str]()
+    # Operations are the multiplications and additions in matrix products and convolutions, for one
+    # sample, as the layers were lowered: before the compiler picks kernels or drops dead code.
+    for lowered in ancestors(y for outputs in trace.values.values() for y in outputs):
+        counts[lowered.site.layer] += lowered.op.flops(*lowered.specs)
     copies = 2 + len(network.optimizer.state) if network.optimizer and trace.losses else 1
     trained, frozen, memory = Counter[str](), Counter[str](), Counter[str]()
     for weight in trace.weights.values():
@@ -43,12 +37,3 @@ def layer_figures(network: Network) -> list[dict[str, Any]]:
         }
         for name, node in network.layers.items()
     ]
-
-
-def step_program(engine: Engine) -> Program:
-    return engine.program(Mode.TRAIN if engine.trains else Mode.PREDICT)
-
-
-def _nodes(network: Network) -> list[Node]:
-    """As the layers were lowered, before the compiler picks kernels or drops dead code."""
-    return ancestors(y for outputs in network.trace.values.values() for y in outputs)

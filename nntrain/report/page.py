@@ -58,7 +58,7 @@ def page(title: str, learner: Learner, history: History, facts: Mapping[str, str
         heading = f"[{output.name}] on {analysis.samples:,} samples of {ROLES[analysis.role]}"
         parts += [f"<h2>{escape(heading)}</h2>", *_results(output)]
         parts += _mistakes(output, analysis)
-    layers, weights, totals = summarize(learner.engine, "tensor", memory=learner.memory()).blocks()
+    layers, weights, totals = summarize(learner.engine, "tensor", learner.memory()).blocks()
     parts += [
         "<h2>Model</h2>",
         as_html([totals]),
@@ -117,10 +117,8 @@ def _confusion_matrix(output: Classification) -> str:
     """Shade each cell by the square root of its share of the row, so that rare mistakes show."""
     names, lines = [shortened(name, 25) for name in output.classes], []
     for actual, name in enumerate(names):
-        counts, cells = (
-            [output.confusion.cells[actual, predicted] for predicted in range(len(names))],
-            [],
-        )
+        counts = [output.confusion.cells[actual, predicted] for predicted in range(len(names))]
+        cells = []
         for predicted, count in enumerate(counts):
             color = "0,114,178" if predicted == actual else "213,94,0"
             shade = count / (sum(counts) or 1)

@@ -11,7 +11,7 @@ import numpy as np
 
 from nntrain.data import Batch
 from nntrain.graph import Site
-from nntrain.report.layers import layer_figures
+from nntrain.report.layers import layer_stats
 from nntrain.report.tables import Block, Table, count_text
 from nntrain.training import Engine, Mode, Stepper
 from nntrain.training.footprint import size_text
@@ -24,7 +24,7 @@ _LEAST_STEPS = 3
 
 
 def profile(engine: Engine, mode: Mode, seconds: float) -> dict[str, Any]:
-    """The figures of `profile --json`: medians over the steps that fit into `seconds`."""
+    """The timings of `profile --json`: medians over the steps that fit into `seconds`."""
     runner, size = engine.runner(mode), engine.target.batch
     update = partial(Stepper(engine).update.apply, 0, 0.0) if mode is Mode.TRAIN else None
     with engine.running():
@@ -50,7 +50,7 @@ def profile(engine: Engine, mode: Mode, seconds: float) -> dict[str, Any]:
             row
             | {"forward_seconds": median(Site(row["name"]))}
             | {"backward_seconds": median(Site(row["name"], backward=True))}
-            for row in layer_figures(engine.network)
+            for row in layer_stats(engine.network)
         ],
     }
 
@@ -78,8 +78,8 @@ def _step(
     return times
 
 
-def profile_blocks(figures: dict[str, Any]) -> list[Block]:
-    whole, size, rows = figures["step_seconds"], figures["batch_size"], figures["layers"]
+def profile_blocks(timings: dict[str, Any]) -> list[Block]:
+    whole, size, rows = timings["step_seconds"], timings["batch_size"], timings["layers"]
 
     def milliseconds(seconds: float) -> str:
         return f"{seconds * 1e3:.3f}" if seconds else "-"
@@ -99,7 +99,7 @@ def profile_blocks(figures: dict[str, Any]) -> list[Block]:
 
     summed = ("forward_seconds", "backward_seconds", "operations", "weight_bytes", "output_bytes")
     total = {key: sum(row[key] for row in rows) for key in summed}
-    rest = whole - figures["update_seconds"] - sum(total[key] for key in summed[:2])
+    rest = whole - timings["update_seconds"] - sum(total[key] for key in summed[:2])
     header = ["layer", "type", "forward", "backward", "ms", "share", "FLOPs", "GFLOP/s"]
     table = Table(
         [*header, "state", "outputs"],
@@ -107,13 +107,13 @@ def profile_blocks(figures: dict[str, Any]) -> list[Block]:
         range(2, 10),
         [
             ["all layers", "", *costs(total)],
-            *[other("optimizer", figures["update_seconds"])] * figures["training"],
+            *[other("optimizer", timings["update_seconds"])] * timings["training"],
             other("waiting", max(rest, 0)),
         ],
     )
     return [
         table,
-        f"{whole * 1e3:,.3f} ms to {'train on' if figures['training'] else 'predict'} a batch of "
-        f"{size:,}, or {size / whole:,.0f} samples a second, on {figures['threads']} thread(s); "
-        f"medians of {figures['steps']:,} steps",
+        f"{whole * 1e3:,.3f} ms to {'train on' if timings['training'] else 'predict'} a batch of "
+        f"{size:,}, or {size / whole:,.0f} samples a second, on {timings['threads']} thread(s); "
+        f"medians of {timings['steps']:,} steps",
     ]

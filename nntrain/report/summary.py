@@ -14,7 +14,7 @@ from nntrain.graph import Array
 from nntrain.graph.spec import show
 from nntrain.layers import layers
 from nntrain.network import Description, Network
-from nntrain.report.layers import layer_figures
+from nntrain.report.layers import layer_stats
 from nntrain.report.tables import Block, Table, as_html, as_text, count_text
 from nntrain.training import Engine
 from nntrain.training.footprint import size_text
@@ -57,13 +57,12 @@ class Summary(NamedTuple):
 def summarize(
     engine: Engine,
     level: str,
+    memory: Mapping[str, int],
     weights: Mapping[str, Array] | None = None,
-    memory: Mapping[str, int] | None = None,
 ) -> Summary:
-    """`weights` and `memory` replace the engine's. Only the level `tensor` reads weights."""
-    _check_level(level)
+    """`weights` replace the engine's. Only the level `tensor` reads them."""
     network = engine.network
-    rows, memory = layer_figures(network), memory or engine.memory()
+    rows = layer_stats(network)
     if level == "tensor" and weights is None:
         weights = engine.weights
     _add_details(rows, level, network.description, network, weights or {})
@@ -79,7 +78,6 @@ def summarize(
 
 def outline(description: Description, level: str, problem: Error) -> Summary:
     """Summarize a model that does not compile, with sizes for the layers before the fault."""
-    _check_level(level)
     model = description.model.without("loss", "input_layers", "label_layers")
 
     def first(count: int) -> Network | None:
@@ -91,7 +89,7 @@ def outline(description: Description, level: str, problem: Error) -> Summary:
 
     counts = range(1, len(description.layers) + 1)
     network = first(bisect.bisect_left(counts, True, key=lambda count: not first(count)))
-    known = {row["name"]: row for row in layer_figures(network)} if network else {}
+    known = {row["name"]: row for row in layer_stats(network)} if network else {}
     unknown = dict.fromkeys(("inputs", "shape", *_SUMS))
     rows = [
         known.get(section.name) or {"name": section.name, "type": section.get("type"), **unknown}
@@ -101,11 +99,6 @@ def outline(description: Description, level: str, problem: Error) -> Summary:
     return Summary({**dict.fromkeys(_SUMS[:4]), "layers": rows, "memory": None}, level, problem)
 
 
-def _check_level(level: str) -> None:
-    if not isinstance(level, str) or level not in LEVELS:
-        raise ConfigError(f"there is no level {level!r}; {suggest(str(level), LEVELS)}")
-
-
 def _add_details(
     rows: list[Stats],
     level: str,
@@ -113,6 +106,8 @@ def _add_details(
     network: Network | None,
     weights: Mapping[str, Array],
 ) -> None:
+    if not isinstance(level, str) or level not in LEVELS:
+        raise ConfigError(f"there is no level {level!r}; {suggest(str(level), LEVELS)}")
     named = {row["name"]: row for row in rows}
     if level == "layer":
         for section in description.layers:

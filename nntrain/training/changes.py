@@ -48,9 +48,8 @@ def data_changes(
     stored: Mapping[str, Mapping[str, str]], feeds: Mapping[str, Feed]
 ) -> list[Change]:
     before = {ROLES[role]: facts for role, facts in stored.items()}
-    return list(
-        _compare(before, {ROLES[role]: facts for role, facts in fingerprints(feeds).items()})
-    )
+    after = {ROLES[role]: facts for role, facts in fingerprints(feeds).items()}
+    return list(_compare(before, after))
 
 
 def _compare(

@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nntrain.errors import ConfigError, FormatError, Origin, TrainingError, note, warn
-from nntrain.formats import native
+from nntrain.formats import model_file
 from nntrain.training import state
-from nntrain.training.history import History, Record
+from nntrain.training.history import Record
 from nntrain.training.learner import Learner
 from nntrain.training.loop import Listener, fingerprints, is_over
 from nntrain.training.metrics import MetricAccumulator
@@ -24,7 +24,7 @@ def check_replaceable(path: Path) -> None:
         return
     finished = True
     with suppress(FormatError, LookupError, TypeError, ValueError):
-        finished = json.loads(native.read_metadata(path)[state.KEY])["finished"]
+        finished = json.loads(model_file.read_metadata(path)[state.KEY])["finished"]
     if not finished:
         raise ConfigError(
             "it holds a run that has not finished; go on with --resume (resume=True in Python), "
@@ -48,11 +48,8 @@ def _while_running() -> Iterator[None]:
 class WeightSaver(Listener):
     """Writes `save_path` and `save_best_path`, as `.bin` files unless they end in .safetensors."""
 
-    def __init__(self, learner: Learner) -> None:
-        self._learner, self._records = learner, list[Record]()
-
-    def run_begins(self, history: History) -> None:
-        self._records = history.records
+    def __init__(self, learner: Learner, run: Run) -> None:
+        self._learner, self._run = learner, run
 
     def _save(self, path: Path | None) -> None:
         if path and self._learner.engine.leads:
@@ -72,7 +69,7 @@ class WeightSaver(Listener):
             # Without a monitor, the best epoch is chosen as in NNTrainer.
             usual = ["valid_accuracy", "valid_loss"] if "valid_loss" in record else ["loss"]
             keys = [settings.monitor] if settings.monitor else usual
-            if min(self._records, key=lambda each: costs(each, keys)) is record:
+            if min(self._run.history.records, key=lambda each: costs(each, keys)) is record:
                 self._save(settings.save_best_path)
 
 

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from nntrain.backends import Backend, allocate
 from nntrain.backends.numpy import NumpyBackend
 from nntrain.compiler import BudgetError, Graph, Program, Target, compile_graph
-from nntrain.graph import Array
+from nntrain.graph import Array, Key, Role
 from nntrain.layers import Trace
 from nntrain.network import Network, Settings
 from nntrain.optim import ParamGroup, Stages
@@ -21,9 +21,7 @@ from nntrain.runtime.ranks import Ranks
 from nntrain.training import footprint
 from nntrain.training.frozen import Cut, cut_frozen
 from nntrain.training.graphs import Mode, build_graph
-from nntrain.training.runner import Runner, paired
-
-__all__ = ["Engine", "Mode", "Runner", "paired", "target_for"]
+from nntrain.training.runner import Runner
 
 
 def target_for(settings: Settings, ranks: Ranks | None = None) -> Target:
@@ -91,10 +89,6 @@ class Engine:
             self._programs.clear()
             self._runners.clear()
 
-    def close(self) -> None:
-        """End its threads."""
-        self.backend.close()
-
     def join(self, ranks: Ranks | None) -> None:
         """Take a share of each batch from now on; with None, all of it again."""
         if ranks is not self.ranks:
@@ -117,10 +111,8 @@ class Engine:
 
     def initialize(self, names: Iterable[str]) -> None:
         """Give these weights first values."""
-        rng, infos = (
-            np.random.default_rng([self.network.settings.seed, 0]),
-            self.network.trace.weights,
-        )
+        rng = np.random.default_rng([self.network.settings.seed, 0])
+        infos = self.network.trace.weights
         for name in names:
             infos[name].initializer.fill(self.store.memory(name), infos[name].fans, rng)
 
@@ -142,6 +134,10 @@ class Engine:
     @property
     def trains(self) -> bool:
         return bool(self.network.optimizer and self.network.trace.losses)
+
+    @property
+    def step_mode(self) -> Mode:
+        return Mode.TRAIN if self.trains else Mode.PREDICT
 
     def _fixed_parts(self, training: bool) -> dict[str, int]:
         """The bytes outside the arena, by part."""
@@ -165,7 +161,7 @@ class Engine:
     def memory(self, features: int = 0) -> dict[str, int]:
         """The bytes that training needs, or else prediction, by part. Nothing is allocated."""
         parts = self._fixed_parts(self.trains)
-        arena = self.program(Mode.TRAIN if self.trains else Mode.PREDICT).plan.size
+        arena = self.program(self.step_mode).plan.size
         return parts | {"arena": arena, "caches": parts.pop("caches") + features}
 
     def cache_room(self) -> int:
@@ -244,9 +240,17 @@ class Engine:
     def predict(self, inputs: Sequence[Array]) -> list[Array]:
         # A few samples get a program of their own, which divides the work differently.
         batch = min(self.target.batch, 1 << max(len(inputs[0]) - 1, 0).bit_length())
-        return self.apply(self.runner(Mode.PREDICT, batch), inputs)
+        return self._apply(self.runner(Mode.PREDICT, batch), inputs)
 
-    def apply(self, runner: Runner, inputs: Sequence[Array]) -> list[Array]:
+    def layer_outputs(self, name: str, inputs: Sequence[Array]) -> list[Array]:
+        """The model's own programs fuse and overwrite such values, so this compiles one more."""
+        trace = self.network.lower(False, self.dtype)
+        wanted = {Key(Role.DATA, key): x for key, x in trace.inputs.items()}
+        wanted |= {Key(Role.OUTPUT, f"{name}({n})"): y for n, y in enumerate(trace.values[name])}
+        program = self.compile(Graph(wanted), min(self.target.batch, len(inputs[0])))
+        return self._apply(self.load(program), inputs)
+
+    def _apply(self, runner: Runner, inputs: Sequence[Array]) -> list[Array]:
         """A runner's outputs for any number of samples."""
         results = [np.empty((len(inputs[0]), *y.shape[1:]), y.dtype) for y in runner.outputs]
         with self.running():

@@ -28,8 +28,8 @@ def check_ready(learner: Learner) -> None:
                 formats.check_writable(path)
         engine.program(Mode.TRAIN)
         engine.check_room()
-        learner.stepper.update  # noqa: B018
-    monitored(learner.network, learner.metric_keys())
+        learner.stepper.update.require_optimizer()
+    monitored(learner.network, learner.feeds())
     plan_schedule(learner.stepper, learner.feeds())
     if engine.ranks:
         seen = engine.ranks.gather(fingerprints(learner.feeds()))
@@ -45,28 +45,26 @@ def fit(
     checkpoint: Path | None = None,
     rescue: Callable[[], Path] | None = None,
 ) -> History:
-    """Train, validate and test.
+    """Train, validate and test. The caller holds the locks on the files that this writes.
 
     Without a `checkpoint`, a run that is interrupted saves one at the path that `rescue` returns.
     """
     stepper, settings = learner.stepper, learner.settings
-    paths = [*settings.written_paths, checkpoint] if learner.engine.leads else []
-    with learner.locks.holding(filter(None, paths)):
-        if checkpoint and checkpoint != learner.last_checkpoint:
-            check_replaceable(checkpoint)
-        _, feeds, learner.learned = learner.data.prepare()
-        if "test" in feeds:
-            feeds["test"].verify()  # A broken file should not show only after the training.
-        if not (resumed or settings.continue_train):
-            stepper.restart()
-        if settings.accumulate_gradients:
-            stepper.discard()
-        plan_schedule(stepper, feeds)
-        learner.trained |= stepper.epochs < settings.epochs
-        run = resumed or Run(monitored(learner.network, learner.metric_keys()))
-        with DeferredSignals() as signals:
-            savers = [WeightSaver(learner), Checkpointer(learner, run, signals, checkpoint, rescue)]
-            history = Loop(stepper, feeds, run, [*savers, *listeners]).fit()
+    if checkpoint and checkpoint != learner.last_checkpoint:
+        check_replaceable(checkpoint)
+    _, feeds, learner.data.learned = learner.data.prepare()
+    if "test" in feeds:
+        feeds["test"].verify()  # A broken file should not show only after the training.
+    if not (resumed or settings.continue_train):
+        stepper.restart()
+    if settings.accumulate_gradients:
+        stepper.discard()
+    plan_schedule(stepper, feeds)
+    learner.trained |= stepper.epochs < settings.epochs
+    run = resumed or Run(monitored(learner.network, feeds))
+    with DeferredSignals() as signals:
+        savers = WeightSaver(learner, run), Checkpointer(learner, run, signals, checkpoint, rescue)
+        history = Loop(stepper, feeds, run, [*savers, *listeners]).fit()
     if "test" in feeds:
         history.test = evaluate(learner.engine, feeds["test"], "test_")
     for listener in listeners:

@@ -19,8 +19,7 @@ from nntrain.training.datasets import ModelData, Parts
 from nntrain.training.engine import Engine, Mode
 from nntrain.training.history import Record
 from nntrain.training.loaders import cache_sizes, cached_roles
-from nntrain.training.locks import FileLocks
-from nntrain.training.loop import Watcher, evaluate, record_keys
+from nntrain.training.loop import Watcher, evaluate
 from nntrain.training.stepper import Stepper
 
 
@@ -28,7 +27,7 @@ class Learner:
     """A network with its weights, its optimizer's state and its data."""
 
     def __init__(self, network: Network, parts: Parts) -> None:
-        self.engine, self.parts, self.locks = Engine(network), parts, FileLocks()
+        self.engine, self.parts = Engine(network), parts
         self.stepper, self.data = Stepper(self.engine), ModelData(network, parts)
         self.opened = formats.Contents()
         """What its file held besides the weights, which a writer may need again."""
@@ -84,19 +83,6 @@ class Learner:
     def preprocessing(self) -> Preprocessing:
         return self.data.preprocessing
 
-    @property
-    def learned(self) -> Preprocessing | None:
-        """The preprocessing that the weights were trained with."""
-        return self.data.learned
-
-    @learned.setter
-    def learned(self, preprocessing: Preprocessing | None) -> None:
-        self.data.learned = preprocessing
-
-    def metric_keys(self) -> list[str]:
-        """Return the keys of an epoch's record that `monitor` may name."""
-        return record_keys(self.network, self.feeds())
-
     def evaluate(self, watch: Watcher | None = None) -> Record:
         return evaluate(self.engine, self.data.evaluation_set()[1], watch=watch)
 
@@ -114,7 +100,7 @@ class Learner:
             self.opened,
             weights=self.engine.weights,
             trained=self.trained,
-            preprocessing=self.learned or self.data.inherited,
+            preprocessing=self.data.learned or self.data.inherited,
             calibration=self.data.calibration,
         )
         if format in ("bin", "ini_with_bin"):

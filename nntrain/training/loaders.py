@@ -1,7 +1,6 @@
 """A set's batches, in the buffers of the program that runs on them."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,10 +11,8 @@ from nntrain.graph import Array, Role
 from nntrain.network import ROLES
 from nntrain.training.engine import Engine, Mode
 from nntrain.training.footprint import size_text
+from nntrain.training.frozen import Cut
 from nntrain.training.runner import Runner
-
-if TYPE_CHECKING:
-    from nntrain.training.frozen import Cut
 
 
 class Loader:
@@ -59,7 +56,7 @@ class FeatureLoader(Loader):
     feed: SampleFeed
 
     def __init__(
-        self, engine: Engine, feed: SampleFeed, cut: "Cut", pause: Callable[[], None]
+        self, engine: Engine, feed: SampleFeed, cut: Cut, pause: Callable[[], None]
     ) -> None:
         super().__init__(engine, feed, engine.load(engine.compile(cut.back)))
         self._front, self._pause = cut.front, pause

@@ -11,24 +11,15 @@ from nntrain.formats.atomic import check_writable, remove_leftovers
 _BUSY = "another run is writing it; wait for that one, or choose another path"
 
 
-class FileLocks:
-    """The locks of one run, which may ask again for a path that it already holds."""
-
-    def __init__(self) -> None:
-        self._held: set[Path] = set()
-
-    @contextmanager
-    def holding(self, paths: Iterable[Path]) -> Iterator[None]:
-        """Lock the paths. Raise at once if one cannot be written, or if another run holds it."""
-        with ExitStack() as stack:
-            for path in paths:
-                if (target := Path(os.path.realpath(path))) not in self._held:
-                    check_writable(path)
-                    stack.enter_context(locked(target, FormatError(_BUSY, Origin(str(path)))))
-                    self._held.add(target)
-                    stack.callback(self._held.remove, target)
-                    remove_leftovers(target)
-            yield
+@contextmanager
+def holding(paths: Iterable[Path]) -> Iterator[None]:
+    """Lock the paths. Raise at once if one cannot be written, or if another run holds it."""
+    with ExitStack() as stack:
+        for target, path in {Path(os.path.realpath(path)): path for path in paths}.items():
+            check_writable(path)
+            stack.enter_context(locked(target, FormatError(_BUSY, Origin(str(path)))))
+            remove_leftovers(target)
+        yield
 
 
 @contextmanager

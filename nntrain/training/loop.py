@@ -3,15 +3,17 @@
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from operator import methodcaller
 
 from nntrain.data import Batch, Feed
 from nntrain.errors import located, note
-from nntrain.network import Network, Settings
-from nntrain.training.engine import Engine, Mode, Runner
+from nntrain.network import Settings
+from nntrain.training.engine import Engine, Mode
 from nntrain.training.history import History, Record
 from nntrain.training.loaders import Loader, loaders, plain_loader
-from nntrain.training.metrics import MetricAccumulator
+from nntrain.training.metrics import MetricAccumulator, record_keys
 from nntrain.training.run import Position, Run
+from nntrain.training.runner import Runner
 from nntrain.training.stepper import Stepper, all_finite
 
 Watcher = Callable[[Runner, Batch], None]
@@ -52,11 +54,6 @@ class Listener:
         """The history has the test's metrics too."""
 
 
-def record_keys(network: Network, feeds: Mapping[str, Feed]) -> list[str]:
-    keys = MetricAccumulator(network).keys
-    return [*keys, *(f"valid_{key}" for key in keys if "valid" in feeds)]
-
-
 def fingerprints(feeds: Mapping[str, Feed]) -> dict[str, dict[str, str]]:
     """Return the fingerprints of the data sets that affect the trained weights."""
     return {role: feeds[role].fingerprint() for role in ("train", "valid") if role in feeds}
@@ -92,21 +89,21 @@ class Loop:
         self.run, self.listeners = run, listeners
         self._loaders = loaders(self.engine, feeds, self._safe_point)
 
+    def _notify(self, event: Callable[[Listener], bool | None]) -> bool:
+        """Tell every listener, even after one has asked to stop, and return whether one has."""
+        return any(list(map(event, self.listeners)))
+
     def _safe_point(self, *_: object) -> None:
-        for listener in self.listeners:
-            listener.at_safe_point()
+        self._notify(lambda listener: listener.at_safe_point())
 
     def fit(self) -> History:
-        for listener in self.listeners:
-            listener.run_begins(self.run.history)
+        self._notify(lambda listener: listener.run_begins(self.run.history))
         with self.engine.running():
             while not is_over(self.stepper, self.run) and self._train_pass() and self._end_epoch():
                 self._safe_point()
-        for listener in self.listeners:
-            listener.epochs_ended()
+        self._notify(lambda listener: listener.epochs_ended())
         self._choose_weights()
-        for listener in self.listeners:
-            listener.weights_chosen()
+        self._notify(lambda listener: listener.weights_chosen())
         return self.run.history
 
     def _train_pass(self) -> bool:
@@ -114,7 +111,7 @@ class Loop:
         stepper, run, loader = self.stepper, self.run, self._loaders["train"]
         runner, network = loader.runner, self.engine.network
         counts = stepper.epochs + 1, network.settings.epochs, loader.feed.count
-        if _stops([listener.epoch_begins(*counts) for listener in self.listeners]):
+        if self._notify(lambda listener: listener.epoch_begins(*counts)):
             return False
         position = run.position = run.position or Position(stepper.learning_rate)
         metrics = run.metrics = run.metrics or MetricAccumulator(
@@ -122,14 +119,14 @@ class Loop:
         )
         start = time.perf_counter() - position.seconds
         for batch in loader.batches(stepper.passes, position.batches):
-            if _stops([listener.step_begins(runner, batch) for listener in self.listeners]):
+            if self._notify(methodcaller("step_begins", runner, batch)):
                 return False
             stepper.step(batch, runner)
             metrics.add(runner, batch)
             run.steps += 1
             position.batches += 1
             position.seconds = time.perf_counter() - start
-            if _stops([listener.step_ended(metrics) for listener in self.listeners]):
+            if self._notify(lambda listener: listener.step_ended(metrics)):
                 return False
             self._safe_point()
         stepper.flush()
@@ -142,8 +139,7 @@ class Loop:
         assert run.position and run.metrics
         if not all_finite(self.engine.store.trained):
             raise stepper.divergence("the weights stopped being finite")
-        for listener in self.listeners:
-            listener.pass_ended()
+        self._notify(lambda listener: listener.pass_ended())
         record = {"epoch": stepper.epochs + 1, **run.metrics.compute()}
         record |= {"learning_rate": run.position.learning_rate, "seconds": run.position.seconds}
         if "valid" in self._loaders:
@@ -157,7 +153,7 @@ class Loop:
             names = self.engine.moving if self.engine.network.settings.keeps_best else ()
             run.best_weights.clear()
             run.best_weights |= {name: self.engine.weights[name].copy() for name in names}
-        return not _stops([listener.epoch_ended(record) for listener in self.listeners])
+        return not self._notify(lambda listener: listener.epoch_ended(record))
 
     def _choose_weights(self) -> None:
         run, settings = self.run, self.engine.network.settings
@@ -169,11 +165,6 @@ class Loop:
             self.engine.assign(run.best_weights)
             run.history.kept, score = run.best, f"{run.monitor} {run.best[run.monitor]:.6g}"
             note(f"kept the weights of epoch {run.best['epoch']}, the best: {score}")
-
-
-def _stops(answers: list[bool | None]) -> bool:
-    """The answers are a list so that every listener is called, even after one has asked to stop."""
-    return any(answers)
 
 
 def evaluate(engine: Engine, feed: Feed, prefix: str = "", watch: Watcher | None = None) -> Record:

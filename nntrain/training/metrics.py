@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from nntrain.data import Batch, Port, Preprocessing
+from nntrain.data import Batch, Feed, Port, Preprocessing
 from nntrain.errors import ConfigError, warn
 from nntrain.graph import Array
 from nntrain.layers import Loss, layers
@@ -15,8 +15,8 @@ from nntrain.metrics import Accumulator, TopK, UndefinedError, metric_named, val
 from nntrain.metrics.probabilities import sigmoid, softmax
 from nntrain.network import Network
 from nntrain.runtime.ranks import Ranks
-from nntrain.training.engine import Runner, paired
 from nntrain.training.history import Record
+from nntrain.training.runner import Runner, paired
 
 
 def link_function(network: Network, port: Port) -> Callable[[Array], Array]:
@@ -65,7 +65,7 @@ class MetricAccumulator:
         """By key, each with the index of the label that it scores."""
         classifies = any(port.categorical for port in network.signature.labels)
         names = ["accuracy"] * classifies + list(network.settings.metrics)
-        self._formulas = {name: self._formula(name) for name in names}
+        self.formulas = {name: self._formula(name) for name in names}
 
     def _formula(self, name: str) -> Callable[[], float]:
         (kind, formula), ports = metric_named(name), self._network.signature.labels
@@ -83,10 +83,6 @@ class MetricAccumulator:
             raise ConfigError(message, origin)
         return partial(formula, self._accumulators.setdefault(kind.key, (index, kind(units)))[1])
 
-    @property
-    def keys(self) -> list[str]:
-        return ["loss", *self._formulas]
-
     def add(self, runner: Runner, batch: Batch) -> None:
         self.samples += batch.total
         self._loss += runner.loss * batch.total
@@ -97,7 +93,7 @@ class MetricAccumulator:
         """Return the metrics that are cheap to compute, for a progress display."""
         record = {"loss": self._loss / self.samples}
         with suppress(KeyError, UndefinedError):
-            record["accuracy"] = self._formulas["accuracy"]()
+            record["accuracy"] = self.formulas["accuracy"]()
         return record
 
     def compute(self, prefix: str = "") -> Record:
@@ -108,7 +104,7 @@ class MetricAccumulator:
             return whole.compute(prefix)
         if not math.isfinite(self._loss):
             warn(f"{prefix}loss is not finite; look for huge values in the samples or the weights")
-        values = {prefix + n: value_or_nan(prefix + n, f) for n, f in self._formulas.items()}
+        values = {prefix + n: value_or_nan(prefix + n, f) for n, f in self.formulas.items()}
         return {f"{prefix}loss": self._loss / self.samples, **values}
 
     def arrays(self) -> dict[str, Array]:
@@ -128,3 +124,9 @@ class MetricAccumulator:
         for key, (_, accumulator) in self._accumulators.items():
             if key in arrays and not (self._ranks and self._ranks.rank):
                 accumulator.sums = arrays[key].copy()
+
+
+def record_keys(network: Network, feeds: Mapping[str, Feed]) -> list[str]:
+    """Return the keys of an epoch's record that `monitor` may name."""
+    keys = ["loss", *MetricAccumulator(network).formulas]
+    return [*keys, *(f"valid_{key}" for key in keys if "valid" in feeds)]

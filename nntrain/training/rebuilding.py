@@ -21,7 +21,8 @@ def rebuilt(old: Learner, description: Description) -> Learner:
     new = open_learner(Network(description), replace(old.opened, complete=False), old.parts)
     new.engine.check_room()
     new.opened, new.last_checkpoint = old.opened, old.last_checkpoint
-    new.trained, new.learned, new.data.inherited = old.trained, old.learned, old.data.inherited
+    new.trained = old.trained
+    new.data.learned, new.data.inherited = old.data.learned, old.data.inherited
     specs = new.engine.store.specs
     weights = old.engine.weights.items()
     new.engine.assign({name: _grown(x, specs[name].shape, "mean") for name, x in weights})
@@ -59,7 +60,7 @@ def with_more_classes(old: Learner, classes: int | Sequence[str], output: str | 
         # Classes that have no names are named by their numbers.
         known = known or tuple(map(str, range(units)))
         names = _checked_names(names or [str(units + n) for n in range(count)], known)
-        new.learned = _with_classes(preprocessing, index, (*known, *names))
+        new.data.learned = _with_classes(preprocessing, index, (*known, *names))
     return new
 
 

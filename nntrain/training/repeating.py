@@ -35,7 +35,7 @@ def write_inputs(learner: Learner, path: Path, resumed: bool = False) -> bool:
         return initial.exists()
     if not (learner.engine.assigned or learner.stepper.samples):
         return False
-    learner.learned = learner.preprocessing  # A backbone's is complete only with the data.
+    learner.data.learned = learner.preprocessing  # A backbone's is complete only with the data.
     # The number of samples seen so far decides the order of samples and the dropout masks.
     if learner.settings.continue_train or learner.stepper.samples:
         save_state(learner, initial)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from nntrain import formats
 from nntrain.errors import ConfigError, FormatError, Origin, located, note
-from nntrain.formats import native
+from nntrain.formats import model_file
 from nntrain.formats.contents import check_fit
 from nntrain.training import state
 from nntrain.training.changes import Change, changes, data_changes
@@ -22,7 +22,7 @@ def resume(learner: Learner, path: Path | None) -> Run | None:
         note(f"there is no checkpoint {f'at {path} ' if path else ''}yet, so the run starts afresh")
         return None
     with located(Origin(str(path))):
-        contents = native.read(source, Origin(str(path)))
+        contents = model_file.read(source, Origin(str(path)))
         stored = state.stored_state(contents)
         if not (stored and "run" in stored.facts and contents.description):
             raise FormatError("it is no checkpoint of a run; to train on from it, use --load")
@@ -65,13 +65,13 @@ def _restore_run(
     learner: Learner, contents: formats.Contents, stored: state.State, path: Path
 ) -> Run:
     """If the run does not fit the learner's data and settings, raise and change nothing."""
-    before, learner.learned = learner.learned, contents.preprocessing
+    before, learner.data.learned = learner.data.learned, contents.preprocessing
     try:
         feeds, network = learner.feeds(), learner.network
         with state.reading():
             changed = data_changes(stored.facts["data"], feeds)
         _refuse(changed, path)
-        run = Run(monitored(network, learner.metric_keys()))
+        run = Run(monitored(network, feeds))
         run.restore(
             stored, MetricAccumulator(network, feeds["train"].learned, learner.engine.ranks)
         )
@@ -84,7 +84,7 @@ def _restore_run(
                 )
             run.position.batches = batches + bool(left)
     except BaseException:
-        learner.learned = before
+        learner.data.learned = before
         raise
     return run
 

@@ -1,15 +1,16 @@
 """How far a run has come: its records, its best epoch, and its place in the current one."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 
+from nntrain.data import Feed
 from nntrain.errors import ConfigError, suggest
 from nntrain.graph import Array
 from nntrain.network import Network
 from nntrain.optim import is_cost
 from nntrain.training.history import History, Record, from_json, to_json
-from nntrain.training.metrics import MetricAccumulator
+from nntrain.training.metrics import MetricAccumulator, record_keys
 from nntrain.training.state import State, prefixed, reading
 
 
@@ -22,8 +23,9 @@ class Position:
     seconds: float = 0
 
 
-def monitored(network: Network, keys: Collection[str]) -> str:
-    """Return the metric that decides which epoch is best. It must be one of `keys`."""
+def monitored(network: Network, feeds: Mapping[str, Feed]) -> str:
+    """Return the metric that decides which epoch is best. The run must measure it."""
+    keys = record_keys(network, feeds)
     monitor = network.settings.monitor or ("valid_loss" if "valid_loss" in keys else "loss")
     if monitor in keys:
         return monitor

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from nntrain import formats
 from nntrain.errors import Origin, located
-from nntrain.formats import native
+from nntrain.formats import model_file
 from nntrain.formats.contents import check_fit
 from nntrain.network import Network
 from nntrain.training import state
@@ -24,7 +24,7 @@ def open_learner(network: Network, contents: formats.Contents, parts: Parts) -> 
     learner.opened = replace(contents, weights={}, metadata={}, arrays={})
     learner.trained = contents.trained
     if contents.complete:
-        learner.learned = contents.preprocessing
+        learner.data.learned = contents.preprocessing
     else:
         learner.data.inherited = contents.preprocessing
     return learner
@@ -39,7 +39,8 @@ def load_weights(learner: Learner, contents: formats.Contents) -> None:
     learner.engine.assign(contents.weights)
     infos = learner.network.trace.weights
     learner.engine.initialize(n for n in infos if infos[n].optional and n not in contents.weights)
-    learner.trained, learner.learned = contents.trained, contents.preprocessing or learner.learned
+    learner.trained = contents.trained
+    learner.data.learned = contents.preprocessing or learner.data.learned
 
 
 def _load_state(learner: Learner, contents: formats.Contents) -> bool:
@@ -56,7 +57,9 @@ def save_state(learner: Learner, path: Path, extra: state.State | None = None) -
     own, (network, contents) = state.capture(learner.stepper), learner.snapshot()
     facts, arrays = extra or ({}, {})
     whole = state.State({**own.facts, **facts, **parallelism(learner)}, own.arrays | arrays)
-    native.write(path, network, replace(contents, metadata=whole.metadata(), arrays=whole.arrays))
+    model_file.write(
+        path, network, replace(contents, metadata=whole.metadata(), arrays=whole.arrays)
+    )
 
 
 def parallelism(learner: Learner) -> dict[str, int]:

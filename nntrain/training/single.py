@@ -22,11 +22,8 @@ class Outcome(NamedTuple):
 
 def take_step(learner: Learner, x: object, y: object, training: bool) -> Outcome:
     """More samples than a batch holds go through in parts, and still make one step."""
-    engine, preprocessing, signature = (
-        learner.engine,
-        learner.preprocessing,
-        learner.network.signature,
-    )
+    engine, preprocessing = learner.engine, learner.preprocessing
+    signature = learner.network.signature
     runner = engine.runner(Mode.TRAIN if training else Mode.EVALUATE)
     inputs = preprocessing.inputs(x, signature)
     if not (count := len(inputs[0])):
@@ -52,14 +49,14 @@ def take_step(learner: Learner, x: object, y: object, training: bool) -> Outcome
             for output, buffer in zip(outputs, runner.outputs):
                 output[batch.rows[0] :][: batch.count] = buffer[: batch.count]
     if training:
-        learner.trained, learner.learned = True, preprocessing
+        learner.trained, learner.data.learned = True, preprocessing
     return Outcome(loss, losses, preprocessing.outputs(outputs))
 
 
 def _get_ready(stepper: Stepper) -> None:
     """Raise what would keep the step from ending in an update."""
     if not stepper.engine.network.settings.accumulate_gradients:
-        stepper.update  # noqa: B018
+        stepper.update.require_optimizer()
         if stepper.fixed_rate is None:
             stepper.plan(stepper.span)
 

@@ -62,7 +62,7 @@ def stored_state(contents: Contents) -> State | None:
 def _views(stepper: Stepper, accumulated: Accumulated) -> dict[str, Array]:
     """Files hold each weight's part in its logical shape, never a flat array."""
     flat = prefixed("optimizer/", stepper.update.state) if stepper.engine.network.optimizer else {}
-    flat |= {"gradient": stepper.gradient_sum} if accumulated.weight else {}
+    flat |= {"gradient": stepper.update.accumulated} if accumulated.weight else {}
     return {
         f"{part}/{name}": view
         for part, array in flat.items()

@@ -35,7 +35,7 @@ class Stepper:
     """`step` learns from one batch. `accumulate` and then `end_step` do so from several."""
 
     def __init__(self, engine: Engine) -> None:
-        self.engine, self._updater = engine, Updater(engine)
+        self.engine, self.update = engine, Updater(engine)
         self.passes = self.samples = 0
         """Epochs and samples ever seen. They decide the order of samples, and random numbers."""
         self.virtual_rate: float | None = None
@@ -56,7 +56,7 @@ class Stepper:
 
     def restart(self) -> None:
         """Forget the counters and the optimizer's state, but not the weights."""
-        self._updater.clear()
+        self.update.clear()
         self._begin()
 
     def plan(self, updates: int | None) -> None:
@@ -68,16 +68,6 @@ class Stepper:
             section = network.description.scheduler
             raise ConfigError(error.message, section.origin if section else None) from None
         self.span = updates
-
-    @property
-    def update(self) -> Updater:
-        """It raises if the model has no optimizer."""
-        self._updater.optimizer  # noqa: B018
-        return self._updater
-
-    @property
-    def gradient_sum(self) -> Array:
-        return self._updater.accumulated
 
     @property
     def runner(self) -> Runner:
@@ -112,26 +102,23 @@ class Stepper:
         runner = runner or self.runner
         settings = self.engine.network.settings
         if settings.virtual_batch > 1 or self.accumulated.weight:
-            loss = self.accumulate(batch, runner, batch.total / settings.batch_size, checked)
+            self.accumulate(batch, runner, batch.total / settings.batch_size, checked)
             self.end_step()
-            return loss
+            return runner.loss
         if finite := self._differentiate(batch, runner, 1, checked):
-            self._updater.move_statistics({})
+            self.update.move_statistics({})
         self._conclude(overflowed=not finite)
         return runner.loss
 
-    def accumulate(
-        self, batch: Batch, runner: Runner, weight: float, checked: bool = False
-    ) -> float:
-        """Add the batch's mean gradient, times `weight`, to the sum. The result is its loss."""
+    def accumulate(self, batch: Batch, runner: Runner, weight: float, checked: bool) -> None:
+        """Add the batch's mean gradient, times `weight`, to the sum."""
         steps, before, overflowed = self.accumulated
         if self._differentiate(batch, runner, weight, checked):
-            self._updater.move_statistics(self._shares_of_statistics())
-            self._updater.accumulate()
+            self.update.move_statistics(self._shares_of_statistics())
+            self.update.accumulate()
         else:
             overflowed = True
         self.accumulated = Accumulated(steps, before + weight, overflowed)
-        return runner.loss
 
     def end_step(self) -> None:
         """End a step that was accumulated. If it fills the virtual batch, the weights move."""
@@ -147,22 +134,23 @@ class Stepper:
     def flush(self) -> None:
         """Make an update of what was accumulated, however little that is."""
         if self.accumulated.weight:
-            self._updater.average(self.accumulated.weight)
+            self.update.average(self.accumulated.weight)
             overflowed = self.accumulated.overflowed
             self.discard()
             self._conclude(overflowed)
 
     def discard(self) -> None:
         if self.accumulated.weight:
-            self.gradient_sum.fill(0)
+            self.update.accumulated.fill(0)
         self.accumulated = Accumulated()
 
     def apply(self, gradients: Mapping[str, Array]) -> None:
         """Make an update of these gradients, in place of what was accumulated."""
-        update, store = self.update, self.engine.store
+        self.update.require_optimizer()
+        store = self.engine.store
         for name, view in store.views(store.gradient).items():
             view[...] = gradients[name]
-        update.apply(self.steps, self.learning_rate)
+        self.update.apply(self.steps, self.learning_rate)
         self.steps += 1
         self.discard()
 
@@ -172,7 +160,7 @@ class Stepper:
         runner.run(batch, self.samples, grad_scale=scale * weight / batch.total)
         if not math.isfinite(loss := runner.loss):
             raise self.divergence(f"the loss became {loss}")
-        finite = not (half or checked) or self._updater.unscale(scale)
+        finite = not (half or checked) or self.update.unscale(scale)
         if not (finite or half):
             raise self.divergence("the gradient stopped being finite")
         self.samples += batch.total

@@ -25,8 +25,7 @@ class Updater:
         self._loaded: dict[Hashable, Executable] = {}
         self._backend = engine.backend, engine.target
 
-    @cached_property
-    def optimizer(self) -> Optimizer:
+    def require_optimizer(self) -> Optimizer:
         network = self._engine.network
         if network.optimizer is None:
             message = "the model has no optimizer; add an [Optimizer] section with 'type = adam'"
@@ -36,7 +35,7 @@ class Updater:
     @property
     def state(self) -> dict[str, Array]:
         """The optimizer's arrays, each laid out like the trained weights."""
-        return {part: self._array(state_name(part)) for part in self.optimizer.state}
+        return {part: self._array(state_name(part)) for part in self.require_optimizer().state}
 
     @property
     def accumulated(self) -> Array:
@@ -108,7 +107,7 @@ class Updater:
 
     def apply(self, step: int, rate: float) -> None:
         """Move the weights by the flat gradient."""
-        stages, optimizer = self._stages, self.optimizer
+        stages, optimizer = self._stages, self.require_optimizer()
         if not stages.size:
             return
         self._run(

@@ -7,6 +7,7 @@ import pytest
 
 import nntrain
 from nntrain.api.model import learner_of
+from nntrain.api.properties import state_of
 from nntrain.files import attaching, read_model
 
 TRAINING = "[Model]\nloss = mse\nbatch_size = 8\n[Optimizer]\ntype = sgd\nlearning_rate = 0.1\n"
@@ -268,7 +269,7 @@ def test_attach_feeds_a_head_or_gives_both_shapes(base):
     def attached(shape):
         head = read_model(f"{TRAINING}[in]\ntype = input\ninput_shape = {shape}\n{HEAD}".encode())
         model = nntrain.Model()
-        model._adopt(attaching.attach(read_model(Path("base.safetensors")), head))
+        state_of(model).adopt(attaching.attach(read_model(Path("base.safetensors")), head))
         return model
 
     assert names(attached("1:1:2")) == [*BASE_LAYERS[:-1], "backbone/out", "in", "out"]

@@ -14,7 +14,6 @@ from nntrain.api.model import learner_of
 from nntrain.cli.options import add_model_arguments, open_model
 from nntrain.errors import ConfigError, DataError, note
 from nntrain.report import plots
-from nntrain.report.layers import step_program
 from nntrain.report.log import read_metrics
 from nntrain.training.loop import updates_per_epoch
 
@@ -53,13 +52,14 @@ def run(options: argparse.Namespace) -> None:
 
 def _graph(options: argparse.Namespace) -> plots.Drawing:
     """The layers, with their connections and shapes."""
-    return partial(plots.graph, network=learner_of(open_model(options)).engine.network)
+    return partial(plots.graph, network=learner_of(open_model(options)).network)
 
 
 def _memory(options: argparse.Namespace) -> plots.Drawing:
     """What the arena holds during one step."""
     learner = learner_of(open_model(options))
-    return partial(plots.memory, program=step_program(learner.engine), parts=learner.memory())
+    program = learner.engine.program(learner.engine.step_mode)
+    return partial(plots.memory, program=program, parts=learner.memory())
 
 
 def _schedule(options: argparse.Namespace) -> plots.Drawing:

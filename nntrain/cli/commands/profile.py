@@ -31,6 +31,6 @@ def run(options: argparse.Namespace) -> None:
     if not 0 <= options.seconds < math.inf:
         raise ConfigError(f"--seconds must be 0 or more, got {options.seconds}")
     engine = learner_of(open_model(options)).engine
-    mode = Mode.TRAIN if engine.trains and not options.predict else Mode.PREDICT
+    mode = Mode.PREDICT if options.predict else engine.step_mode
     timings = profile(engine, mode, options.seconds)
     print(json.dumps(timings) if options.json else as_text(profile_blocks(timings)))

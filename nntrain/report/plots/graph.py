@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from nntrain.network import Network
-from nntrain.report.layers import layer_figures
+from nntrain.report.layers import layer_stats
 from nntrain.report.plots.canvas import Figure
 from nntrain.report.plots.layout import Row, Spot, arrange, columns
 from nntrain.report.tables import shortened
@@ -27,7 +27,7 @@ _FILLS = {"input": "#d5efe3", "trained": "#d3e7f5", "frozen": "#fbe9c6", "no wei
 def graph(figure: Figure, network: Network) -> None:
     from matplotlib.patches import Patch
 
-    layers = {row["name"]: row for row in layer_figures(network)}
+    layers = {row["name"]: row for row in layer_stats(network)}
     captions = {name: _caption(row, network) for name, row in layers.items()}
     pitch = 0.4 + _LETTER * max(
         max(len(title) * 1.3, len(line)) for title, line in captions.values()

@@ -14,6 +14,7 @@ from nntrain.optim import is_cost
 from nntrain.runtime import usable_cores
 from nntrain.training.fitting import check_ready
 from nntrain.training.learner import Learner
+from nntrain.training.metrics import record_keys
 from nntrain.training.repeating import repeat_command, write_inputs
 from nntrain.training.sweep.driver import Driver, Trial
 from nntrain.training.sweep.search import Search
@@ -123,7 +124,7 @@ def _monitor(base: Learner, asked: str | None) -> str:
             f"or judge by the training set with --monitor {monitor.removeprefix('valid_')}"
         )
         raise ConfigError(message, base.network.description.model.origin)
-    if monitor not in (known := base.metric_keys()):
+    if monitor not in (known := record_keys(base.network, base.feeds())):
         hint = f"add it to metrics in [Model], or take one of {', '.join(known)}"
         raise ConfigError(f"a trial does not measure {monitor!r}; {hint}")
     return monitor
