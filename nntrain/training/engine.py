@@ -141,17 +141,21 @@ class Engine:
 
     def _fixed_parts(self, training: bool) -> dict[str, int]:
         """The bytes outside the arena, by part."""
+        store, stages, settings = self.store, self.stages, self.network.settings
+        trained = store.trained_size * self.dtype.itemsize
+        weights = trained + store.fixed_size * self.dtype.itemsize
+        parts = {"weights": weights, "gradients": 0, "optimizer": 0, "caches": 0}
         if not training:
-            return footprint.weight_parts(self.store)
-        pending = sum(self.store.specs[name].nbytes for name in self.training_trace.updates)
-        optimizer, stages = self.network.optimizer, self.stages
-        graphs = [stages.update, stages.flush_subnormals] if stages.size else []
-        scratch = (
-            sum(self.compile_stage(build(optimizer)).plan.size for build in graphs)
-            if optimizer
-            else 0
-        )
-        return footprint.training_parts(self.network, self.store, pending, scratch)
+            return parts
+        pending = sum(store.specs[name].nbytes for name in self.training_trace.updates)
+        accumulates = settings.virtual_batch > 1 or settings.accumulate_gradients
+        parts["gradients"] = trained * (1 + accumulates) + pending
+        parts["caches"] = trained * settings.keeps_best
+        if optimizer := self.network.optimizer:
+            graphs = [stages.update, stages.flush_subnormals] if stages.size else []
+            scratch = sum(self.compile_stage(build(optimizer)).plan.size for build in graphs)
+            parts["optimizer"] = trained * len(optimizer.state) + scratch
+        return parts
 
     def _budget(self) -> int | None:
         """What `memory_budget` leaves for the arena."""

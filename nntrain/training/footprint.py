@@ -9,7 +9,6 @@ from pathlib import Path
 from nntrain.errors import ConfigError
 from nntrain.graph.spec import show
 from nntrain.network import Network
-from nntrain.runtime import WeightStore
 from nntrain.runtime.cores import control_groups
 
 _NOUNS = {"optimizer": "optimizer state", "arena": "activations"}
@@ -43,25 +42,6 @@ def _ceilings(root: Path) -> Iterator[int]:
     for file in (*files, root / "sys/fs/cgroup/memory/memory.limit_in_bytes"):
         with suppress(OSError, ValueError):  # Without a limit, it says `max`.
             yield int(file.read_text())
-
-
-def weight_parts(store: WeightStore) -> dict[str, int]:
-    """The bytes that prediction needs outside the arena, by part."""
-    weights = (store.trained_size + store.fixed_size) * store.dtype.itemsize
-    return {"weights": weights, "gradients": 0, "optimizer": 0, "caches": 0}
-
-
-def training_parts(
-    network: Network, store: WeightStore, pending: int, scratch: int
-) -> dict[str, int]:
-    """The same for training, given the bytes of pending statistics and of an update's scratch."""
-    settings, trained = network.settings, store.trained_size * store.dtype.itemsize
-    accumulates = settings.virtual_batch > 1 or settings.accumulate_gradients
-    return weight_parts(store) | {
-        "gradients": trained * (1 + accumulates) + pending,
-        "optimizer": trained * len(network.optimizer.state) + scratch if network.optimizer else 0,
-        "caches": trained * settings.keeps_best,
-    }
 
 
 def check_room(network: Network, parts: Mapping[str, int]) -> None:
