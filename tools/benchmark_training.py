@@ -75,7 +75,7 @@ def main() -> None:
     parts = {part.__name__: part for part in (memory, features, accuracy)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), metavar="PART")
-    parser.add_argument("--workloads", type=Path, default=ROOT.parent / "shared/benchmarks")
+    parser.add_argument("--workloads", type=Path, default=ROOT / "tools/benchmark/models")
     options = parser.parse_args()
     for name in options.parts:
         parts[name](options.workloads / "resnet18.ini")
