@@ -20,7 +20,7 @@ from lite_support import altered, fine_tune, matches_reference, same_predictions
 import nntrain
 from nntrain import FormatError, Session, import_model
 from nntrain.interop.ms import container, flatbuffer, schema
-from nntrain.interop.ms.container import MsFile, Node, Tensor
+from nntrain.interop.ms.container import MsFile, StoredNode, Tensor
 from nntrain.interop.ms.schema import CURRENT, OLD, Act
 
 from support import ROOT, SHARED, needs_shared
@@ -71,7 +71,7 @@ class Graph:
         """An input is a tensor's number, or else the values of a constant."""
         places = tuple(x if isinstance(x, int) else self.constant(x) for x in inputs)
         y = self.add(Tensor(f"t{len(self.tensors)}"))
-        self.nodes.append(Node(name or f"n{len(self.nodes)}", kind, places, (y,), fields))
+        self.nodes.append(StoredNode(name or f"n{len(self.nodes)}", kind, places, (y,), fields))
         return y
 
     def bytes(self):

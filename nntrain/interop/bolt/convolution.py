@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from nntrain.graph import Array
+from nntrain.interop.bolt.graph import DEPTHWISE, SEPARABLE, VECTOR, WEIGHT, output_groups, padded
 from nntrain.interop.bolt.node import BoltNode
-from nntrain.interop.bolt.steps import DEPTHWISE, SEPARABLE, VECTOR, WEIGHT, output_groups, padded
 from nntrain.interop.importing import Builder, Const, Tensor, UnsupportedError, ops
 from nntrain.interop.importing.converters import fused_activation
 

@@ -1,9 +1,9 @@
 """Imports the graph of a Bolt file, operator by operator."""
 
 from nntrain.interop.bolt.container import BoltFile
+from nntrain.interop.bolt.graph import Graph
 from nntrain.interop.bolt.node import BoltNode
 from nntrain.interop.bolt.operators import OPERATORS
-from nntrain.interop.bolt.steps import Graph
 from nntrain.interop.importing import Builder
 from nntrain.interop.importing.converters import COMMON
 from nntrain.interop.importing.errors import corrupt

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from nntrain.graph import Array
+from nntrain.interop.bolt.graph import WEIGHT, Graph, Piece
 from nntrain.interop.bolt.schema import PARAMETERS
-from nntrain.interop.bolt.steps import WEIGHT, Graph, Piece
 from nntrain.interop.importing import Const, Operand
 from nntrain.interop.importing.node import ForeignNode
 

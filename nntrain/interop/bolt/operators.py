@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from nntrain.interop.bolt import convolution, recurrent
+from nntrain.interop.bolt.graph import VECTOR, WEIGHT
 from nntrain.interop.bolt.node import BoltNode
-from nntrain.interop.bolt.steps import VECTOR, WEIGHT
 from nntrain.interop.importing import Builder, Const, Operand, Tensor, converters, folding, ops
 from nntrain.interop.importing.errors import UnsupportedError
 from nntrain.interop.importing.node import Converter, enum_name

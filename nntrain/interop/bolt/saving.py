@@ -18,8 +18,7 @@ from nntrain.interop.bolt.container import (
     Weights,
     serialize,
 )
-from nntrain.interop.bolt.schema import PARAMETERS
-from nntrain.interop.bolt.steps import (
+from nntrain.interop.bolt.graph import (
     DEPTHWISE,
     SEPARABLE,
     VECTOR,
@@ -29,6 +28,7 @@ from nntrain.interop.bolt.steps import (
     output_groups,
     padded,
 )
+from nntrain.interop.bolt.schema import PARAMETERS
 from nntrain.interop.importing import Tuned
 from nntrain.interop.importing.writing import with_free_sizes
 

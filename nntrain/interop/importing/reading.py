@@ -17,10 +17,10 @@ from nntrain.errors import ConfigError, FormatError, Origin, note, suggest
 from nntrain.graph import Array
 from nntrain.interop import metadata
 from nntrain.interop.foreign import Imported, Original
-from nntrain.interop.importing import endings
 from nntrain.interop.importing.builder import Builder, Draft, Reshaping
 from nntrain.interop.importing.options import ImportOptions, OptionError
-from nntrain.interop.importing.tidying import Drafts, tidy
+from nntrain.interop.importing.outputs import add_outputs
+from nntrain.interop.importing.simplify import Drafts, simplify
 from nntrain.layers import layers
 from nntrain.network import Description, Settings
 from nntrain.network.description import override, target_of
@@ -81,8 +81,8 @@ def read(
     b = source.build(options, sizes or None)
     _check_names(b, options)
     model = _settings(b, origin, [each for each in overrides if target_of(each) == "model"])
-    outputs, loss = endings.end(b, model.get("loss"))
-    drafts = tidy(b.drafts, outputs)
+    outputs, loss = add_outputs(b, model.get("loss"))
+    drafts = simplify(b.drafts, outputs)
     if sizes and (renewed := [name for name, draft in drafts.items() if draft.renewed]):
         note(f"for the new sizes, these layers start anew: {', '.join(renewed)}")
     inputs = [name for name in b.inputs if name in drafts]

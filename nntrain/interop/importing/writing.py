@@ -18,12 +18,12 @@ from nntrain.graph import Array, Shape
 from nntrain.graph.spec import show
 from nntrain.interop import metadata
 from nntrain.interop.foreign import FOREIGN, Original
-from nntrain.interop.importing import endings
 from nntrain.interop.importing.builder import Builder
-from nntrain.interop.importing.comparing import ADVICE, check_same_layers
 from nntrain.interop.importing.options import ImportOptions, OptionError
+from nntrain.interop.importing.outputs import add_outputs
 from nntrain.interop.importing.reading import Source
-from nntrain.interop.importing.tidying import Drafts, tidy
+from nntrain.interop.importing.simplify import Drafts, simplify
+from nntrain.interop.importing.template_check import ADVICE, check_same_layers
 from nntrain.interop.scaling import Steps, input_steps, output_steps
 from nntrain.layers.convolution import Conv2D, Conv2DTranspose
 from nntrain.layers.dense import FullyConnected
@@ -106,8 +106,8 @@ def write_back(
         raise FormatError(
             f"the original does not take the model's sizes, with inputs of {stated}. {ADVICE}"
         ) from None
-    ends = dict(zip(endings.end(b, "")[0], (name for name, _ in b.outputs)))
-    drafts = tidy(b.drafts, ends)
+    ends = dict(zip(add_outputs(b, "")[0], (name for name, _ in b.outputs)))
+    drafts = simplify(b.drafts, ends)
     check_same_layers(drafts, network)
     starts = {name: drafts[name].node.name for name in b.inputs if name in drafts}
     inputs = _in_model_order(starts, network.trace.inputs)

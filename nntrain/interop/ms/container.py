@@ -71,7 +71,7 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Node:
+class StoredNode:
     name: str
     kind: str
     inputs: tuple[int, ...]
@@ -93,7 +93,7 @@ class Node:
 class MsFile:
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
-    nodes: tuple[Node, ...]
+    nodes: tuple[StoredNode, ...]
     tensors: tuple[Tensor, ...]
     name: str = ""
     version: str = ""
@@ -144,17 +144,17 @@ def parse(content: bytes | bytearray) -> MsFile:
     )
     if not (model.inputs and model.outputs and model.nodes):
         raise corrupt("it has no inputs, no outputs or no nodes")
-    users: list[MsFile | Node] = [model, *model.nodes]
+    users: list[MsFile | StoredNode] = [model, *model.nodes]
     for each in users:
         if max(each.inputs + each.outputs, default=0) >= len(model.tensors):
             raise corrupt(f"{each.name!r} uses a tensor beyond the {len(model.tensors)} it has")
     return model
 
 
-def _node(stored: Mapping[str, Any], used: Schema) -> Node:
+def _node(stored: Mapping[str, Any], used: Schema) -> StoredNode:
     number, fields = stored["primitive"]["number"], stored["primitive"].get("fields", {})
     kind = used.kinds[number] if number < len(used.kinds) else f"operator {number}"
-    return Node(stored["name"], kind, stored["inputs"], stored["outputs"], fields)
+    return StoredNode(stored["name"], kind, stored["inputs"], stored["outputs"], fields)
 
 
 def _tensor(stored: Mapping[str, Any]) -> Tensor:

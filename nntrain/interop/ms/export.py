@@ -13,8 +13,8 @@ from nntrain.graph.spec import broadcast
 from nntrain.interop.exporting import Listing, Operator, Tensor, list_operators
 from nntrain.interop.exporting.operators import ARITHMETIC, int32
 from nntrain.interop.ms import container, schema
+from nntrain.interop.ms.node import ACTIVATIONS
 from nntrain.interop.ms.schema import Act, Reduce
-from nntrain.interop.ms.steps import ACTIVATIONS
 from nntrain.network import Network
 from nntrain.version import VERSION
 
@@ -59,7 +59,7 @@ class _Writer:
         self.before_windows = listing.needed_for(windowed)
         self.numbers: dict[Tensor, int] = {}
         self.tensors: list[container.Tensor] = []
-        self.nodes: dict[str, container.Node] = {}
+        self.nodes: dict[str, container.StoredNode] = {}
 
     def file(self) -> container.MsFile:
         listing = self.listing
@@ -91,7 +91,7 @@ class _Writer:
         if not name or name in self.nodes:
             name = f"{name}:{len(self.nodes)}"
         numbers = tuple(map(self.number, inputs)), (self.number(operator.output),)
-        self.nodes[name] = container.Node(name, kind, *numbers, fields)
+        self.nodes[name] = container.StoredNode(name, kind, *numbers, fields)
 
     def write(self, operator: Operator) -> Tensor:
         if operator.kind in _DIRECT:

@@ -4,8 +4,8 @@ from typing import Any
 
 from nntrain.interop.importing import Builder, Operand, Tensor, UnsupportedError, ops
 from nntrain.interop.importing.node import Converter, enum_name
+from nntrain.interop.ms.node import MsNode, fused_activation
 from nntrain.interop.ms.schema import PadMode
-from nntrain.interop.ms.steps import MsNode, fused_activation
 
 
 def _pair(sizes: tuple[int, ...]) -> tuple[int, ...]:

@@ -10,10 +10,10 @@ from nntrain.interop.importing.builder import Defaults
 from nntrain.interop.importing.errors import corrupt
 from nntrain.interop.importing.node import convert
 from nntrain.interop.ms import image_operators, math_operators, shape_operators, training
-from nntrain.interop.ms.container import OUR_VERSION, MsFile, Node
+from nntrain.interop.ms.container import OUR_VERSION, MsFile, StoredNode
+from nntrain.interop.ms.node import MsNode
 from nntrain.interop.ms.schema import INT8, TO_NHWC
 from nntrain.interop.ms.source import Source
-from nntrain.interop.ms.steps import MsNode
 
 OPERATORS = {**image_operators.OPERATORS, **math_operators.OPERATORS, **shape_operators.OPERATORS}
 
@@ -64,7 +64,7 @@ def _numbered(stem: str, number: int, siblings: tuple[int, ...]) -> str:
     return f"{stem}{number}" if len(siblings) > 1 else stem
 
 
-def _names(b: Builder, model: MsFile, node: Node) -> list[str]:
+def _names(b: Builder, model: MsFile, node: StoredNode) -> list[str]:
     """Return the name of a node's layer (`fc3` if its weight is `fc3.weight`), then aliases."""
     name, cells = node.name, []
     for index in node.inputs:

@@ -9,8 +9,8 @@ import numpy as np
 from nntrain.interop.importing import Builder, Const, Operand, Tensor, converters, folding, ops
 from nntrain.interop.importing.errors import UnsupportedError
 from nntrain.interop.importing.node import Converter, enum_name
+from nntrain.interop.ms.node import MsNode, fused_activation
 from nntrain.interop.ms.schema import FLOAT16, FLOAT32, Act, Reduce
-from nntrain.interop.ms.steps import MsNode, fused_activation
 
 _REDUCTIONS: dict[int, str] = {
     Reduce.MEAN: "mean",

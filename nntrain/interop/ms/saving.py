@@ -13,7 +13,7 @@ from nntrain.interop.ms import schema
 from nntrain.interop.ms.container import (
     OUR_VERSION,
     MsFile,
-    Node,
+    StoredNode,
     Tensor,
     name_with,
     parse,
@@ -21,7 +21,7 @@ from nntrain.interop.ms.container import (
 )
 from nntrain.interop.ms.source import Source
 
-Part = TypeVar("Part", MsFile, Node)
+Part = TypeVar("Part", MsFile, StoredNode)
 
 
 def write_back(source: Source, tuned: Tuned) -> bytes:
@@ -87,7 +87,7 @@ def _updated_tensor(index: int, model: MsFile, tuned: Tuned) -> Tensor:
     return replace(new, shape=() if is_free else new.shape, role=schema.NODE_OUTPUT)
 
 
-def _updated_node(node: Node, tensors: list[Tensor], tuned: Tuned) -> Node:
+def _updated_node(node: StoredNode, tensors: list[Tensor], tuned: Tuned) -> StoredNode:
     """Update a node to the model's sizes. New constants are appended to `tensors`."""
     if node.kind in ("Conv2DFusion", "Conv2dTransposeFusion"):
         x, filters, y = node.inputs[0], node.inputs[1], node.outputs[0]

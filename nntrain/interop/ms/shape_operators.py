@@ -7,7 +7,7 @@ import numpy as np
 from nntrain.interop.importing import Builder, Const, Operand, Tensor, folding, ops
 from nntrain.interop.importing.errors import UnsupportedError
 from nntrain.interop.importing.node import Converter, enum_name
-from nntrain.interop.ms.steps import MsNode
+from nntrain.interop.ms.node import MsNode
 
 
 def _reshape(b: Builder, node: MsNode) -> Operand:

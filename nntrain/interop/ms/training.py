@@ -13,7 +13,7 @@ from nntrain.config import Section
 from nntrain.errors import FormatError, warn
 from nntrain.interop.importing.errors import corrupt
 from nntrain.interop.importing.node import live_nodes
-from nntrain.interop.ms.container import MsFile, Node
+from nntrain.interop.ms.container import MsFile, StoredNode
 
 _SETTINGS = {
     "ApplyMomentum": {"learning_rate": 2, "momentum": 4},
@@ -35,15 +35,15 @@ _OF_DIFFERENCE = {"Abs": "mae", "Square": "mse"}
 _REARRANGING = ("Transpose", "Reshape", "Cast")
 
 
-def optimizer_nodes(model: MsFile) -> list[Node]:
+def optimizer_nodes(model: MsFile) -> list[StoredNode]:
     return [node for node in model.nodes if node.kind in _SETTINGS]
 
 
-def _is_gradient(node: Node) -> bool:
+def _is_gradient(node: StoredNode) -> bool:
     return "Gradients" in node.name or node.stated.get("is_gradient", False)
 
 
-def _loss_nodes(model: MsFile) -> list[Node]:
+def _loss_nodes(model: MsFile) -> list[StoredNode]:
     return [
         node
         for node in model.nodes
@@ -120,7 +120,7 @@ def optimizer(model: MsFile) -> Section:
     return Section.of("Optimizer", **settings)
 
 
-def _settings(model: MsFile, node: Node) -> dict[str, Any]:
+def _settings(model: MsFile, node: StoredNode) -> dict[str, Any]:
     positions = _SETTINGS[node.kind]
     if len(node.inputs) <= max(*positions.values(), _GRADIENT_INPUT[node.kind]):
         raise corrupt(f"the optimizer {node.name!r} has too few inputs")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nntrain.interop.importing.errors import corrupt
-from nntrain.interop.ms.container import MsFile, Node, Tensor
+from nntrain.interop.ms.container import MsFile, StoredNode, Tensor
 from nntrain.interop.ms.schema import CURRENT, TO_NCHW, TO_NHWC, PadMode
 
 _RENAMED = {
@@ -38,11 +38,11 @@ def upgraded(old: MsFile) -> MsFile:
         if constant is not None:
             inputs += (len(tensors),)
             tensors.append(Tensor.constant(f"{node.name}/input", constant))
-        nodes.append(Node(node.name, kind, inputs, node.outputs, fields))
+        nodes.append(StoredNode(node.name, kind, inputs, node.outputs, fields))
     return replace(old, nodes=tuple(nodes), tensors=tuple(tensors), schema=CURRENT)
 
 
-def _current(node: Node, old: MsFile) -> tuple[str, dict[str, Any], object]:
+def _current(node: StoredNode, old: MsFile) -> tuple[str, dict[str, Any], object]:
     """The node's kind and fields today, and the constant that it takes as one more input."""
     fields, f = dict(node.stated), SimpleNamespace(**node.stated)
     alone = len(node.inputs) == 1
@@ -83,7 +83,7 @@ def _current(node: Node, old: MsFile) -> tuple[str, dict[str, Any], object]:
     return _RENAMED.get(node.kind, f"{node.kind} of the old schema"), fields, None
 
 
-def _window(node: Node) -> dict[str, Any]:
+def _window(node: StoredNode) -> dict[str, Any]:
     f = SimpleNamespace(**node.stated)
     if f.pad_mode not in _PAD_MODES:
         raise corrupt(f"the node {node.name!r} has the unknown pad mode {f.pad_mode}")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nntrain.interop.importing import Builder, Const, Tensor, UnsupportedError, ops
-from nntrain.interop.onnx.call import OnnxNode
+from nntrain.interop.onnx.node import OnnxNode
 
 _COORDINATES = {
     ("nearest", "asymmetric", "floor"): "asymmetric",

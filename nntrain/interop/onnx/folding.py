@@ -11,8 +11,8 @@ import numpy as np
 from nntrain.graph import Array
 from nntrain.interop.importing import Builder, Const, Operand, UnsupportedError, folding
 from nntrain.interop.onnx import shapes
-from nntrain.interop.onnx.call import OnnxNode
 from nntrain.interop.onnx.file import DTYPES
+from nntrain.interop.onnx.node import OnnxNode
 
 Fold = Callable[[OnnxNode], Array]
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from nntrain.interop.importing import Builder, Const, Operand, Tensor, UnsupportedError, converters
 from nntrain.interop.importing.node import convert, live_nodes
-from nntrain.interop.onnx.call import OnnxNode
 from nntrain.interop.onnx.file import DTYPES, File, ParsedNode, Slot
 from nntrain.interop.onnx.folding import FOLDABLE, fold
 from nntrain.interop.onnx.naming import names_of
+from nntrain.interop.onnx.node import OnnxNode
 from nntrain.interop.onnx.operators import ARITHMETIC, OPERATORS, RELATIONS
 from nntrain.interop.onnx.patterns import fuse_patterns
 

@@ -9,9 +9,9 @@ from nntrain.interop.importing import Builder, Const, Operand, Tensor, converter
 from nntrain.interop.importing.errors import UnsupportedError
 from nntrain.interop.importing.node import Converter
 from nntrain.interop.onnx import convolution, shapes
-from nntrain.interop.onnx.call import OnnxNode
 from nntrain.interop.onnx.file import DTYPES
 from nntrain.interop.onnx.folding import source_indices
+from nntrain.interop.onnx.node import OnnxNode
 from nntrain.interop.onnx.patterns import is_usual_hard_sigmoid
 from nntrain.interop.onnx.recurrent import recurrent
 

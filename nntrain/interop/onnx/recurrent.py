@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from nntrain.interop.importing import Builder, Const, Part, Tensor, UnsupportedError, ops
-from nntrain.interop.onnx.call import OnnxNode
+from nntrain.interop.onnx.node import OnnxNode
 
 _GATES = {"LSTM": [0, 2, 3, 1], "GRU": [0, 1, 2], "RNN": [0]}
 """For each of our gates, its position in the file's weights."""

@@ -2,7 +2,7 @@
 
 from nntrain.interop.importing import Builder, Operand, folding
 from nntrain.interop.importing.node import Converter
-from nntrain.interop.onnx.call import OnnxNode
+from nntrain.interop.onnx.node import OnnxNode
 
 
 def _transpose(b: Builder, node: OnnxNode) -> Operand:

@@ -13,8 +13,8 @@ from nntrain.graph.traversal import reachable
 from nntrain.interop.exporting.operators import ARITHMETIC
 from nntrain.interop.importing import Part, Tensor, Tuned
 from nntrain.interop.importing.writing import ScaledPort, WeightUse
-from nntrain.interop.onnx.call import Call
 from nntrain.interop.onnx.file import File, Slot, package
+from nntrain.interop.onnx.node import OnnxNode
 
 LARGEST_FILE = 2**31 - 1
 
@@ -134,7 +134,9 @@ def _put_shapes(editor: _Editor, file: File, tensors: Mapping[str, Any]) -> None
             _resize(each, tensor.shape, 1)
     for node in file.nodes:
         if node.operator == "Reshape" and isinstance(y := tensors.get(node.output), Tensor):
-            written = Call(node, [tensors[x.name] for x in node.inputs], file.opset).target_shape()
+            written = OnnxNode(
+                node, [tensors[x.name] for x in node.inputs], file.opset
+            ).target_shape()
             if any(old not in (-1, new) for old, new in zip(written, y.shape)):
                 shape = [-1 if axis == y.batch_axis else n for axis, n in enumerate(y.shape)]
                 editor.put(node.inputs[1:], np.array(shape, np.int64))

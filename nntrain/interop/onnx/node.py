@@ -32,7 +32,3 @@ class OnnxNode(ForeignNode):
         """Return the shape that a Reshape asks for."""
         shape = self.integers(1)
         return shape if self.get("allowzero") else folding.zeros_copied(shape, self.operand(0))
-
-
-Call = OnnxNode
-"""The name under which `writing` imports the class."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 
 from nntrain.config import unbind
 from nntrain.errors import FormatError, Origin
-from nntrain.interop.importing.tidying import Drafts
+from nntrain.interop.importing.simplify import Drafts
 from nntrain.layers import Connection, Loss, layers
 from nntrain.network import Network
 from nntrain.network.wiring import Wired

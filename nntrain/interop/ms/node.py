@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from nntrain.interop.importing import Builder, Const, Operand, converters
 from nntrain.interop.importing.node import ForeignNode
-from nntrain.interop.ms.container import MsFile, Node
+from nntrain.interop.ms.container import MsFile, StoredNode
 from nntrain.interop.ms.schema import Act
 
 ACTIVATIONS: dict[int, str] = {
@@ -26,7 +26,7 @@ ACTIVATIONS: dict[int, str] = {
 class MsNode(ForeignNode):
     """`tensors` holds the results of the nodes before this one. A weight's key is its index."""
 
-    def __init__(self, model: MsFile, stored: Node, tensors: Mapping[int, Operand]) -> None:
+    def __init__(self, model: MsFile, stored: StoredNode, tensors: Mapping[int, Operand]) -> None:
         def read(position: int, index: int) -> Operand:
             if index in tensors:
                 return tensors[index]
@@ -41,7 +41,7 @@ class MsNode(ForeignNode):
         self.input_types = [model.tensors[index].data_type for index in stored.inputs]
 
 
-def _channel_axis(node: Node) -> int:
+def _channel_axis(node: StoredNode) -> int:
     """Return the axis along which a node's quantized weights have one scale for each index."""
     if node.kind == "MatMulFusion":
         return -2 if node.fields.transpose_b else -1

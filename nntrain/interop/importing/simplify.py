@@ -13,7 +13,7 @@ from nntrain.layers import Connection
 Drafts = dict[str, Draft]
 
 
-def tidy(drafts: Drafts, outputs: Collection[str]) -> Drafts:
+def simplify(drafts: Drafts, outputs: Collection[str]) -> Drafts:
     drafts = _without_dead_layers(drafts, outputs)
     for fuse in (_fuse_bias, _fuse_activation):
         drafts = _without_dead_layers(_fused(drafts, outputs, fuse), outputs)

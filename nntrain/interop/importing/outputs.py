@@ -22,7 +22,7 @@ _OVER_CLASSES = ("cross", "cross_softmax", "cross_logits", "kld", "kld_logits")
 _VIEWS = ("reshape", "flatten", "permute", "identity")
 
 
-def end(b: Builder, loss: str) -> tuple[list[str], str]:
+def add_outputs(b: Builder, loss: str) -> tuple[list[str], str]:
     """Add the output layers. Return their names, and the `[Model] loss` that implements `loss`."""
     if not b.outputs:
         raise FormatError("it has no outputs; use another copy")
