@@ -11,7 +11,7 @@ from nntrain.api.arguments import PathLike, Source, as_path, as_source
 from nntrain.api.model import Model, learner_of
 from nntrain.errors import DataError, FormatError, Origin, located
 from nntrain.graph import Array, Shape
-from nntrain.interop.metadata import as_taken, pixel_scaling
+from nntrain.interop.metadata import pixel_scaling, scaled_by_caller
 from nntrain.metrics import METRICS, value_or_nan
 from nntrain.network import Network
 from nntrain.training.datasets import raw_batches
@@ -83,13 +83,13 @@ def export_int8(
         )
         before = unquantized.read_bytes()
     with located(Origin(str(path))):
-        after = quantizer.quantize(before, as_taken(learner.data.calibration(), outside))
+        after = quantizer.quantize(before, scaled_by_caller(learner.data.calibration(), outside))
     with formats.replacing(path) as temporary:
         temporary.write_bytes(after)
     role, feed = learner.data.evaluation_set()
     shapes = [y.shape[1:] for y in network.trace.outputs.values()]
     runtimes = [quantizer.Runtime(content, shapes) for content in (before, after)]
-    batches = ((as_taken(x, outside), y) for x, y in raw_batches(feed))
+    batches = ((scaled_by_caller(x, outside), y) for x, y in raw_batches(feed))
     metric, scores, count = _measure(runtimes, batches, network)
     return Int8Report((len(before), len(after)), metric, scores, role, count)
 

@@ -150,7 +150,7 @@ class AudioSamples(FolderSamples):
             sample_rate=source.sample_rate, duration=source.duration, mels=source.mels
         )
 
-    def natural_shapes(self, rows: Selection, unsized: Signature) -> Shapes:
+    def infer_shapes(self, rows: Selection, unsized: Signature) -> Shapes:
         return ((1, self._decoder.frames, self._decoder.mels),), (len(self.classes_of(rows) or ()),)
 
     def fit(self, rows: Selection, signature: Signature) -> Preprocessing:

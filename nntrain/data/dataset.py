@@ -48,13 +48,13 @@ class Dataset:
                         message = f"cannot read {path}: {error.strerror}; {hint}"
                         problems.add(DataError(message, self.section.origin_of(key)))
 
-    def natural_shapes(self, unsized: Signature) -> Shapes:
+    def infer_shapes(self, unsized: Signature) -> Shapes:
         """The input shapes and label widths that the data has, which replace `auto` in a model."""
         samples = self._opened = self._open(unsized, None)
         with located(self.origin):
             if isinstance(samples, Stream):
                 raise DataError("a generator's shapes are unknown; write them in place of auto")
-            return samples.natural_shapes(self._split(samples)[0], unsized)
+            return samples.infer_shapes(self._split(samples)[0], unsized)
 
     def _open(self, signature: Signature, learned: Preprocessing | None) -> Samples | Stream:
         opened, self._opened = self._opened, None

@@ -165,7 +165,7 @@ class ImageSamples(FolderSamples):
         super().__init__(source.path, source.classes, source.cache, labelled)
         self._source = source
 
-    def natural_shapes(self, rows: Selection, unsized: Signature) -> Shapes:
+    def infer_shapes(self, rows: Selection, unsized: Signature) -> Shapes:
         sizes, coloured = [], False
         for row in rows[:: -(-len(rows) // 64)]:
             with _opened(self.paths[row]) as image:

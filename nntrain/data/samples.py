@@ -45,7 +45,7 @@ class Samples:
     decoder_type: ClassVar[type[Decoder] | None] = None
     """The type of decoder that is needed to read these samples, if any."""
 
-    def natural_shapes(self, rows: Selection, unsized: Signature) -> Shapes:
+    def infer_shapes(self, rows: Selection, unsized: Signature) -> Shapes:
         """The input shapes and label widths, given the training `rows`."""
         raise NotImplementedError
 
@@ -131,7 +131,7 @@ class ArraySamples(Samples):
             )
         self.count = counts[0]
 
-    def natural_shapes(self, rows: Selection, unsized: Signature) -> Shapes:
+    def infer_shapes(self, rows: Selection, unsized: Signature) -> Shapes:
         inputs, labels = by_port(self._x, unsized.inputs, "input"), label_items(self._y, unsized)
         shapes = tuple(as_sample_shape(array.shape[1:]) for array in inputs)
         return shapes, tuple(self._width(y, rows, port) for y, port in zip(labels, unsized.labels))

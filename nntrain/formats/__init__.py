@@ -2,5 +2,3 @@
 
 from nntrain.formats.atomic import check_writable, replacing
 from nntrain.formats.contents import Contents, Progress
-
-__all__ = ["Contents", "Progress", "check_writable", "replacing"]

@@ -11,7 +11,7 @@ from nntrain.data.preprocessing import Coding
 from nntrain.data.scaling import Scaling
 from nntrain.graph import Array, Shape
 
-PREPARATION = "nntrain.preprocessing"
+PREPROCESSING_KEY = "nntrain.preprocessing"
 """The key for the preprocessing that the file leaves to its caller. `predict` applies it too."""
 
 
@@ -48,7 +48,7 @@ def formula(pixels: Scaling) -> str:
     return f"(pixel - ({mean})) / ({deviation})"
 
 
-def as_taken(raw: Sequence[Array], outside: Scaling | None) -> list[Array]:
+def scaled_by_caller(raw: Sequence[Array], outside: Scaling | None) -> list[Array]:
     """Scale raw samples as the file's caller does before it passes them in."""
     if not outside:
         return list(raw)
@@ -73,5 +73,5 @@ def describe(
         if scaling and takes_raw:  # Without a stated scaling, pixels would be scaled to [0, 1].
             scaling = Scaling(np.zeros_like(scaling.mean), np.ones_like(scaling.deviation))
         outside = replace(preprocessing, input_codings=(Coding(scaling),), label_codings=())
-        entries[PREPARATION] = outside.to_json()
+        entries[PREPROCESSING_KEY] = outside.to_json()
     return entries

@@ -44,7 +44,7 @@ def _sizes(description: Description, data: Dataset) -> dict[tuple[str, str], obj
     with Problems() as problems:
         nodes = wire(list(sized), (), problems)
     ports = _ports(nodes, description.model)
-    shapes, widths = data.natural_shapes(ports)
+    shapes, widths = data.infer_shapes(ports)
     inputs = [port.name for port in ports.inputs]
     heads = [_head(port, nodes) for port in ports.labels]
     return {

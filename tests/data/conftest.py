@@ -30,7 +30,7 @@ class Bench:
         self.dataset = Dataset(Section.of("train_set", **{"shuffle": False} | keys), content)
         if "auto" in (x, y):
             outline = Signature((Port("x", ()),), (Port("out", (), cross),))
-            shapes, widths = self.dataset.natural_shapes(outline)
+            shapes, widths = self.dataset.infer_shapes(outline)
             x, y = shapes[0] if x == "auto" else x, widths[0] if y == "auto" else y
         inputs = x if isinstance(x, list) else [Port("x", x)]
         labels = y if isinstance(y, list) else [Port("out", (1, 1, y), cross)]

@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nntrain
+from nntrain.interop.tflite.dequantize import Ports, restore
 from nntrain.interop.tflite.quantize import quantize
 from nntrain.interop.tflite.runtime import Runtime
 from nntrain.interop.tflite.schema import Flat, tfl
-from nntrain.interop.tflite.widening import Ends, restore
 
 from support import SHARED, needs_shared
 
@@ -261,7 +261,7 @@ def test_int8_logits_keep_their_scale_but_for_a_new_head():
     for end, scale in zip(stored, (1 / 64, 1 / 4)):
         end.type = tfl.TensorType.UINT8
         end.quantization = tfl.QuantizationParametersT(scale=[scale], zeroPoint=[128])
-    restore(flat, Ends(stored[:1], stored[1:]))
+    restore(flat, Ports(stored[:1], stored[1:]))
     x = RNG.integers(-128, 128, (8, 2, 6, 6)).astype("f") / 64
     content = quantize(flat.pack(), [x])
     for size in (None, 3):

@@ -12,7 +12,7 @@ from nntrain.compiler import Target
 from nntrain.data import Batch
 from nntrain.runtime import Executable, exchange
 from nntrain.training import Engine, Mode
-from nntrain.training.engine import Runner
+from nntrain.training.runner import Runner
 
 from harness import network
 

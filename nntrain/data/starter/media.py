@@ -16,7 +16,7 @@ _FILTERS = (16, 32, 64, 128)
 
 def propose_images(draft: Draft) -> None:
     samples = _open(draft, "pictures")
-    channels, *size = draft.dataset().natural_shapes(unsized_signature(classes=True))[0][0]
+    channels, *size = draft.dataset().infer_shapes(unsized_signature(classes=True))[0][0]
     height, width = (max(4, round(side * min(1, _MAX_SIDE / max(size)))) for side in size)
     draft.data = {
         "shift": Commented(min(height, width) // 14, "moves pictures at random, by pixels"),

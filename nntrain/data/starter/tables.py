@@ -125,7 +125,7 @@ def _choose_columns(
 def _fit(draft: Draft, unsized: Signature) -> tuple[int, Layout]:
     """Count the samples and fit their layout. This reads all cells, so a bad one shows now."""
     dataset = draft.dataset()
-    shapes, widths = dataset.natural_shapes(unsized)
+    shapes, widths = dataset.infer_shapes(unsized)
     inputs = tuple(replace(port, shape=shape) for port, shape in zip(unsized.inputs, shapes))
     labels = (replace(unsized.labels[0], shape=(1, 1, widths[0])),)
     feeds, learned = prepare({"train": dataset}, Signature(inputs, labels), 0)

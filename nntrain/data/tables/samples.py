@@ -82,7 +82,7 @@ class TableSamples(Samples):
             return np.searchsorted(table.file_starts, rows, "right")
         return None
 
-    def natural_shapes(self, rows: Selection, unsized: Signature) -> Shapes:
+    def infer_shapes(self, rows: Selection, unsized: Signature) -> Shapes:
         inputs = self._columns(self._statistics(rows), unsized.inputs)
         steps = self._layout.window or 1
         shapes = tuple((1, steps, sum(column.width for column in each)) for each in inputs)

@@ -4,11 +4,7 @@ from pathlib import Path
 
 from nntrain.interop.bolt.container import BoltFile, parse
 from nntrain.interop.bolt.importer import build
-from nntrain.interop.bolt.saving import write_back
-
-WRITES_SCALING = False
-
-__all__ = ["WRITES_SCALING", "build", "load", "write_back"]
+from nntrain.interop.bolt.writing import write_back
 
 
 def load(content: bytes, folder: Path | None) -> BoltFile:

@@ -3,5 +3,3 @@
 from nntrain.interop.exporting.listing import list_operators
 from nntrain.interop.exporting.operators import Listing, Operator, Tensor
 from nntrain.interop.exporting.simplify import simplified
-
-__all__ = ["Listing", "Operator", "Tensor", "list_operators", "simplified"]

@@ -22,7 +22,7 @@ otherwise. An operator has one output, and its kind is one of these:
 | tile                            | x                | the output has the shape                   |
 | where                           | condition, a, b  |                                            |
 | gather                          | x, indices       | axes: one; as NumPy's `take`               |
-| pick                            | rows, indices    | as NumPy's `take_along_axis` on axis 1     |
+| gather_elements                 | rows, indices    | as NumPy's `take_along_axis` on axis 1     |
 | standardize                     | x                | numbers: epsilon; over the last axis       |
 | rnn, gru, lstm                  | x, matrix        | as `Recur`; the last step if of rank 2     |
 

@@ -98,7 +98,9 @@ def _gather(t: Translator, op: Gather, y: Value, table: Value, indices: Value) -
         taken = t.emit("gather", [rows, known], shape, axes=(1,))
     else:
         taken = t.emit(
-            "pick", [rows, t.fetch(t.view_of(indices), range(indices.ndim), shape)], shape
+            "gather_elements",
+            [rows, t.fetch(t.view_of(indices), range(indices.ndim), shape)],
+            shape,
         )
     return TensorView.of(taken, y.shape, range(y.ndim))
 

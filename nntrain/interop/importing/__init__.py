@@ -11,18 +11,3 @@ from nntrain.interop.importing.options import ImportOptions
 from nntrain.interop.importing.reading import Importer, read
 from nntrain.interop.importing.tensors import Const, Operand, Part, Tensor
 from nntrain.interop.importing.writing import Tuned, write_back
-
-__all__ = [
-    "Builder",
-    "Const",
-    "ImportOptions",
-    "Importer",
-    "Operand",
-    "Part",
-    "Tensor",
-    "Tuned",
-    "UnsupportedError",
-    "ops",
-    "read",
-    "write_back",
-]

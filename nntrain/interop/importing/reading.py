@@ -29,9 +29,6 @@ from nntrain.network.description import override, target_of
 class Importer(Protocol):
     """The interface that the package of each foreign format implements."""
 
-    WRITES_SCALING: bool
-    """Whether `write_back` puts the model's standardization into the file."""
-
     def load(self, content: bytes, folder: Path | None) -> Any:
         """Parse the file. Only the format's own package looks into the result."""
 
@@ -132,7 +129,7 @@ def _overridden_sizes(overrides: Sequence[str]) -> dict[str, int]:
 
 def _preprocessing(b: Builder) -> Preprocessing | None:
     """Return the preprocessing and the class names that our exports keep in their metadata."""
-    stored = b.metadata.get(metadata.PREPARATION)
+    stored = b.metadata.get(metadata.PREPROCESSING_KEY)
     learned = Preprocessing.from_json(stored) if stored else Preprocessing()
     names = [
         None

@@ -120,7 +120,7 @@ def write_back(
         scalings=_scalings(network, inside, inputs, outputs),
         metadata=_changed_metadata(b, preprocessing, outputs),
         inference=inference,
-        calibration=samples and (lambda: metadata.as_taken(samples(), pixels)),
+        calibration=samples and (lambda: metadata.scaled_by_caller(samples(), pixels)),
     )
     content = source.importer.write_back(source.file, tuned)
     if tuned.scalings and not FOREIGN[original.format].holds_scaling:
@@ -170,7 +170,7 @@ def _changed_metadata(
         if b.follows_head(y)
     ]
     if b.heads:
-        outdated.append(metadata.PREPARATION)
+        outdated.append(metadata.PREPROCESSING_KEY)
     positions = [names.index(name) for name in outputs]
     entries = {
         **dict.fromkeys(outdated),

@@ -3,7 +3,3 @@
 from nntrain.interop.onnx.file import load
 from nntrain.interop.onnx.importer import build
 from nntrain.interop.onnx.writing import write_back
-
-WRITES_SCALING = True
-
-__all__ = ["WRITES_SCALING", "build", "load", "write_back"]

@@ -228,7 +228,7 @@ _WRITERS: dict[str, Callable[..., str]] = {
     "concat": lambda w, op, *inputs: w.node("Concat", inputs, axis=op.axes[0]),
     "tile": lambda w, op, x: w.node("Expand", [x, _int64(*map(abs, op.output.shape))]),
     "gather": lambda w, op, *inputs: w.node("Gather", inputs, axis=op.axes[0]),
-    "pick": lambda w, op, *inputs: w.node("GatherElements", inputs, axis=1),
+    "gather_elements": lambda w, op, *inputs: w.node("GatherElements", inputs, axis=1),
     "standardize": _standardize,
     **dict.fromkeys(_GATES, _recurrent),
     "slice": _slice,

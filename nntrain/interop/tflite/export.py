@@ -216,7 +216,9 @@ _WRITERS: dict[str, Callable[..., object]] = {
     "concat": lambda w, op, *xs: w.add("CONCATENATION", xs, tfl.ConcatenationOptionsT(*op.axes)),
     "pad": lambda w, op, x: w.pad(x, op.widths, *op.numbers, last=True),
     "gather": lambda w, op, *inputs: w.add("GATHER", inputs, tfl.GatherOptionsT(*op.axes)),
-    "pick": lambda w, op, *xs: w.add("GATHER", xs, tfl.GatherOptionsT(1, batchDims=1), version=5),
+    "gather_elements": lambda w, op, *xs: w.add(
+        "GATHER", xs, tfl.GatherOptionsT(1, batchDims=1), version=5
+    ),
     "slice": _slice,
     "tile": lambda w, op, x: w.add("TILE", [x, int32(op.repeats)]),
     "reshape": _reshape,

@@ -14,9 +14,9 @@ from nntrain.graph import Array
 from nntrain.graph.traversal import reachable
 from nntrain.interop.exporting.operators import SCALING
 from nntrain.interop.exporting.runtimes import batches, quantizer_errors
+from nntrain.interop.tflite.dequantize import Ports, dequantize, quantization_of, restore
 from nntrain.interop.tflite.runtime import Runtime, to_file
 from nntrain.interop.tflite.schema import Flat, text, tfl, with_attachments
-from nntrain.interop.tflite.widening import Ends, quantization_of, restore, widen
 
 __all__ = ["Runtime", "quantize"]
 
@@ -48,7 +48,7 @@ def quantize(content: bytes, samples: Sequence[Array], new_outputs: bool = False
     With `new_outputs`, quantized outputs get new scales, as the old ones were for another head.
     """
     flat = Flat.parse(content)
-    ends = widen(flat)
+    ends = dequantize(flat)
     flat.drop_unused()
     # The quantizer knows tensors by their names, and needs a signature.
     signatures = flat.model.signatureDefs
@@ -96,7 +96,7 @@ def _calibrate(flat: Flat, samples: Sequence[Array]) -> Ranges:
     return calibrator.get_model_qsvs()
 
 
-def _pin_port_ranges(flat: Flat, ends: Ends, ranges: Ranges, new_outputs: bool) -> Iterator[str]:
+def _pin_port_ranges(flat: Flat, ends: Ports, ranges: Ranges, new_outputs: bool) -> Iterator[str]:
     """Keep the range of each quantized input and output, and yield a warning if it clips."""
     bounded = {op.outputs[0] for op in flat.operators if flat.kind(op) in _BOUNDED}
     for number, end in zip(flat.graph.inputs + flat.graph.outputs, ends.inputs + ends.outputs):
@@ -119,7 +119,7 @@ def _pin_port_ranges(flat: Flat, ends: Ends, ranges: Ranges, new_outputs: bool) 
         found["min"], found["max"] = (np.full_like(found["min"], n) for n in (low, high))
 
 
-def _run_quantizer(flat: Flat, ends: Ends, ranges: Ranges) -> bytes:
+def _run_quantizer(flat: Flat, ends: Ports, ranges: Ranges) -> bytes:
     in_float = [flat.name(each.outputs[0]) for each in _float_operators(flat, ranges)]
     sides = {"INPUT": ends.inputs, "OUTPUT": ends.outputs}
     float_sides = [

@@ -6,10 +6,10 @@ from typing import Any
 
 from nntrain.interop.importing import Builder, Tensor, UnsupportedError
 from nntrain.interop.importing.node import convert, live_nodes
+from nntrain.interop.tflite.dequantize import Ports, computes_in_integers, dequantize
 from nntrain.interop.tflite.node import TfliteNode, layer_name, required_inputs
 from nntrain.interop.tflite.operators import OPERATORS, fused_activation
 from nntrain.interop.tflite.schema import Flat, corruption_refused, numbers, text
-from nntrain.interop.tflite.widening import Ends, computes_in_integers, widen
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class File:
     content: bytes
     flat: Flat
     """The model, with its quantized tensors converted to float32."""
-    ends: Ends
+    ends: Ports
     is_quantized: bool
 
 
@@ -25,7 +25,7 @@ def load(content: bytes, folder: Path | None) -> File:
     flat = Flat.parse(content)
     is_quantized = computes_in_integers(flat)
     with corruption_refused():
-        return File(content, flat, widen(flat), is_quantized)
+        return File(content, flat, dequantize(flat), is_quantized)
 
 
 def build(b: Builder, file: File) -> None:

@@ -11,13 +11,13 @@ from nntrain.graph import Array
 from nntrain.interop.exporting.operators import ARITHMETIC, SCALING
 from nntrain.interop.importing import Tensor, Tuned
 from nntrain.interop.importing.writing import ScaledPort, with_free_sizes
+from nntrain.interop.tflite.dequantize import restore
 from nntrain.interop.tflite.operators import pools_everything
 from nntrain.interop.tflite.quantize import quantize
 from nntrain.interop.tflite.reading import File
 from nntrain.interop.tflite.rounding import round_weights
 from nntrain.interop.tflite.runtime import to_file
 from nntrain.interop.tflite.schema import Flat, numbers, text, tfl, with_attachments
-from nntrain.interop.tflite.widening import restore
 
 _SHAPE_INPUTS = {
     "RESHAPE": (1, slice(None)),

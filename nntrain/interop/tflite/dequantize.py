@@ -19,7 +19,7 @@ _WITH_ACTIVATION = (
 
 
 @dataclass(frozen=True)
-class Ends:
+class Ports:
     """A file's input and output tensors as an app sees them: name, type, scale and zero point."""
 
     inputs: list[Any]
@@ -40,10 +40,10 @@ def computes_in_integers(flat: Flat) -> bool:
     return any(quantization_of(flat.tensors[operator.outputs[0]]) for operator in working)
 
 
-def widen(flat: Flat) -> Ends:
+def dequantize(flat: Flat) -> Ports:
     """Make every tensor float32, and return the inputs and outputs as they were."""
     graph = flat.graph
-    ends = Ends(
+    ends = Ports(
         *([copy.copy(flat.tensors[n]) for n in side] for side in (graph.inputs, graph.outputs))
     )
     bypassed: dict[int, int] = {}
@@ -85,7 +85,7 @@ def _dequantized(flat: Flat, number: int, stored: Array) -> Array:
     return ((stored.astype(np.float64) - zeros) * params.scale.reshape(shape)).astype(np.float32)
 
 
-def restore(flat: Flat, ends: Ends) -> None:
+def restore(flat: Flat, ends: Ports) -> None:
     """Add a conversion at each input and output that is not quantized as the app expects."""
     inputs = [_restored(flat, *pair, True) for pair in zip(flat.graph.inputs, ends.inputs)]
     outputs = [_restored(flat, *pair, False) for pair in zip(flat.graph.outputs, ends.outputs)]
