@@ -26,7 +26,10 @@ def _pad(op: Pad, x: Array, out: Array) -> Iterator[Call]:
 
 @kernel(Map, in_place=True)
 def _map(op: Map, *arrays: Array) -> Iterator[Call]:
-    yield partial(op.ufunc, *arrays[:-1], out=arrays[-1])
+    if op.ufunc in (np.maximum, np.minimum):  # These two want a keyword, which is slower to pass.
+        yield partial(op.ufunc, *arrays[:-1], out=arrays[-1])
+    else:
+        yield partial(op.ufunc, *arrays)
 
 
 @selects(Map)
