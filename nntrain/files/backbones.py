@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -33,7 +33,7 @@ from nntrain.graph import Array
 from nntrain.layers import Activation, Connection
 from nntrain.network import Description, plugins
 from nntrain.network.description import RESERVED, check_layer_count
-from nntrain.network.surgery import Piece, frozen
+from nntrain.network.surgery import Piece, frozen, renamed
 from nntrain.network.wiring import references
 
 MAX_NESTING = 16
@@ -87,6 +87,43 @@ class _Spliced:
     inputs: list[str] = field(default_factory=list)
     """The model's inputs that came from backbones, in the order that their files give."""
 
+    def renamed(self, names: Mapping[str, str]) -> "_Spliced":
+        """Return a copy in which these layers have new names, wherever they are named."""
+        weights = {}
+        for key, weight in self.weights.items():
+            layer, _, name = key.rpartition(".")
+            weights[f"{names.get(layer, layer)}.{name}"] = weight
+        layers = [renamed(section, names) for section in self.layers]
+        inputs = [names.get(name, name) for name in self.inputs]
+        return replace(self, layers=layers, weights=weights, inputs=inputs)
+
+    def extend(self, other: "_Spliced") -> None:
+        self.layers += other.layers
+        self.weights |= other.weights
+        self.inputs += other.inputs
+        self.preprocessing = self.preprocessing or other.preprocessing
+
+
+class _Names:
+    """The names in one file. As in NNTrainer, a layer whose name is in use gets a number."""
+
+    def __init__(self, sections: Iterable[Section]) -> None:
+        self.taken = {section.name for section in sections}
+        self._used: set[str] = set()
+        self._numbers = itertools.count()
+
+    def assign(self, sections: Sequence[Section]) -> dict[str, str]:
+        """Put these layers' names to use, and return new names for those that were in use."""
+        self.taken.update(section.name for section in sections)
+        new = {}
+        for name in (section.name for section in sections):
+            if name in self._used:
+                numbered = (f"{name}{number}" for number in self._numbers)
+                new[name] = next(each for each in numbered if each not in self.taken)
+                self.taken.add(new[name])
+            self._used.add(new.get(name, name))
+        return new
+
 
 def splice(
     description: Description, folder: Path | None, profile: str | None, read_model: ReadModel
@@ -113,22 +150,25 @@ class _Splicer:
         self._files: dict[Path, tuple[Section, _Spliced]] = {}
 
     def expand(self, sections: Sequence[Section]) -> _Spliced:
-        result = _Spliced()
+        result, names, numbered = _Spliced(), _Names(sections), dict[str, str]()
         mentioned = {name for section in sections for _, name in references(section)}
-        taken = {section.name for section in sections}
         # Stop at the first error: going on would read a faulty file again each time it is named.
         for section in sections:
+            _warn_of_ambiguous_names(section, numbered)
             if "backbone" in section:
-                start = len(result.layers)
-                self._insert(section, result, taken, section.name in mentioned)
+                own = self._insert(section, result, names, section.name in mentioned)
                 check_layer_count(len(result.layers), section.origin)
-                taken.update(each.name for each in result.layers[start:])
             else:
-                result.layers.append(section)
-        result.layers = list(_with_unique_names(result.layers))
+                own = section
+            if own:
+                numbered |= names.assign([own])
+                result.layers.append(replace(own, name=numbered.get(own.name, own.name)))
         return result
 
-    def _insert(self, section: Section, into: _Spliced, taken: set[str], mentioned: bool) -> None:
+    def _insert(
+        self, section: Section, into: _Spliced, names: _Names, mentioned: bool
+    ) -> Section | None:
+        """Add a backbone's layers. Return the layer that takes its section's name, if one must."""
         path = self._path(section.entries["backbone"])
         with _nested_file(path, section):
             keys = replace(
@@ -139,16 +179,14 @@ class _Splicer:
                 ends = [inner.layers[-1].name]
                 mentioned &= all(each.name != section.name for each in inner.layers)
             else:
-                inner, ends = self._cut(keys, section.name, taken, into.layers)
-        into.layers += _apply_freezing(inner.layers, keys)
-        into.weights |= inner.weights
-        into.inputs += inner.inputs
-        into.preprocessing = into.preprocessing or inner.preprocessing
-        if mentioned or keys.flatten or keys.activation is not Activation.NONE:
-            end = Section.of(section.name, section.origin, type="identity", input_layers=ends)
-            into.layers.append(
-                end.updated(section.entries[k] for k in _OUTPUT_KEYS if k in section)
-            )
+                inner, ends = self._cut(keys, section.name, names.taken, into.layers)
+        if new := names.assign(inner.layers):
+            inner, ends = inner.renamed(new), [new.get(name, name) for name in ends]
+        into.extend(replace(inner, layers=list(_apply_freezing(inner.layers, keys))))
+        if not (mentioned or keys.flatten or keys.activation is not Activation.NONE):
+            return None
+        end = Section.of(section.name, section.origin, type="identity", input_layers=ends)
+        return end.updated(section.entries[key] for key in _OUTPUT_KEYS if key in section)
 
     def _path(self, entry: Entry) -> Path:
         """Resolve a path from the outermost file as NNTrainer does, or else from its own."""
@@ -277,13 +315,9 @@ def _apply_freezing(sections: Iterable[Section], keys: Backbone) -> Iterator[Sec
         yield frozen(section, weights=not trainable, statistics=statistics)
 
 
-def _with_unique_names(sections: Sequence[Section]) -> Iterator[Section]:
-    """As in NNTrainer, a repeated name gets a number, and references go to the first layer."""
-    every, seen, numbers = {s.name for s in sections}, set(), itertools.count()
-    for section in sections:
-        if section.name in seen:
-            names = (f"{section.name}{number}" for number in numbers)
-            section = replace(section, name=next(name for name in names if name not in every))
-            every.add(section.name)
-        seen.add(section.name)
-        yield section
+def _warn_of_ambiguous_names(section: Section, numbered: Mapping[str, str]) -> None:
+    """Where a file's own layer lost its name to a backbone's, NNTrainer reads the backbone's."""
+    for key, name in references(section):
+        if name in numbered:
+            message = f"{name!r} is the backbone's layer here, and not this file's [{name}]"
+            warn(f"{message}; rename that section", section.origin_of(key))

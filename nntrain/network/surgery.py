@@ -1,5 +1,6 @@
 """Cuts layers out of one model and adapts them to another, as a backbone needs."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -10,9 +11,10 @@ from nntrain.graph import Array, Shape
 from nntrain.graph.traversal import reachable
 from nntrain.layers import Connection, Layer, Loss, layers
 from nntrain.network.network import Network
-from nntrain.network.wiring import Wired
+from nntrain.network.wiring import REFERRING_KEYS, Wired
 
 _FUSED_ACTIVATIONS = {"cross_softmax": "softmax", "cross_sigmoid": "sigmoid"}
+_NAME = re.compile(r"[^\s,()\[\]]++(?!\s*\))")  # What a parenthesis closes is an output's number.
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Piece:
         kept = [s.name for s in network.description.layers if s.name in needed - set(ends)] + ends
         names = {name: prefix + name if name in taken else name for name in kept}
         return cls(
-            {names[name]: _renamed(network.layers[name], names) for name in kept},
+            {names[name]: _standalone(network.layers[name], names) for name in kept},
             {
                 names[info.layer] + name.removeprefix(info.layer): weights[name]
                 for name, info in trace.weights.items()
@@ -103,16 +105,25 @@ class Piece:
         return replace(self, sections={**self.sections, **changed})
 
 
-def _renamed(node: Wired, names: Mapping[str, str]) -> Section:
+def renamed(section: Section, names: Mapping[str, str]) -> Section:
+    """Replace these names of layers: the section's own, and those that its keys refer to."""
+
+    def new(match: re.Match[str]) -> str:
+        return names.get(match[0].lower(), match[0])
+
+    entries = (section.entries[key] for key in REFERRING_KEYS if key in section)
+    section = section.updated(replace(each, value=_NAME.sub(new, each.value)) for each in entries)
+    return replace(section, name=names.get(section.name, section.name))
+
+
+def _standalone(node: Wired, names: Mapping[str, str]) -> Section:
     section, owner = node.section, node.layer.shared_from
     if owner and owner not in names:
         raise ConfigError(f"{node.name!r} has the weights of {owner!r}, which the cut leaves out")
     if isinstance(node.layer, Loss):
         activation = _FUSED_ACTIVATIONS.get(node.kind, "none")
         section = Section.of(node.name, section.origin, type="activation", activation=activation)
-    sources = [Connection(names[source.layer], source.output) for source in node.sources]
-    section = section.with_values(input_layers=sources or None, shared_from=owner and names[owner])
-    return replace(section, name=names[node.name])
+    return renamed(section.with_values(input_layers=node.sources or None), names)
 
 
 def frozen(section: Section, *, weights: bool, statistics: bool) -> Section:

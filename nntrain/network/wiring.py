@@ -9,6 +9,9 @@ from nntrain.errors import ConfigError, Problems, suggest
 from nntrain.layers import Connection, Layer, layers
 from nntrain.network.description import check_not_reserved
 
+REFERRING_KEYS = ("input_layers", "shared_from")
+"""The keys of a layer that name other layers."""
+
 
 @dataclass(frozen=True)
 class Wired:
@@ -44,7 +47,7 @@ def wire(
 
 def references(section: Section) -> Iterator[tuple[str, str]]:
     """Yield each key and the other layer that it names, even if the section is invalid."""
-    for key in ("input_layers", "shared_from"):
+    for key in REFERRING_KEYS:
         for item in section.get(key).strip("[]").split(","):
             try:
                 yield key, Connection.parse(item.strip()).layer

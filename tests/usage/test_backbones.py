@@ -166,6 +166,57 @@ def test_as_in_nntrainer_other_keys_are_ignored_and_a_second_name_gets_a_number(
     assert model.inputs[0].shape == (1, 1, 1, 3)
 
 
+BLOCK = """\
+[f]
+type = rescale
+scale = 2
+[g]
+type = rescale
+scale = 3
+[o]
+type = addition
+input_layers = F, g(0)
+"""
+ONE_NUMBER = "[x]\ntype = input\ninput_shape = 1\n"
+TWICE = "[a]\nbackbone = b.ini\n[b]\nbackbone = b.ini\n"
+
+
+@pytest.mark.parametrize(
+    ("layers", "result"),
+    [
+        (TWICE, 64),
+        (f"{TWICE}[sum]\ntype = addition\ninput_layers = a, b", 72),
+        ("[f]\ntype = rescale\nscale = 5\n[b]\nbackbone = b.ini", 40),
+        ("[c]\nbackbone = twice.ini\n[d]\nbackbone = twice.ini", 64 * 64),
+        (f"{TWICE}[c]\nbackbone = whole.ini\noutput_layer = o", 512),
+    ],
+)
+def test_names_inside_a_backbone_mean_its_own_layers(layers, result):
+    write("b.ini", BLOCK)
+    write("twice.ini", TWICE)
+    write("whole.ini", ONE_NUMBER + BLOCK)
+    assert compiled(ONE_NUMBER + layers).predict([1]).item() == result
+
+
+def test_each_use_of_a_file_has_its_own_shared_and_loaded_weights():
+    dense = "[d]\ntype = fully_connected\nunit = 1\ndisable_bias = true\n"
+    triple = compiled(ONE_NUMBER + dense)
+    triple.set_weights({"d.weight": [[3]]})
+    triple.save("d.safetensors")
+    inner = "[in]\ntype = identity\n[m]\nbackbone = d.safetensors\ntrainable = true\n"
+    write("b.ini", f"{inner}{dense.replace('[d]', '[e]')}shared_from = d")
+    model = compiled(ONE_NUMBER + TWICE)
+    assert [x.item() for x in model.weights().values()] == [3, 3]
+    assert model.predict([1]).item() == 81
+
+
+def test_a_name_that_a_backbone_took_from_the_file_is_pointed_out():
+    write("b.ini", BLOCK)
+    own = "[g]\ntype = identity\n[sum]\ntype = addition\ninput_layers = g, o"
+    with pytest.warns(nntrain.Notice, match="'g' is the backbone's layer here"):
+        nntrain.Model(write("top.ini", f"{ONE_NUMBER}[b]\nbackbone = b.ini\n{own}"))
+
+
 @pytest.mark.parametrize("inner", ["parts/base.ini", "base.ini"])
 def test_a_nested_path_starts_at_the_outermost_file_or_else_at_its_own(inner):
     write("m/parts/base.ini", BASE)
