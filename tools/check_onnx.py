@@ -75,7 +75,7 @@ def compare(title: str, path: Path, inputs: tuple[np.ndarray, ...], folder: Path
 
 def check(name: str, folder: Path) -> list[bool]:
     if name == "minilm":
-        tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json")).compile()
+        tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
         ids = np.array([[*tokenizer.encode(text).ids, *[0] * 128][:128] for text in SENTENCES])
         inputs = ids, np.sign(ids), np.zeros_like(ids)  # Padding has the number 0.
         return [compare(name, Path(hf_hub_download(MINILM, "onnx/model.onnx")), inputs, folder)]

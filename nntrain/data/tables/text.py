@@ -1,10 +1,11 @@
 """Texts as padded token numbers, from a vocabulary of words or from a `tokenizer.json`."""
 
+import json
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -52,25 +53,39 @@ class FileTokenizer:
     """The tokenizer in a `tokenizer.json`, which adds its own special tokens."""
 
     def __init__(self, description: str) -> None:
-        self._library = require("tokenizers", "text", "a tokenizer.json")
-        try:
-            tokenizer = self._library.Tokenizer.from_str(description)
-            self._tokenizer = tokenizer.compile()
-        except ValueError as error:
-            raise DataError(f"the tokenizer is not a valid tokenizer.json ({error})") from None
-        self.size = self._tokenizer.get_vocab_size()
-        usual = (self._tokenizer.token_to_id(token) for token in ("[PAD]", "<pad>"))
-        self.padding = (
-            tokenizer.padding.pad_id if tokenizer.padding else next(filter(None, usual), 0)
-        )
+        self._description = description
+        self._by_length: dict[int, Any] = {}
+        tokenizer = _load(description)
+        self.size = tokenizer.get_vocab_size()
+        usual = (tokenizer.token_to_id(token) for token in ("[PAD]", "<pad>"))
+        padding = json.loads(description).get("padding")
+        self.padding = padding["pad_id"] if padding else next(filter(None, usual), 0)
 
     def numbers(self, texts: Sequence[str], length: int) -> list[list[int]]:
-        cut = self._library.Truncation(max_length=length)
+        if length not in self._by_length:
+            # The library's releases differ in how truncation is set, but read the same file.
+            cut = {
+                "max_length": length,
+                "strategy": "LongestFirst",
+                "direction": "Right",
+                "stride": 0,
+            }
+            settings = json.loads(self._description) | {"truncation": cut, "padding": None}
+            self._by_length[length] = _load(json.dumps(settings))
         try:
-            encodings = [self._tokenizer.encode(t, padding=None, truncation=cut) for t in texts]
-        except ValueError as error:
+            return [self._by_length[length].encode(text).ids[:length] for text in texts]
+        except Exception as error:
             raise DataError(f"the tokenizer failed at a length of {length}: {error}") from None
-        return [encoding.ids[:length] for encoding in encodings]
+
+
+def _load(description: str) -> Any:
+    """A tokenizer that is ready to encode, from `tokenizers` 0.x or 1.x."""
+    library = require("tokenizers", "text", "a tokenizer.json")
+    try:
+        tokenizer = library.Tokenizer.from_str(description)
+        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+    except Exception as error:  # Releases before 1.0 raise nothing more specific.
+        raise DataError(f"the tokenizer is not a valid tokenizer.json ({error})") from None
 
 
 def padded(tokens: Tokenizer, texts: Sequence[str], length: int, *, mask: bool = False) -> Array:
