@@ -14,7 +14,8 @@ from nntrain.compiler.kernels import Kernels
 from nntrain.compiler.target import Target
 from nntrain.graph import Constant, Leaf, Map, Node, Value, building
 from nntrain.ops.precision import narrow, widen
-from nntrain.ops.statistics import Moments
+from nntrain.ops.standardization import Standardize
+from nntrain.ops.statistics import BatchStandardize, Moments
 
 FEW_PASSES = 8
 """The cost of three element-wise passes, which take about as long as fetching their result."""
@@ -85,6 +86,10 @@ class _Rematerializer:
                     statistics.update(node.outputs)
                 continue
             if not node.computes:
+                continue
+            if self.target.saved_dtype and isinstance(node.op, BatchStandardize | Standardize):
+                # Round a value after it is centred: rounded before, 100 ± 1 has lost its spread.
+                self.saved |= {node.outputs[0]} - roots
                 continue
             work, speeds = Work.of(node, kernels.needs(node.op, node.specs)), kernels.speeds
             total = work.flops * speeds.flop / speeds.cached_byte + work.sample_bytes

@@ -1,14 +1,14 @@
 """Opening a model's data sets, splitting off validation, and fitting the preprocessing."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 from nntrain.config import Section, bind
-from nntrain.data.augment import Augmentation
+from nntrain.data.augment import Augmentation, Picture
 from nntrain.data.feed import Feed, SampleFeed
 from nntrain.data.labels import check_units
-from nntrain.data.ports import Array, Shape, Signature, chunks
+from nntrain.data.ports import Array, Rows, Shape, Signature, as_sample_shape, chunks
 from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import Samples, Selection, Shapes
 from nntrain.data.scaling import Granularity, default_granularity, fit_scaling
@@ -105,22 +105,38 @@ class Dataset:
         feed = partial(SampleFeed, signature, known, self.origin, samples, arrays, depth)
         if name != "train":
             return {name: feed(rows)}
-        train = feed(rows, seed % 2**64, self.source.shuffle, self._augmentation(signature))
+        train = feed(rows, seed % 2**64, self.source.shuffle, self._augmentation(signature, arrays))
         return {"train": train, "valid": feed(held)} if len(held) else {"train": train}
 
-    def _augmentation(self, signature: Signature) -> Augmentation | None:
+    def _augmentation(self, signature: Signature, arrays: Sequence[Rows]) -> Augmentation | None:
         source = self.source
         if not isinstance(source, Augmented):
             return None
         augmentation = Augmentation(source.flip, source.shift, source.crop)
-        port = signature.inputs[0]
-        if augmentation and (len(port.shape) != 3 or port.shape[:2] == (1, 1)):
+        if not augmentation:
+            return None
+        candidates = [port for port in signature.inputs if _has_pixels(port.shape)]
+        if not candidates:
             raise ConfigError(
-                f"flip, shift and crop need pictures, but the input {port} is flat; give it a "
-                "height and a width, and flatten = true",
+                f"flip, shift and crop need pictures, but the input {signature.inputs[0]} is flat; "
+                "give it a height and a width, and flatten = true",
                 self.section.origin,
             )
-        return augmentation
+        first, pictures = candidates[0], []
+        for port, array in zip((*signature.inputs, *signature.labels), arrays):
+            # A flat output may be given whole pictures as its labels, as an autoencoder's is.
+            shape = port.shape if _has_pixels(port.shape) else as_sample_shape(array.shape[1:])
+            picture = Picture.matching(first.shape, shape, port.categorical and port is not first)
+            if not picture and (
+                min(shape[-2:]) > 1 or (port.size == first.size and not port.categorical)
+            ):
+                message = f"flip, shift and crop move {first}, but not {port}, whose shape differs"
+                warn(
+                    f"{message}; if it shows the same scene, give it that shape",
+                    self.section.origin,
+                )
+            pictures.append(picture)
+        return replace(augmentation, pictures=pictures)
 
     def _stream_feed(
         self,
@@ -166,6 +182,10 @@ class Dataset:
                 coding = replace(coding, scaling=scaling)
             labels.append(coding)
         return replace(known, input_codings=tuple(inputs), label_codings=tuple(labels))
+
+
+def _has_pixels(shape: Shape) -> bool:
+    return len(shape) == 3 and shape[:2] != (1, 1)
 
 
 def _check_classes(learned: Preprocessing, signature: Signature) -> None:

@@ -142,8 +142,7 @@ class SampleFeed(Feed):
             return []
         arrays = [array[batch.rows] for array in self.arrays[:count]]
         if self.augmentation:
-            pictures = arrays[0].reshape(-1, *self.signature.inputs[0].shape)
-            arrays[0] = self.augmentation.apply(pictures, batch.rows, self.seed, epoch)
+            return self.augmentation.apply(arrays, batch.rows, self.seed, epoch)
         return arrays
 
     def order(self, size: int, epoch: int, skip: int, drop_last: bool) -> Iterator[Array]:

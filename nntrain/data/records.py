@@ -1,5 +1,6 @@
 """NNTrainer's raw records."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -35,9 +36,26 @@ class Records(Augmented):
         return RecordSamples(self.path, signature, self.classes)
 
 
+class _Field:
+    """One input or label of all records. It is checked as it is read, as the file may be huge."""
+
+    def __init__(self, stored: Rows, what: str) -> None:
+        self.stored, self.what, self.shape = stored, what, stored.shape
+
+    def __getitem__(self, rows: Array) -> Array:
+        self.check(values := self.stored[rows], rows)
+        return values
+
+    def check(self, values: Array, rows: Array) -> None:
+        """`values` were read from these rows."""
+        # The product is the quickest pass. Where it only overflows, the search finds nothing.
+        if not math.isfinite(np.vdot(values, values)):
+            check_finite(self.stored, self.what, rows)
+
+
 class RecordSamples(Samples):
     def __init__(self, path: Path, signature: Signature, classes: tuple[str, ...]) -> None:
-        ports = self._ports = (*signature.inputs, *signature.labels)
+        ports = (*signature.inputs, *signature.labels)
         *starts, self._size = accumulate((4 * port.size for port in ports), initial=0)
         self._path, self._input_count, self._classes = path, len(signature.inputs), classes
         with files.reading(path), FileIO(path) as file:
@@ -56,20 +74,23 @@ class RecordSamples(Samples):
                 f"{path} ends with {spare} spare bytes after {self.count} records of {layout}; "
                 "they are ignored, so check input_shape and the last layer's unit"
             )
-        self._arrays: list[Rows] = [
-            files.FileArray(path, (self.count, *port.shape), _FLOAT, start, self._size)
-            for port, start in zip(ports, starts)
+        nouns = ["input"] * len(signature.inputs) + ["label of"] * len(signature.labels)
+        self._fields = [
+            _Field(
+                files.FileArray(path, (self.count, *port.shape), _FLOAT, start, self._size),
+                f"{path}: the {noun} {port.name!r}",
+            )
+            for port, start, noun in zip(ports, starts, nouns)
         ]
+        self._arrays: list[Rows] = [*self._fields]
         self._held: list[Array] = []
         if length <= files.MAX_BYTES_IN_MEMORY:
             self._held = [array[np.arange(self.count)] for array in self._arrays]
             self._arrays = [*self._held]
-            self.verify(self._arrays, range(self.count))
 
     def verify(self, arrays: Sequence[Rows], rows: Selection) -> None:
-        for index, (array, port) in enumerate(zip(arrays, self._ports)):
-            side = "input" if index < self._input_count else "label of"
-            check_finite(array, f"{self._path}: the {side} {port.name!r}", rows)
+        for field in () if self._held else self._fields:
+            check_finite(field.stored, field.what, rows)
 
     def fit(self, rows: Selection, signature: Signature) -> Preprocessing:
         return Preprocessing((), (Coding(classes=self._classes or None),))
@@ -112,5 +133,7 @@ class RecordSamples(Samples):
         def fill(rows: Array) -> None:
             if files.read_at(file, targets, (rows * stride).tolist()) != size * len(rows):
                 raise files.truncated(self._path)
+            for field, buffer in zip(self._fields, buffers):
+                field.check(buffer[: len(rows)], rows)
 
         return fill

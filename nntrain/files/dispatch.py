@@ -12,7 +12,7 @@ from nntrain.errors import ConfigError, FormatError, Origin, located, suggest
 from nntrain.formats import bin as bin_format
 from nntrain.formats import ini, model_file
 from nntrain.formats.atomic import replacing
-from nntrain.formats.contents import Contents, check_fit
+from nntrain.formats.contents import Contents, check_finite, check_fit
 from nntrain.interop.foreign import FOREIGN, Imported, Original
 from nntrain.network import Network
 
@@ -75,6 +75,7 @@ def write(
 def _encode(
     network: Network, contents: Contents, format: str, original: Original | None, inference: bool
 ) -> bytes:
+    check_finite(network, contents)
     if original:
         from nntrain.interop import importing
 

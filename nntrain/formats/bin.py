@@ -10,7 +10,7 @@ import numpy as np
 
 from nntrain.errors import FormatError, note
 from nntrain.formats.atomic import replacing
-from nntrain.formats.contents import Contents, Progress
+from nntrain.formats.contents import Contents, Progress, check_finite
 from nntrain.graph import Array, Spec
 from nntrain.network import Network
 
@@ -22,6 +22,7 @@ _SUBNORMAL = 2**23
 
 
 def write(path: Path, network: Network, contents: Contents) -> None:
+    check_finite(network, contents)
     progress = contents.progress
     with replacing(path) as temporary, temporary.open("wb") as file:
         for name in network.trace.weights:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 
@@ -58,11 +57,13 @@ def matching_weights(contents: Contents, network: Network, origin: Origin) -> Co
         warn(summary, origin)
     elif from_torch:
         note(origin.says(summary))
-    # If some weights do not match, the head is probably new, and the stored classes do not apply.
-    kept = contents.preprocessing
-    if kept and (mismatched or missing):
-        kept = replace(kept, label_codings=())
-    return Contents(weights=weights, trained=contents.trained, preprocessing=kept)
+    complete = all(name in weights or info.optional for name, info in network.trace.weights.items())
+    return Contents(
+        weights=weights,
+        complete=complete,
+        trained=contents.trained,
+        preprocessing=contents.preprocessing,
+    )
 
 
 def _normalized(name: str) -> str:

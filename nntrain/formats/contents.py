@@ -1,5 +1,6 @@
 """What a model's file can hold, in any format, and whether its weights fit a network."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -59,6 +60,31 @@ def check_fit(weights: Mapping[str, Array], network: Network, *, complete: bool 
         listed = abridged(problems, 8, "; ")
         raise FormatError(
             f"the weights do not fit: {listed}. Use the layers that they were saved from"
+        )
+
+
+def first_not_finite(arrays: Mapping[str, Array]) -> str | None:
+    """Name the first array that holds NaN or infinity. No array is copied."""
+    for name, x in arrays.items():
+        if not (math.isfinite(x.min(initial=0)) and math.isfinite(x.max(initial=0))):
+            return name
+    return None
+
+
+def check_finite(network: Network, contents: Contents) -> None:
+    """Refuse to save NaN or infinity. A constant may hold them, as an attention mask does."""
+    constants = {
+        name
+        for name, info in network.trace.weights.items()
+        if not info.trained and network.layers[info.layer].kind == "weight"
+    }
+    arrays = {name: x for name, x in contents.weights.items() if name not in constants}
+    for name, moments in contents.progress.moments.items() if contents.progress else ():
+        arrays |= {f"moment {n + 1} of {name}": x for n, x in enumerate(moments)}
+    if bad := first_not_finite({**arrays, **contents.arrays}):
+        raise FormatError(
+            f"{bad} is not finite, so the model is not saved; look for huge values in the data, "
+            "or train with a lower learning rate"
         )
 
 

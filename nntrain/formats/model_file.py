@@ -14,7 +14,7 @@ from nntrain.config import Section, parse_ini, render_ini
 from nntrain.data import Preprocessing
 from nntrain.errors import FormatError, Origin
 from nntrain.formats.atomic import replacing
-from nntrain.formats.contents import Contents
+from nntrain.formats.contents import Contents, check_finite
 from nntrain.graph import Array
 from nntrain.network import Description, Network
 
@@ -33,6 +33,7 @@ def recognizes(head: bytes) -> bool:
 
 
 def write(path: Path, network: Network, contents: Contents) -> None:
+    check_finite(network, contents)
     description = network.description
     local = _PATH_KEYS if contents.metadata else (*_PATH_KEYS, *_RUN_KEYS)
     description = replace(description, model=description.model.without(*local))

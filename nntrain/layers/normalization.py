@@ -1,11 +1,8 @@
 """Layers that standardize their input, then scale and shift it by trained weights."""
 
-import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Annotated
-
-import numpy as np
 
 from nntrain.config import Above, Below, Count, NonNegative, Positive, PropertyError
 from nntrain.graph import BATCH, Shape, Value
@@ -14,7 +11,7 @@ from nntrain.layers.base import Layer, Pointwise, layers
 from nntrain.layers.initializers import Initializer
 from nntrain.layers.scope import Scope
 from nntrain.ops.standardization import standardize
-from nntrain.ops.statistics import batch_moments
+from nntrain.ops.statistics import BatchStandardize, batch_moments
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,26 +95,24 @@ class BatchNormalization(Normalization, Shifted):
         variance = scope.weight(
             "moving_variance", shape, self.moving_variance_initializer, trained=False
         )
+        mask, others = scope.mask(x), tuple[int, ...]()
         if scope.training and not self.freeze_statistics:
             others = tuple(other for other in range(x.ndim) if other != axis)
-            mask = scope.mask(x)
-            found = _real_moments(x, mask, others) if mask else batch_moments(x, others)
-            moments = [moment.reshape(*shape) for moment in found]
-            for moving, moment in zip((mean, variance), moments):
-                scope.average(moving, moment, self.momentum)
+            moments = [moment.reshape(*shape) for moment in batch_moments(x, others, mask)]
+            scope.average(mean, moments[0], self.momentum)
+            # A variance needs two values, which one sample may not have.
+            fewest = 2 if x.spec.size == x.shape[axis] else 1
+            scope.average(variance, moments[1], self.momentum, fewest_samples=fewest)
             mean, variance = moments
+        deviation = (variance + self.epsilon) ** 0.5
+        if scope.trace.saves_in_half:
+            statistics = (along(each, x, (axis,)) for each in (mean, 1 / deviation))
+            y = BatchStandardize(others)(x, *statistics, *filter(None, [mask]))
+            return self.shifted(scope, self.scaled(scope, y, (axis,)), (axis,))
         # The work for each feature comes first, which leaves two passes over the samples.
-        scale = self.gamma(scope, shape) / (variance + self.epsilon) ** 0.5
+        scale = self.gamma(scope, shape) / deviation
         shift = self.beta(scope, shape) - mean * scale
         return x * along(scale, x, (axis,)) + along(shift, x, (axis,))
-
-
-def _real_moments(x: Value, mask: Value, axes: tuple[int, ...]) -> tuple[Value, Value]:
-    """The mean and the variance of the steps that are not padding."""
-    repeats = math.prod(x.shape[axis] // mask.shape[axis] for axis in axes)
-    count = (mask.sum(axes, keepdims=True) * repeats).map(np.maximum, 1)
-    mean = (x * mask).sum(axes, keepdims=True) / count
-    return mean, (((x - mean) * mask) ** 2).sum(axes, keepdims=True) / count
 
 
 @layers.register("layer_normalization")

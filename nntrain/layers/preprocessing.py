@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 
 from nntrain.config import AtLeast, AtMost, Positive
-from nntrain.graph import BATCH, Value
+from nntrain.graph import BATCH, ShapeError, Value
 from nntrain.layers.axes import require_image, require_sequence
 from nntrain.layers.base import Layer, layers
 from nntrain.layers.limits import check_constant_size
@@ -26,9 +26,12 @@ class Masking(Layer):
     mask_value: float = 0.0
     """The value that padded rows are filled with."""
 
-    def lower(self, scope: Scope, x: Value) -> Value:
+    def lower(self, scope: Scope, x: Value, marks: Value | None = None) -> Value:
         require_sequence(x)
-        differs = scope.verbatim(x).map(np.not_equal, self.mask_value)
+        if marks and marks.spec.size != x.shape[-2]:
+            raise ShapeError("needs one number for each row as its second input")
+        compared = marks.reshape(*x.shape[:-1], 1) if marks else x
+        differs = scope.verbatim(compared).map(np.not_equal, self.mask_value)
         mask = differs.max(-1, keepdims=True).astype(x.dtype)
         return scope.masked(x * mask, mask)
 

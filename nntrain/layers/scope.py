@@ -32,6 +32,13 @@ class Label(NamedTuple):
     categorical: bool
 
 
+class MovingAverage(NamedTuple):
+    momentum: float
+    """The weight of the old value."""
+    fewest_samples: int
+    """A smaller batch leaves it as it is."""
+
+
 @dataclass
 class Trace:
     """A network lowered for training or for inference. Keys are the layers' names."""
@@ -40,6 +47,8 @@ class Trace:
     dtype: np.dtype[Any]
     seed: int
     batch_size: int = 1
+    saves_in_half: bool = False
+    """Whether the backward pass reads activations that were rounded to 16 bits."""
     fixes_batch_size: bool = False
     """Whether a weight's shape depends on it."""
     weights: dict[str, WeightInfo] = field(default_factory=dict)
@@ -48,8 +57,8 @@ class Trace:
     """For each weight, the layers that use it, and the `l2` that each asks for."""
     updates: dict[str, Value] = field(default_factory=dict)
     """What weights without a gradient become in a training step."""
-    momenta: dict[str, float] = field(default_factory=dict)
-    """For those of them that are moving averages, the weight of the old value."""
+    averages: dict[str, MovingAverage] = field(default_factory=dict)
+    """Those of them that are moving averages."""
     inputs: dict[str, Value] = field(default_factory=dict)
     """In the order of a record, as are the labels and the outputs."""
     labels: dict[str, Label] = field(default_factory=dict)
@@ -124,10 +133,12 @@ class Scope:
         """Give a weight that is not trained a new value after each training step."""
         self.trace.updates[_name_of(weight)] = new.reshape(*weight.shape)
 
-    def average(self, weight: Value, sample: Value, momentum: float) -> None:
+    def average(
+        self, weight: Value, sample: Value, momentum: float, *, fewest_samples: int = 1
+    ) -> None:
         """Make a weight that is not trained the moving average of a value from each step."""
         self.update(weight, self.latest(weight) * momentum + sample * (1 - momentum))
-        self.trace.momenta[_name_of(weight)] = momentum
+        self.trace.averages[_name_of(weight)] = MovingAverage(momentum, fewest_samples)
 
     def latest(self, weight: Value) -> Value:
         """A weight after this step's updates so far, by layers that share it or by earlier rows."""

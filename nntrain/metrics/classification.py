@@ -39,19 +39,34 @@ def _by_class(counts: Array) -> list[dict[str, float | None]]:
 
 
 class Accuracy(Accumulator):
-    """`sums` holds the number of rows whose class was predicted, and the number of all rows."""
+    """The share of rows whose class was predicted or, with several labels a row, all of them.
+
+    Only all labels together tell which it is, so it counts both ways, as `ClassCounts` does.
+    """
 
     key = "hits"
 
     def __init__(self, units: int) -> None:
-        self.sums = np.zeros(2)
+        self._counts = np.zeros(4)
+
+    @property
+    def sums(self) -> Array:
+        """The counts that `accuracy` names. A checkpoint may hold only the first two."""
+        return self._counts
+
+    @sums.setter
+    def sums(self, counts: Array) -> None:
+        self._counts = np.pad(counts, (0, 4 - len(counts)))
 
     def add_rows(self, outputs: Array, labels: Array) -> None:
-        self.sums[0] += np.count_nonzero(class_of(outputs) == class_of(labels))
-        self.sums[1] += len(outputs)
+        right_class = class_of(outputs) == class_of(labels)
+        every_unit_right = (is_positive(outputs) == is_positive(labels)).all(1)
+        masks = [right_class, np.ones_like(right_class), every_unit_right, ~_is_one_class(labels)]
+        self._counts += np.count_nonzero(masks, axis=1)
 
     def accuracy(self) -> float:
-        return _fraction(self.sums[0], self.sums[1])
+        right_class, rows, every_unit_right, not_one_class = self._counts
+        return _fraction(every_unit_right if not_one_class else right_class, rows)
 
 
 class TopK(Accumulator):

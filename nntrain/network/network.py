@@ -65,7 +65,7 @@ class Network:
             else:
                 self.trace = self.lower(training=False)
                 """The network lowered for inference, which gives every shape and weight."""
-        warn_of_likely_mistakes(description.model, self.layers, self.trace, self._decays)
+        warn_of_likely_mistakes(description, self.settings, self.layers, self.trace, self._decays)
 
     def _bind_settings(self) -> Settings:
         section = self.description.model
@@ -96,6 +96,7 @@ class Network:
 
     def lower(self, training: bool, dtype: DTypeLike = np.float32) -> Trace:
         trace = Trace(training, np.dtype(dtype), self.settings.seed, self.settings.batch_size)
+        trace.saves_in_half = training and bool(self.settings.kept_type)
         in_loss = find_loss_layers(self.layers, self.settings.loss_name)
         self._lower_all(trace, last_layers(self.layers), in_loss)
         trace.inputs = self._ordered("input_layers", trace.inputs)

@@ -1,5 +1,6 @@
 """Cuts layers out of one model and adapts them to another, as a backbone needs."""
 
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +15,8 @@ from nntrain.network.network import Network
 from nntrain.network.wiring import REFERRING_KEYS, Wired
 
 _FUSED_ACTIVATIONS = {"cross_softmax": "softmax", "cross_sigmoid": "sigmoid"}
+_TOKEN_MASKS = ("attention_mask", "input_mask")
+"""What text encoders call their input that is 1 for a token and 0 for padding."""
 _NAME = re.compile(r"[^\s,()\[\]]++(?!\s*\))")  # What a parenthesis closes is an output's number.
 
 
@@ -46,11 +49,11 @@ class Piece:
                 f"it has no layer {last!r}; {suggest(last, network.layers, 'it has')}"
             )
         ends = [last] if last else list(trace.outputs)
-        needed = reachable(ends, lambda name: (s.layer for s in network.layers[name].sources))
+        needed = reachable(ends, lambda name: (s.layer for s in network.layers[name].predicts_from))
         # The outputs go last, because a layer without input_layers reads the previous one.
         kept = [s.name for s in network.description.layers if s.name in needed - set(ends)] + ends
         names = {name: prefix + name if name in taken else name for name in kept}
-        return cls(
+        piece = cls(
             {names[name]: _standalone(network.layers[name], names) for name in kept},
             {
                 names[info.layer] + name.removeprefix(info.layer): weights[name]
@@ -60,6 +63,27 @@ class Piece:
             {names[name]: x.shape[1:] for name, x in trace.inputs.items() if name in names},
             {names[name]: trace.values[name][0].shape[1:] for name in ends},
         )
+        return piece._masked(
+            [names[end] for end in ends if trace.values[end][0] not in trace.masks]
+        )
+
+    def _masked(self, outputs: Collection[str]) -> Self:
+        """Return a copy that tells later layers which rows a text encoder gives for padding."""
+        mask = next((name for name in self.inputs if name.endswith(_TOKEN_MASKS)), None)
+        if mask is None:
+            return self
+        tokens, sections, shapes = math.prod(self.inputs[mask]), dict(self.sections), {}
+        for name, shape in self.outputs.items():
+            end = (
+                f"{name}/masked"
+                if name in outputs and shape[:-1] in ((tokens,), (1, tokens))
+                else name
+            )
+            if end != name:
+                origin = sections[name].origin
+                sections[end] = Section.of(end, origin, type="masking", input_layers=[name, mask])
+            shapes[end] = shape
+        return replace(self, sections=sections, outputs=shapes)
 
     def reading(self, sources: Sequence[Connection]) -> Self:
         """Return a copy whose inputs read these outputs of other layers."""
@@ -123,7 +147,7 @@ def _standalone(node: Wired, names: Mapping[str, str]) -> Section:
     if isinstance(node.layer, Loss):
         activation = _FUSED_ACTIVATIONS.get(node.kind, "none")
         section = Section.of(node.name, section.origin, type="activation", activation=activation)
-    return renamed(section.with_values(input_layers=node.sources or None), names)
+    return renamed(section.with_values(input_layers=node.predicts_from or None), names)
 
 
 def frozen(section: Section, *, weights: bool, statistics: bool) -> Section:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from nntrain.config import Name, Section
 from nntrain.errors import ConfigError, Problems, suggest
-from nntrain.layers import Connection, Layer, layers
+from nntrain.layers import Connection, Layer, Loss, layers
 from nntrain.network.description import check_not_reserved
 
 REFERRING_KEYS = ("input_layers", "shared_from")
@@ -23,6 +23,11 @@ class Wired:
     section: Section
     sources: tuple[Connection, ...]
     """This is empty for an input of the model."""
+
+    @property
+    def predicts_from(self) -> tuple[Connection, ...]:
+        """The sources that its output needs. A loss's second input only weights the samples."""
+        return self.sources[:1] if isinstance(self.layer, Loss) else self.sources
 
 
 def wire(

@@ -41,6 +41,10 @@ class ModelData:
         """A backbone's preprocessing, which the training data completes."""
         self._prepared: _Prepared | None = None
 
+    def inherit(self, preprocessing: Preprocessing) -> None:
+        """Start again from a backbone's preprocessing."""
+        self.learned, self.inherited, self._prepared = None, preprocessing, None
+
     def has(self, role: str) -> bool:
         return role in self._parts.open_datasets()
 

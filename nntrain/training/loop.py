@@ -14,7 +14,7 @@ from nntrain.training.loaders import Loader, loaders, plain_loader
 from nntrain.training.metrics import MetricAccumulator, record_keys
 from nntrain.training.run import Position, Run
 from nntrain.training.runner import Runner
-from nntrain.training.stepper import Stepper, all_finite
+from nntrain.training.stepper import Stepper
 
 Watcher = Callable[[Runner, Batch], None]
 """Called after each batch, while the runner's buffers hold it."""
@@ -121,7 +121,7 @@ class Loop:
         for batch in loader.batches(stepper.passes, position.batches):
             if self._notify(methodcaller("step_begins", runner, batch)):
                 return False
-            stepper.step(batch, runner)
+            stepper.step(batch, runner, first=not position.batches)
             metrics.add(runner, batch)
             run.steps += 1
             position.batches += 1
@@ -137,8 +137,7 @@ class Loop:
         """Validate and record the epoch. Return False if a listener stopped the run."""
         stepper, run = self.stepper, self.run
         assert run.position and run.metrics
-        if not all_finite(self.engine.store.trained):
-            raise stepper.divergence("the weights stopped being finite")
+        stepper.check_finite()
         self._notify(lambda listener: listener.pass_ended())
         record = {"epoch": stepper.epochs + 1, **run.metrics.compute()}
         record |= {"learning_rate": run.position.learning_rate, "seconds": run.position.seconds}

@@ -22,7 +22,9 @@ def open_learner(network: Network, contents: formats.Contents, parts: Parts) -> 
             learner.engine.assign(contents.weights)
         _load_state(learner, contents)
     learner.opened = replace(contents, weights={}, metadata={}, arrays={})
-    learner.trained = contents.trained
+    infos = network.trace.weights.items()
+    has_all = all(name in contents.weights or info.optional for name, info in infos)
+    learner.trained = contents.trained and has_all
     if contents.complete:
         learner.data.learned = contents.preprocessing
     else:
@@ -32,15 +34,21 @@ def open_learner(network: Network, contents: formats.Contents, parts: Parts) -> 
 
 def load_weights(learner: Learner, contents: formats.Contents) -> None:
     """Replace the weights, and with them the optimizer's state and the preprocessing."""
-    if contents.preprocessing:
-        contents.preprocessing.check(learner.network.signature)
+    stored = contents.preprocessing
+    if stored and not contents.complete:
+        stored = stored.for_new_labels()  # The head is new, so the stored classes do not apply.
+    if stored:
+        stored.check(learner.network.signature)
     if not _load_state(learner, contents) and learner.network.optimizer:
         state.take_progress(learner.stepper, contents.progress or formats.Progress())
     learner.engine.assign(contents.weights)
     infos = learner.network.trace.weights
     learner.engine.initialize(n for n in infos if infos[n].optional and n not in contents.weights)
     learner.trained = contents.trained
-    learner.data.learned = contents.preprocessing or learner.data.learned
+    if stored and contents.complete:
+        learner.data.learned = stored
+    elif stored:
+        learner.data.inherit(stored)
 
 
 def _load_state(learner: Learner, contents: formats.Contents) -> bool:

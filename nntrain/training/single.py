@@ -69,7 +69,7 @@ def _learn(stepper: Stepper, runner: Runner, batch: Batch, count: int) -> None:
         return
     weight = batch.count / (count if accumulates else runner.batch_size)
     try:
-        stepper.accumulate(batch, runner, weight, checked=True)
+        stepper.accumulate(batch, runner, weight, checked=True, first=not batch.rows[0])
     except TrainingError:
         if batch.rows[0]:  # The sum holds some of a step that was refused.
             stepper.discard()

@@ -9,6 +9,7 @@ import numpy as np
 from nntrain.config import PropertyError
 from nntrain.data import Batch
 from nntrain.errors import ConfigError, TrainingError, warn
+from nntrain.formats.contents import first_not_finite
 from nntrain.graph import Array
 from nntrain.optim import SchedulerState
 from nntrain.optim.scaling import LossScale
@@ -94,27 +95,32 @@ class Stepper:
         moved = self.dynamic_scale if settings.dynamic_loss_scale else None
         return moved.factor if moved else settings.loss_scale
 
-    def step(self, batch: Batch, runner: Runner | None = None, checked: bool = False) -> float:
+    def step(
+        self, batch: Batch, runner: Runner | None = None, checked: bool = False, first: bool = True
+    ) -> float:
         """Learn from the batch in the runner's buffers; the result is its loss before that.
 
         `checked` refuses a gradient that is not finite. Otherwise the next loss gives it away.
+        `first` is false if the batch follows full ones from the same set of samples.
         """
         runner = runner or self.runner
         settings = self.engine.network.settings
         if settings.virtual_batch > 1 or self.accumulated.weight:
-            self.accumulate(batch, runner, batch.total / settings.batch_size, checked)
+            self.accumulate(batch, runner, batch.total / settings.batch_size, checked, first)
             self.end_step()
             return runner.loss
         if finite := self._differentiate(batch, runner, 1, checked):
-            self.update.move_statistics({})
+            self.update.move_statistics(self._shares_of_statistics(batch, first))
         self._conclude(overflowed=not finite)
         return runner.loss
 
-    def accumulate(self, batch: Batch, runner: Runner, weight: float, checked: bool) -> None:
+    def accumulate(
+        self, batch: Batch, runner: Runner, weight: float, checked: bool, first: bool
+    ) -> None:
         """Add the batch's mean gradient, times `weight`, to the sum."""
         steps, before, overflowed = self.accumulated
         if self._differentiate(batch, runner, weight, checked):
-            self.update.move_statistics(self._shares_of_statistics())
+            self.update.move_statistics(self._shares_of_statistics(batch, first))
             self.update.accumulate()
         else:
             overflowed = True
@@ -163,14 +169,31 @@ class Stepper:
         finite = not (half or checked) or self.update.unscale(scale)
         if not (finite or half):
             raise self.divergence("the gradient stopped being finite")
+        for name in self.engine.training_trace.updates if checked else ():
+            if not all_finite(self.engine.store.pending(name)):
+                raise self.divergence(f"{name} stopped being finite")
         self.samples += batch.total
         return finite
+
+    def check_finite(self) -> None:
+        """Raise if a moving statistic, a weight or the optimizer's state is not finite.
+
+        The loss does not tell: an infinite variance or second moment only makes a unit stand still.
+        """
+        store = self.engine.store
+        suspects = {name: store[name] for name in self.engine.training_trace.updates}
+        for flat in (store.trained, *self.update.state.values()):
+            if not all_finite(flat):
+                what = "" if flat is store.trained else "the optimizer's state for "
+                suspects |= {what + name: x for name, x in reversed(store.views(flat).items())}
+        if bad := first_not_finite(suspects):
+            raise self.divergence(f"{bad} stopped being finite")
 
     def divergence(self, symptom: str) -> TrainingError:
         return TrainingError(
             f"{symptom} in epoch {self.epochs + 1}, at step {self.steps + 1}; "
             f"try a learning rate below {self.learning_rate:g}, 'clip_grad_by_norm = 1' in "
-            "[Model], or 'standardize = true' in [train_set]; nntrain check finds NaN in the data"
+            "[Model], or 'standardize = true' in [train_set]; look for huge values in the data"
         )
 
     def _conclude(self, overflowed: bool) -> None:
@@ -197,16 +220,19 @@ class Stepper:
                 self.engine.network.description.model.origin_of("model_tensor_type"),
             )
 
-    def _shares_of_statistics(self) -> dict[str, float]:
-        """In a virtual batch, how much of its usual way each moving average goes in one step.
+    def _shares_of_statistics(self, batch: Batch, first: bool) -> dict[str, float]:
+        """How much of its usual way each moving average goes in this step, if not all of it.
 
-        That way is in proportion to 1 - momentum, so the program can stay as it is.
+        That way is in proportion to 1 - momentum, so the program can stay as it is. It is shorter
+        in a virtual batch, and the samples that are left over after full batches count for less.
         """
-        settings = self.engine.network.settings
-        if settings.virtual_batch <= 1:
-            return {}
-        stated, root = settings.virtual_batch_momentum, 1 / settings.virtual_batch
-        return {
-            name: (1 - (own**root if stated is None else stated)) / (1 - own)
-            for name, own in self.engine.training_trace.momenta.items()
-        }
+        settings, shares = self.engine.network.settings, dict[str, float]()
+        if settings.virtual_batch <= 1 and batch.total == settings.batch_size > 1:
+            return shares
+        stated, root = settings.virtual_batch_momentum, 1 / max(settings.virtual_batch, 1)
+        for name, (own, fewest_samples) in self.engine.training_trace.averages.items():
+            share = 1 if first else batch.total / settings.batch_size
+            if settings.virtual_batch > 1:
+                share *= (1 - (own**root if stated is None else stated)) / (1 - own)
+            shares[name] = share if batch.total >= fewest_samples else 0
+        return {name: share for name, share in shares.items() if share != 1}

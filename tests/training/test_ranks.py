@@ -79,10 +79,10 @@ from nntrain.cli import main
 from nntrain.runtime.ranks import job
 from nntrain.training import Stepper
 
-def step(self, *arguments, original=Stepper.step):
+def step(self, *arguments, original=Stepper.step, **keywords):
     if job().rank == 1 and self.samples == 25 + 16:
         {mishap}
-    return original(self, *arguments)
+    return original(self, *arguments, **keywords)
 
 Stepper.step = step
 sys.exit(main())
