@@ -119,7 +119,14 @@ SAMPLES = {
     "zoneout_lstmcell": [
         ("unit=3 | hidden_state_zoneout_rate=0.5 | cell_state_zoneout_rate=0.3", ["2", "3", "3"])
     ],
-    "attention": [("", ["1:2:3", "1:4:3"]), ("causal_mask=true", ["3:2", "3:4", "3:2"])],
+    "attention": [
+        ("", ["1:2:3", "1:4:3"]),
+        ("causal_mask=true", ["3:2", "3:4", "3:2"]),
+        ("num_heads=4 | num_key_value_heads=2 | dropout_rate=0.3", ["1:2:8", "1:3:6", "1:3:4"]),
+    ],
+    "rotary_encoding": [("head_dim=4", ["1:3:8"])],
+    "position_embedding": [("in_dim=6 | first_position=2", ["1:3:4"])],
+    "tied_embedding": [],  # It needs an embedding; the tests of checkpoints check its gradient.
     "multi_head_attention": [
         ("num_heads=2 | causal_mask=true | dropout_rate=0.3", ["1:3:4"]),
         (

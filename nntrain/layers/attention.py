@@ -3,13 +3,14 @@
 import functools
 import math
 import operator
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from nntrain.config import Count, Fraction, PropertyError
-from nntrain.graph import BATCH, ShapeError, Value, constant
+from nntrain.config import Count, Fraction, Positive, PropertyError
+from nntrain.graph import BATCH, Array, ShapeError, Value, constant
 from nntrain.graph.spec import broadcast
 from nntrain.layers.axes import require_sequence
 from nntrain.layers.base import Layer, Pointwise, Weighted, layers
@@ -18,7 +19,7 @@ from nntrain.layers.masks import BLOCKED, blocking
 from nntrain.layers.scope import Scope
 from nntrain.ops.activation import sigmoid, softmax
 from nntrain.ops.attention import attend
-from nntrain.ops.routing import split
+from nntrain.ops.routing import concat, split
 
 
 def _as_4d(x: Value) -> Value:
@@ -53,20 +54,57 @@ class DotProduct(Layer):
 @layers.register("attention")
 @dataclass(frozen=True, kw_only=True)
 class Attention(DotProduct):
-    """softmax(query · keyᵀ) · value. It reads query, value and key; without a key, the value."""
+    """softmax(query · keyᵀ) · value. It reads query, value and key; without a key, the value.
+
+    It has no weights. With `num_heads`, the layers around it are the projections.
+    """
 
     scaled_dot_product: bool = False
-    """Divides the scores by the square root of the query's width."""
+    """Divides the scores by the square root of the query's width in a head."""
+    num_heads: Count = 1
+    """Cuts the query's width into this many heads, and joins their results."""
+    num_key_value_heads: Count | None = None
+    """Fewer heads for key and value, each shared by a group of queries; by default `num_heads`."""
+    dropout_rate: Fraction = 0.0
+    """The fraction of the attention weights that is dropped in training."""
+
+    def __post_init__(self) -> None:
+        if self.num_heads % (self.num_key_value_heads or 1):
+            raise PropertyError("num_key_value_heads", "num_key_value_heads must divide num_heads")
 
     def lower(self, scope: Scope, query: Value, value: Value, key: Value | None = None) -> Value:
-        key = key or value
-        q, k, v = map(_as_4d, (query, key, value))
-        if query.shape[-1] != key.shape[-1]:
-            raise ShapeError("needs a query and a key of one width")
-        scale = query.shape[-1] ** -0.5 if self.scaled_dot_product else 1
-        y, _, _ = attend(q, k, v, scale, self.additive_mask(scope, query, key, value))
+        key, shared = key or value, self.num_key_value_heads or self.num_heads
+        q, k, v = (
+            self._heads(query, self.num_heads),
+            *(self._heads(x, shared) for x in (key, value)),
+        )
+        if q.shape[-1] != k.shape[-1]:
+            raise ShapeError("needs a query and a key of one width in each head")
+        y, _, _ = attend(
+            q,
+            k,
+            v,
+            q.shape[-1] ** -0.5 if self.scaled_dot_product else 1,
+            self.additive_mask(scope, query, key, value),
+            lambda weights: scope.dropout(weights, self.dropout_rate),
+        )
+        if self.num_heads > 1:
+            y = y.swapaxes(1, 2).reshape(BATCH, 1, y.shape[2], self.num_heads * y.shape[3])
         y = y.reshape(BATCH, *y.shape[2:]) if query.ndim == key.ndim == value.ndim == 3 else y
         return scope.masked(y, scope.mask(query))
+
+    def _heads(self, x: Value, count: int) -> Value:
+        """Cut the width into `count` heads, and repeat each until there are `num_heads`."""
+        if self.num_heads == 1:
+            return _as_4d(x)
+        require_sequence(x)
+        steps, (width, rest) = x.shape[-2], divmod(x.shape[-1], count)
+        if rest:
+            raise ShapeError(f"cannot cut a width of {x.shape[-1]} into {count} heads")
+        if count < self.num_heads:
+            grouped = (BATCH, steps, count, self.num_heads // count, width)
+            x = x.reshape(BATCH, steps, count, 1, width).broadcast_to(grouped)
+        return x.reshape(BATCH, steps, self.num_heads, width).swapaxes(1, 2)
 
 
 @layers.register("multi_head_attention")
@@ -198,3 +236,61 @@ class PositionalEncoding(Pointwise):
         columns = np.arange(width)
         angles = np.arange(steps)[:, None] / 10000 ** (columns // 2 * 2 / width)
         return x + np.where(columns % 2, np.cos(angles), np.sin(angles))
+
+
+@layers.register("rotary_encoding")
+@dataclass(frozen=True, kw_only=True)
+class RotaryEncoding(Layer):
+    """Rotary positions (RoPE) for a query or a key: it turns each head by angles of its row.
+
+    Column i of a head is paired with column i + `head_dim` / 2, as in `transformers`.
+    """
+
+    sees_rows = True
+
+    head_dim: Count
+    """The width of a head, which is even."""
+    theta: Positive = 10000.0
+    """The base of the wavelengths."""
+    scaling: Literal["default", "linear", "llama3"] = "default"
+    """For long texts: `linear` divides all frequencies by `factor`, and `llama3` the low ones."""
+    factor: Positive = 1.0
+    """What the frequencies are divided by."""
+    original_length: Count = 8192
+    """For `llama3`: the length of the texts in pretraining."""
+    low_frequency_turns: Positive = 1.0
+    """For `llama3`: a frequency with fewer turns than this in `original_length` is low."""
+    high_frequency_turns: Positive = 4.0
+    """For `llama3`: a frequency with more turns stays. Those in between are interpolated."""
+
+    def __post_init__(self) -> None:
+        if self.head_dim % 2:
+            raise PropertyError("head_dim", "head_dim must be even")
+        if self.low_frequency_turns >= self.high_frequency_turns:
+            message = "low_frequency_turns must be less than high_frequency_turns"
+            raise PropertyError("low_frequency_turns", message)
+
+    def mixes(self, x: Value) -> Collection[int]:
+        return [x.ndim - 1]
+
+    def frequencies(self) -> Array:
+        """The angle by which each pair of columns turns from one row to the next."""
+        base = self.theta ** -(np.arange(0, self.head_dim, 2) / self.head_dim)
+        if self.scaling != "llama3":
+            return base / self.factor if self.scaling == "linear" else base
+        turns = base * self.original_length / (2 * math.pi)
+        limits = [self.low_frequency_turns, self.high_frequency_turns]
+        return base * np.interp(turns, limits, [1 / self.factor, 1])
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        require_sequence(x)
+        steps, (count, rest) = x.shape[-2], divmod(x.shape[-1], self.head_dim)
+        if rest:
+            raise PropertyError("head_dim", f"head_dim must divide the width, {x.shape[-1]}")
+        check_constant_size(steps, self.head_dim)
+        angles = np.arange(steps)[:, None, None] * self.frequencies()
+        cos, sin = np.cos(angles), np.sin(angles)
+        heads = x.reshape(BATCH, steps, count, self.head_dim)
+        first, second = split(heads, [self.head_dim // 2] * 2, -1)
+        y = heads * np.dstack([cos, cos]) + concat([second, first], -1) * np.dstack([-sin, sin])
+        return y.reshape(*x.shape)
