@@ -24,6 +24,8 @@ class Origin:
     section: str | None = None
     folder: Path | None = None
     """The folder that relative paths start from; by default, the working directory."""
+    used_at: "Origin | None" = None
+    """For a line of a block, the section that used the block."""
 
     def __str__(self) -> str:
         place = f"{self.source}:{self.line}" if self.line else self.source
@@ -31,7 +33,11 @@ class Origin:
         return " ".join(filter(None, parts))
 
     def says(self, message: str) -> str:
-        return f"{self} {message}".lstrip()
+        uses, use = [], self.used_at
+        while use:
+            uses.append(f"\n  {use} uses this block")
+            use = use.used_at
+        return f"{self} {message}".lstrip() + "".join(uses)
 
 
 class Error(Exception):
@@ -99,10 +105,16 @@ class Problems:
             self.add(error)
         elif error is not None:
             return
-        distinct = list({str(error): error for error in self.errors}.values())
+        distinct = list({_fault(error): error for error in self.errors}.values())
         distinct.sort(key=lambda error: error.origin.line if error.origin else 0)
         if distinct:
             raise (distinct[0] if len(distinct) == 1 else _SeveralProblemsError(distinct)) from None
+
+
+def _fault(error: Error) -> object:
+    """What tells errors apart. A fault in a block is one fault, however often the block is used."""
+    origin = error.origin
+    return (origin.source, origin.line, error.message) if origin and origin.used_at else str(error)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Write the made-up tables in models/data, on which some of the example models train.
+"""Write the made-up data in models/data, on which some of the example models train.
 
 python tools/example_data.py
 """
@@ -45,7 +45,16 @@ def reviews(rng: np.random.Generator) -> Rows:
         yield [" but ".join(clauses[int(rng.random() < 0.2) :]), verdict]
 
 
+def letters(rng: np.random.Generator) -> np.ndarray:
+    """The reviews as one text in ASCII, cut into rows of 33 letters."""
+    _, *rows = reviews(rng)
+    text = np.frombuffer("".join(f"{review}. " for review, _ in rows).encode(), np.uint8)
+    return text[: len(text) // 33 * 33].reshape(-1, 33)
+
+
 if __name__ == "__main__":
     for table in (friedman, ratings, reviews):
         with (FOLDER / f"{table.__name__}.csv").open("w", newline="") as file:
             csv.writer(file, lineterminator="\n").writerows(table(np.random.default_rng(0)))
+    rows = letters(np.random.default_rng(0))
+    np.savez_compressed(FOLDER / "letters.npz", x=rows[:, :-1], y=rows[:, 1:])

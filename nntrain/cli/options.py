@@ -3,11 +3,13 @@
 import argparse
 from pathlib import Path
 
+from nntrain import files
 from nntrain.api.importing import import_model
 from nntrain.api.model import Model, learner_of
+from nntrain.api.properties import state_of
 from nntrain.config import Entry, plugins
 from nntrain.config.binding import read_entry
-from nntrain.errors import ConfigError, Origin, StateError, warn
+from nntrain.errors import ConfigError, Origin, StateError, located, warn
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +26,12 @@ def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--profile", metavar="NAME", help="apply the INI file's key[NAME] entries")
     parser.add_argument(
         "--load", type=Path, metavar="WEIGHTS", help="take the weights from this file"
+    )
+    parser.add_argument(
+        "--freeze",
+        action="append",
+        metavar="PATTERN",
+        help="keep the weights of these layers, such as 'conv*'; may be repeated",
     )
     add_plugin_argument(parser)
     parser.add_argument(
@@ -93,12 +101,6 @@ def _add_import_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--output-layer", metavar="LAYER", help="a dense or convolutional layer to start anew")
     add("--output-size", type=int, metavar="N", help="the outputs of that layer, or of the last")
-    add(
-        "--freeze",
-        action="append",
-        metavar="PATTERN",
-        help="keep the weights of these layers, such as 'conv*'; may be repeated",
-    )
     add("--fp16", action="store_true", default=None, help="train in half precision")
     add(
         "--template",
@@ -113,6 +115,14 @@ def _read_or_import(options: argparse.Namespace) -> Model:
     asked = {key: value for key in keys if (value := vars(options)[key]) is not None}
     if not asked:
         return Model(options.model, profile=options.profile, overrides=options.set)
+    if asked.keys() == {"freeze"} and not files.is_foreign(options.model):
+        from nntrain.interop.importing import ImportOptions
+
+        model, contents = Model(), files.read_model(options.model, options.profile, options.set)
+        with located(Origin("--freeze")):
+            contents = files.with_frozen(contents, ImportOptions(**asked).patterns)
+        state_of(model).adopt(contents, options.model)
+        return model
     if options.profile:
         raise ConfigError("only an INI file has profiles; leave it out", Origin("--profile"))
     if "input_shape" in asked:

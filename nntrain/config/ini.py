@@ -6,8 +6,10 @@ drops line numbers, so the line reader is ours.
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from nntrain.config.properties import Entry, Section, make_entry, parse_properties
 from nntrain.errors import ConfigError, Origin, Problems, suggest, warn
@@ -47,17 +49,15 @@ class _RawSection:
             self.entries[entry.key, profile] = entry
 
 
-def read_ini(
-    path: Path, profile: str | None = None, *, needs_profile: bool = True
-) -> list[Section]:
-    """Read the sections of a file. Relative paths in it start from the file's folder."""
+def read_ini(path: Path, profile: str | None = None, **options: Any) -> list[Section]:
+    """Read a file as `parse_ini` does. Relative paths in it start from the file's folder."""
     origin = origin_of_file(path)
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise ConfigError(f"cannot read it: {error.strerror}; check the path", origin) from None
-    return parse_ini(content, origin, profile, needs_profile=needs_profile)
+    return parse_ini(content, origin, profile, **options)
 
 
 def origin_of_file(path: Path) -> Origin:
@@ -65,11 +65,18 @@ def origin_of_file(path: Path) -> Origin:
 
 
 def parse_ini(
-    content: bytes, origin: Origin, profile: str | None = None, *, needs_profile: bool = True
+    content: bytes,
+    origin: Origin,
+    profile: str | None = None,
+    *,
+    needs_profile: bool = True,
+    templates: bool = False,
+    problems: Problems | None = None,
 ) -> list[Section]:
-    """Parse a file's bytes into its sections, in order. Templates are left out.
+    """Parse a file's bytes into its sections, in order. Templates are kept only on request.
 
-    With `needs_profile`, it is an error if no key of the file belongs to the profile.
+    With `needs_profile`, it is an error if no key of the file belongs to the profile. Given
+    `problems`, a line that cannot be read is added to them and skipped.
     """
     if len(content) > MAX_BYTES:
         raise ConfigError(f"an INI file may have {MAX_BYTES >> 20} MB at most; is it one?", origin)
@@ -77,7 +84,8 @@ def parse_ini(
     text = content.decode("utf-8-sig", errors="surrogateescape")
     if "\0" in text:
         raise ConfigError(_NOT_UTF8, origin)
-    raw_sections = _raw_sections(text, origin)
+    with nullcontext(problems) if problems else Problems() as line_problems:
+        raw_sections = _raw_sections(text, origin, line_problems)
     profiles = _profiles(profile)
     if profile and needs_profile:
         _check_profile(profile, raw_sections, origin)
@@ -88,7 +96,7 @@ def parse_ini(
                 sections.append(Section(name, inheritance.entries(name), raw.origin))
             if inheritance.too_deep or len(problems.errors) >= MAX_PROBLEMS:
                 break
-    return [section for section in sections if not section.name.startswith("_")]
+    return [section for section in sections if templates or not section.name.startswith("_")]
 
 
 def _lines(text: str, origin: Origin, problems: Problems) -> Iterator[tuple[int, str]]:
@@ -111,41 +119,40 @@ def _lines(text: str, origin: Origin, problems: Problems) -> Iterator[tuple[int,
             pieces.clear()
 
 
-def _raw_sections(text: str, file: Origin) -> dict[str, _RawSection]:
+def _raw_sections(text: str, file: Origin, problems: Problems) -> dict[str, _RawSection]:
     raw_sections: dict[str, _RawSection] = {}
     raw = None
-    with Problems() as problems:
-        for number, line in _lines(text, file, problems):
-            if not line or line[0] in "#;":
-                continue
-            origin = replace(raw.origin if raw else file, line=number)
-            if _UNDECODED.search(line) and _UNDECODED.search(_without_comment(line)):
-                raise ConfigError(_NOT_UTF8, replace(origin, section=None))
-            if header := _HEADER.fullmatch(line):
-                name, *parents = (part.strip() for part in header["names"].split(":"))
-                if name or raw is None:
-                    raw = raw_sections.setdefault(
-                        name.lower(), _RawSection(replace(origin, section=name))
-                    )
-                    raw.parents += [parent.lower() for parent in parents]
-            elif line.startswith("["):
-                message = f"expected [section] alone on its line, got {line[:60]!r}"
-                problems.add(ConfigError(message, replace(origin, section=None)))
-                raw = _RawSection(origin)  # Keep its keys out of the previous section.
-            else:
-                with problems.gather():
-                    profile, entries = _assignment(line, origin)
-                    if raw is None:
-                        warn(f"{entries[0].key} is ignored; move it under a [section]", origin)
-                    else:
-                        raw.add(entries, profile)
-            if len(problems.errors) >= MAX_PROBLEMS:
-                break
-        if problems.errors[1:] and raw is None:
-            problems.errors.clear()
-            raise ConfigError(
-                "it is no INI file: it does not start with a [section]; name a model", file
-            )
+    for number, line in _lines(text, file, problems):
+        if not line or line[0] in "#;":
+            continue
+        origin = replace(raw.origin if raw else file, line=number)
+        if _UNDECODED.search(line) and _UNDECODED.search(_without_comment(line)):
+            raise ConfigError(_NOT_UTF8, replace(origin, section=None))
+        if header := _HEADER.fullmatch(line):
+            name, *parents = (part.strip() for part in header["names"].split(":"))
+            if name or raw is None:
+                raw = raw_sections.setdefault(
+                    name.lower(), _RawSection(replace(origin, section=name))
+                )
+                raw.parents += [parent.lower() for parent in parents]
+        elif line.startswith("["):
+            message = f"expected [section] alone on its line, got {line[:60]!r}"
+            problems.add(ConfigError(message, replace(origin, section=None)))
+            raw = _RawSection(origin)  # Keep its keys out of the previous section.
+        else:
+            with problems.gather():
+                profile, entries = _assignment(line, origin)
+                if raw is None:
+                    warn(f"{entries[0].key} is ignored; move it under a [section]", origin)
+                else:
+                    raw.add(entries, profile)
+        if len(problems.errors) >= MAX_PROBLEMS:
+            break
+    if problems.errors[1:] and raw is None:
+        problems.errors.clear()
+        raise ConfigError(
+            "it is no INI file: it does not start with a [section]; name a model", file
+        )
     return raw_sections
 
 

@@ -28,11 +28,13 @@ from nntrain.files.attaching import (
     naming_backbone,
     network_of,
 )
+from nntrain.formats import blocks
 from nntrain.formats.contents import Contents
 from nntrain.graph import Array
 from nntrain.layers import Activation, Connection
 from nntrain.network import Description, plugins
 from nntrain.network.description import RESERVED, check_layer_count
+from nntrain.network.patterns import is_pattern, with_pattern_sections
 from nntrain.network.surgery import Piece, frozen, renamed
 from nntrain.network.wiring import references
 
@@ -213,12 +215,15 @@ class _Splicer:
     def _ini(self, path: Path) -> tuple[Section, _Spliced]:
         """A file's `[Model]` and layers. It is read once, however often it is named."""
         if path not in self._files:
-            named = {s.name: s for s in read_ini(path, self._profile, needs_profile=False)}
+            sections = read_ini(path, self._profile, needs_profile=False, templates=True)
+            named = {s.name: s for s in blocks.expand(blocks.Document(sections, self._profile))}
+            patterns = [named.pop(name) for name in list(named) if is_pattern(name)]
             model = named.get("model", Section("model", origin=Origin(str(path))))
             plugins.load_named(model)
             inner = self.expand([s for name, s in named.items() if name not in RESERVED])
             if not inner.layers:
                 raise ConfigError("it has no layers; name another file")
+            inner.layers = with_pattern_sections(inner.layers, patterns)
             self._files[path] = model, inner
         return self._files[path]
 

@@ -1,17 +1,26 @@
-"""Opening a model from a file of any format, with its backbones and its overrides."""
+"""Opening a model from a file of any format, with its blocks, its backbones and its overrides."""
 
-from collections.abc import Sequence
+import fnmatch
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from nntrain.config import parse_ini, read_ini
+from nntrain.config import Section, parse_ini, read_ini
 from nntrain.config.ini import origin_of_file
-from nntrain.errors import ConfigError, FormatError, Origin
+from nntrain.errors import ConfigError, FormatError, Origin, Problems
 from nntrain.files.dispatch import opening, read_foreign, stored_format
-from nntrain.formats import Contents, model_file
+from nntrain.formats import Contents, blocks, model_file
 from nntrain.interop.foreign import FOREIGN
 from nntrain.network import Description, plugins
-from nntrain.network.description import RESERVED, check_layer_count, override, target_of
+from nntrain.network.description import (
+    RESERVED,
+    check_entries,
+    check_layer_count,
+    override,
+    target_of,
+)
+from nntrain.network.patterns import is_pattern, matching, with_pattern_sections
+from nntrain.network.surgery import frozen
 
 
 def read_model(
@@ -34,18 +43,25 @@ def read_model(
         return replace(contents, description=contents.description.overridden(overrides))
 
 
+def with_frozen(contents: Contents, patterns: Iterable[str]) -> Contents:
+    """Freeze the weights and statistics of the layers that match, and of those in such a block."""
+    assert contents.description
+    named = {section.name: section for section in contents.description.layers}
+    for pattern in patterns:
+        inside = fnmatch.filter(named, f"{pattern}.*")
+        for name in inside + fnmatch.filter(named, pattern) or matching(pattern, named):
+            named[name] = frozen(named[name], weights=True, statistics=True)
+    return replace(contents, description=replace(contents.description, layers=(*named.values(),)))
+
+
 def _read_ini(
     source: Path | bytes, origin: Origin, profile: str | None, overrides: Sequence[str]
 ) -> Contents:
-    if isinstance(source, Path):
-        sections, origin = read_ini(source, profile), origin_of_file(source)
-    else:
-        sections = parse_ini(source, origin, profile)
-    check_layer_count(sum(section.name not in RESERVED for section in sections), origin)
-    # Overrides for a backbone's layers must wait until those have been spliced in.
-    own = {*RESERVED, *(section.name for section in sections)}
-    early = [each for each in overrides if target_of(each) in own]
-    description = Description.of(override(sections, early), origin)
+    origin = origin_of_file(source) if isinstance(source, Path) else origin
+    sections, late = _expanded(_parsed(source, origin, profile), profile, overrides)
+    patterns = [section for section in sections if is_pattern(section.name)]
+    description = Description.of((s for s in sections if not is_pattern(s.name)), origin)
+    check_layer_count(len(description.layers), origin)
     plugins.load_named(description.model)
     contents = Contents(description)
     if any("backbone" in section for section in description.layers):
@@ -53,5 +69,40 @@ def _read_ini(
 
         contents = backbones.splice(description, origin.folder, profile, read_model)
     assert contents.description
-    late = [each for each in overrides if each not in early]
-    return replace(contents, description=contents.description.overridden(late))
+    layers = tuple(with_pattern_sections(contents.description.layers, patterns))
+    description = replace(contents.description, layers=layers)
+    return replace(contents, description=description.overridden(late))
+
+
+def _parsed(source: Path | bytes, origin: Origin, profile: str | None) -> list[Section]:
+    """Read all sections. Lines that cannot be read are reported with the faults of the others."""
+    with Problems() as problems:
+        if isinstance(source, Path):
+            sections = read_ini(source, profile, templates=True, problems=problems)
+        else:
+            sections = parse_ini(source, origin, profile, templates=True, problems=problems)
+        for section in sections if problems.errors else ():
+            with problems.gather():
+                check_entries(section)
+    return sections
+
+
+def _expanded(
+    sections: Sequence[Section], profile: str | None, overrides: Sequence[str]
+) -> tuple[list[Section], list[str]]:
+    """Expand the blocks. Also return the overrides of layers that blocks or backbones make."""
+    own = {*RESERVED, *(section.name for section in sections if not is_pattern(section.name))}
+    typed = {section.name for section in sections if "type" in section and section.name[:1] != "_"}
+    early, late = [each for each in overrides if target_of(each) in own], list[str]()
+    for each in overrides:
+        # The last override wins, so one that follows a pattern is applied again after it.
+        follows_pattern = any(is_pattern(target_of(earlier)) for earlier in late)
+        if each not in early or (follows_pattern and target_of(each) in typed):
+            late.append(each)
+    document = blocks.Document(override(sections, early), profile)
+    expanded = blocks.expand(document)
+    for name in map(target_of, early):
+        if name.startswith("_") and name not in document.consulted:
+            message = "the sections that inherit from it would not change; set theirs, by a pattern"
+            raise ConfigError(message, Origin("--set", section=name))
+    return expanded, late

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from nntrain.config import Registry, Section, parse_properties, to_text
+from nntrain.config import Registry, Section, parse_properties, properties_of, to_text
 from nntrain.config.binding import read_values
 from nntrain.data import sources
-from nntrain.errors import ConfigError, Origin, suggest
-from nntrain.layers import layers
+from nntrain.errors import ConfigError, Origin, located, suggest
+from nntrain.layers import Layer, layers
 from nntrain.network.legacy import modernize
+from nntrain.network.patterns import is_pattern, matching, set_by_pattern
 from nntrain.network.settings import Settings
 from nntrain.optim import optimizers, schedulers
 
@@ -101,6 +102,31 @@ def check_not_reserved(section: Section) -> None:
         raise ConfigError(f"this is no layer; did you mean to call it {names}?", section.origin)
 
 
+def _schema_of(section: Section) -> type | None:
+    """The class whose fields are a section's keys, if its type is known."""
+    registry = _REGISTRIES.get(section.name, layers)
+    kind = section.get("type", registry.default).lower()
+    return Settings if section.name == "model" else registry.get(kind)
+
+
+def check_entries(section: Section) -> None:
+    """Check each entry by itself, as far as that is possible before the model is put together."""
+    if (cls := _schema_of(section)) and not section.name.startswith("_"):
+        values = {key: entry.value.lower() for key, entry in section.entries.items()}
+        unknown = [key for key, value in values.items() if value == "auto" or "${" in value]
+        kind = "the model" if cls is Settings else values.get("type", section.name)
+        read_values(cls, section.without("type", "name", "if", *unknown), kind)
+
+
+def takes_as_typed(section: Section, key: str) -> bool:
+    """Whether a value may be valid as it stands, as any path or name of a column is."""
+    entry, known = section.entries[key], properties_of(_schema_of(section) or Layer).get(key)
+    try:
+        return key != "if" and (known is None or known.read(entry.value, entry.origin) is not None)
+    except ValueError:
+        return False
+
+
 def check_layer_count(count: int, origin: Origin) -> None:
     if count > MAX_LAYERS:
         message = f"a model may have {MAX_LAYERS:,} layers at most, and this has {count:,} or more"
@@ -110,7 +136,10 @@ def check_layer_count(count: int, origin: Origin) -> None:
 def override(
     sections: Iterable[Section], assignments: Iterable[str], source: str = "--set"
 ) -> list[Section]:
-    """Apply each `SECTION.KEY=VALUE`. A missing section is created only if it is reserved."""
+    """Apply each `SECTION.KEY=VALUE`, where SECTION may be a pattern for layers.
+
+    A missing section is created only if it is reserved.
+    """
     named = {section.name.lower(): section for section in sections}
     for assignment in assignments:
         target, equals, value = assignment.partition("=")
@@ -119,6 +148,12 @@ def override(
             message = f"expected SECTION.KEY=VALUE, such as Model.epochs=5, got {assignment!r}"
             raise ConfigError(message, Origin(source))
         name, origin = typed.lower(), Origin(source, section=typed)
+        if is_pattern(name):
+            with located(origin):
+                names = matching(name, [each for each in named if each not in RESERVED])
+            for entry in parse_properties(f"{key}={value}", origin):
+                set_by_pattern(named, names, entry)
+            continue
         if name not in named and name not in RESERVED:
             hint = suggest(name, {*named, *RESERVED} - {"dataset"})
             raise ConfigError(f"there is no such section; {hint}", origin)

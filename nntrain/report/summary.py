@@ -19,7 +19,7 @@ from nntrain.report.tables import Block, Table, as_html, as_text, count_text
 from nntrain.training import Engine
 from nntrain.training.footprint import size_text
 
-LEVELS = ("model", "layer", "tensor")
+LEVELS = ("block", "model", "layer", "tensor")
 
 Stats = dict[str, Any]
 
@@ -109,6 +109,8 @@ def _add_details(
     if not isinstance(level, str) or level not in LEVELS:
         raise ConfigError(f"there is no level {level!r}; {suggest(str(level), LEVELS)}")
     named = {row["name"]: row for row in rows}
+    if level == "block":
+        rows[:] = _folded(rows)
     if level == "layer":
         for section in description.layers:
             named[section.name]["properties"] = _properties(section)
@@ -125,6 +127,26 @@ def _add_details(
                 "statistics": _statistics(weights[name]) if name in weights else None,
             }
             named[info.layer]["weights"].append(tensor)
+
+
+def _folded(rows: list[Stats]) -> list[Stats]:
+    """Merge each block's layers, `NAME.*`, into the row of its output, `NAME`."""
+    ends = {row["name"] for row in rows if row["type"].lower() == "identity"}
+    groups: dict[str, list[Stats]] = {}
+    for row in rows:
+        outermost = row["name"].partition(".")[0]
+        groups.setdefault(outermost if outermost in ends else row["name"], []).append(row)
+    folded = {row["name"]: row for row in rows if row["name"] in groups}
+    for name, group in groups.items():
+        if len(group) > 1 and all(row["trained"] is not None for row in group):
+            own = {row["name"] for row in group}
+            read = (x for row in group for x in row["inputs"] if x.partition("(")[0] not in own)
+            folded[name] = folded[name] | {
+                **{key: sum(row[key] for row in group) for key in _SUMS},
+                "type": f"block of {len(group) - 1} layers",
+                "inputs": list(dict.fromkeys(read)),
+            }
+    return list(folded.values())
 
 
 def _properties(section: Section) -> dict[str, dict[str, str | None]]:

@@ -14,6 +14,8 @@ from support import ROOT
     [
         ("regression", "valid_r2", 0.9),
         ("residual", "valid_accuracy", 0.97),
+        ("resnet20", "valid_accuracy", 0.95),
+        ("gpt", "valid_accuracy", 0.8),  # The first letter of most words is a matter of chance.
         ("recurrent", "valid_accuracy", 0.95),
         ("transformer", "valid_accuracy", 0.95),  # Counting words gets about 0.6.
         ("recommender", "valid_r2", 0.75),

@@ -1,6 +1,7 @@
 """Show a model's layers, sizes and memory need, without training or allocating it.
 
-The level `layer` adds every property and where it was set; `tensor` adds every weight.
+The level `block` folds each block to a line; `layer` adds every property and where it was set;
+`tensor` adds every weight.
 
   nntrain summary models/digits.ini
   nntrain summary runs/digits-1 --level tensor
