@@ -69,9 +69,10 @@ class TensorView:
 
 
 class Builder:
-    """The operators so far."""
+    """The operators so far. The model's indices become whole numbers of the type `integer`."""
 
-    def __init__(self) -> None:
+    def __init__(self, integer: np.dtype[Any]) -> None:
+        self.integer = integer
         self.operators: list[Operator] = []
         self.layer = ""
         self._moved: dict[tuple[Tensor, Shape, Frame], Tensor] = {}
@@ -79,14 +80,23 @@ class Builder:
     def emit(
         self, kind: str, inputs: Sequence[Tensor], shape: Shape, dtype: Any = None, **fields: Any
     ) -> Tensor:
-        output = Tensor(shape, np.dtype(dtype or inputs[0].dtype))
-        self.operators.append(Operator(kind, list(inputs), output, self.layer, **fields))
+        output = Tensor(shape, self.file_type(dtype or inputs[0].dtype))
+        inputs = [
+            x if x.dtype == self.file_type(x.dtype) else Tensor.of(x.values.astype(self.integer))
+            for x in inputs
+        ]
+        self.operators.append(Operator(kind, inputs, output, self.layer, **fields))
         return output
+
+    def file_type(self, dtype: Any) -> np.dtype[Any]:
+        return self.integer if dtype == np.intp else np.dtype(dtype)
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
         return x if x.shape == shape else self._move("reshape", x, shape)
 
     def _move(self, kind: str, x: Tensor, shape: Shape, axes: Frame = ()) -> Tensor:
+        if x.data is not None:
+            return Tensor.of(x.data.transpose(axes) if axes else x.data.reshape(shape))
         if (x, shape, axes) not in self._moved:
             self._moved[x, shape, axes] = self.emit(kind, [x], shape, axes=axes)
         return self._moved[x, shape, axes]

@@ -1,21 +1,24 @@
 """Lowering a whole model to a listing, from raw inputs to outputs in their original units."""
 
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
 from nntrain.data import Preprocessing
 from nntrain.errors import FormatError
 from nntrain.formats.contents import Contents
-from nntrain.graph import BATCH, Shape, Value
+from nntrain.graph import BATCH, Map, Shape, Value, ancestors
 from nntrain.interop import metadata
 from nntrain.interop.exporting import rules  # noqa: F401, as importing registers them
 from nntrain.interop.exporting.fusion import fuse
 from nntrain.interop.exporting.layout import TensorView, sizes
 from nntrain.interop.exporting.operators import FLOAT, SCALING, WEIGHTED, Listing, Operator, Tensor
 from nntrain.interop.exporting.translate import Translator
-from nntrain.interop.scaling import Steps, input_steps, output_steps
+from nntrain.interop.scaling import PortScaling
+from nntrain.layers import Trace
 from nntrain.network import Network
+from nntrain.ops.indexing import Indices
 
 
 def list_operators(
@@ -24,23 +27,36 @@ def list_operators(
     format: str,
     kinds: Collection[str],
     *,
+    avoided: Collection[str] = (),
     channels_last: bool = True,
+    integer: Any = np.int32,
+    integer_inputs: bool = False,
 ) -> Listing:
-    """Lower a model to operators of the given `kinds`. If it needs others, the error names all."""
+    """Lower a model to operators of the given `kinds`. If it needs others, the error names all.
+
+    The `avoided` kinds are used only where no others can do their work. Indices have the type
+    `integer`, and with `integer_inputs` so do the inputs that hold them.
+    """
     trace, preprocessing = network.lower(training=False), contents.preprocessing or Preprocessing()
-    translator, listing = Translator(contents.weights, kinds, channels_last), Listing([], [], [])
+    preferred, listing = {*kinds} - {*avoided}, Listing([], [], [])
+    translator = Translator(contents.weights, preferred, channels_last, np.dtype(integer))
+    whole = _index_inputs(trace) if integer_inputs else ()
     for index, (name, x) in enumerate(trace.inputs.items()):
         translator.layer = name
         order, shape = _file_layout(x, channels_last)
-        listing.inputs.append(Tensor(shape, x.dtype, name=name))
-        view = TensorView.of(listing.inputs[-1], x.shape, order)
-        translator.values[x] = _scaled(translator, view, input_steps(preprocessing, index))
+        listing.inputs.append(
+            Tensor(shape, translator.integer if name in whole else x.dtype, name=name)
+        )
+        view = translator.cast(TensorView.of(listing.inputs[-1], x.shape, order), x.dtype)
+        scaling = PortScaling.of(preprocessing, index, name, is_input=True)
+        translator.values[x] = _scaled(translator, view, scaling)
     for index, (name, y) in enumerate(trace.outputs.items()):
         translator.translate([y])
         translator.layer = name
         order, shape = _file_layout(y, channels_last)
         view = TensorView.of(translator.fetch(translator.view_of(y), order, shape), y.shape, order)
-        listing.outputs.append(_scaled(translator, view, output_steps(preprocessing, index)).tensor)
+        scaling = PortScaling.of(preprocessing, index, name, is_input=False)
+        listing.outputs.append(_scaled(translator, view, scaling).tensor)
     listing.operators = translator.operators
     live = listing.needed_for(listing.outputs)
     listing.operators = [each for each in listing.operators if each.output in live]
@@ -53,6 +69,22 @@ def list_operators(
     return listing
 
 
+def _index_inputs(trace: Trace) -> list[str]:
+    """The inputs that are only read as indices, or compared for equality, as with padding."""
+    readers = {
+        node.outputs[0]
+        for node in ancestors(trace.outputs.values())
+        if isinstance(node.op, Indices) or node.op in (Map(np.equal), Map(np.not_equal))
+    }
+    others = ancestors(trace.outputs.values(), readers)
+    if not (names := [name for name in trace.indices if trace.inputs[name].node not in others]):
+        raise FormatError(
+            "no input holds only indices, such as an embedding's token numbers; "
+            "save it without integer_inputs (--integer-inputs)"
+        )
+    return names
+
+
 def _file_layout(x: Value, channels_last: bool) -> tuple[tuple[int, ...], Shape]:
     """The axis order and shape of an input or output: the model's, or else a vector or NHWC."""
     order = tuple(range(x.ndim))
@@ -63,9 +95,9 @@ def _file_layout(x: Value, channels_last: bool) -> tuple[tuple[int, ...], Shape]
     return order, sizes(x.shape, order)
 
 
-def _scaled(translator: Translator, x: TensorView, steps: Steps) -> TensorView:
-    for kind, constant in steps.items():
-        x = translator.elementwise(kind, x, constant.astype(FLOAT), scales=True)
+def _scaled(translator: Translator, x: TensorView, scaling: PortScaling | None) -> TensorView:
+    for kind, constant in (scaling.steps(FLOAT) if scaling else {}).items():
+        x = translator.elementwise(kind, x, constant, scales=True)
     return x
 
 

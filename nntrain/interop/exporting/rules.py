@@ -121,7 +121,36 @@ def _map(t: Translator, op: Map, y: Value, *inputs: Value) -> Result:
     *types, _ = op.ufunc.resolve_dtypes((*(x.dtype for x in inputs), None))
     if types != [x.dtype for x in inputs]:
         return op(*map(Value.astype, inputs, types))
+    x, lacking = inputs[0], None if op.ufunc.__name__ in t.kinds else op.ufunc
+    if lacking is np.sign:
+        return (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
+    if lacking is np.rint:
+        return _nearest(x)
+    if lacking is np.power and inputs[1] in t.constants and x.shape == y.shape:
+        exponent, *others = np.unique(t.constants[inputs[1]]).tolist()
+        if not others:
+            return _power(x, exponent)
     return _function(t, op, y, *inputs)
+
+
+def _nearest(x: Value) -> Value:
+    """The nearest whole number, which for a half is the even one."""
+    below = x.map(np.floor)
+    fraction, is_odd = x - below, below - (below * 0.5).map(np.floor) * 2
+    return below + (fraction > 0.5) + fraction.map(np.equal, 0.5) * is_odd
+
+
+def _power(x: Value, exponent: float) -> Value:
+    """A power as products and a root where the exponent allows that, and else by a logarithm."""
+    if exponent in (0, 0.5, 1, 2):
+        return x**exponent
+    if exponent * 2 % 1:
+        return (x.map(np.log) * exponent).map(np.exp)
+    if exponent < 0:
+        return 1 / _power(x, -exponent)
+    if rest := exponent % 1 or exponent % 2:
+        return _power(x, exponent - rest) * x**rest
+    return _power(x, exponent / 2) ** 2
 
 
 @rule(Softplus, Erf)

@@ -37,14 +37,20 @@ class Translator(Builder):
     """It also writes operators that nothing will read, such as the parts of an activation."""
 
     def __init__(
-        self, weights: Mapping[str, Array], kinds: Collection[str], channels_last: bool
+        self,
+        weights: Mapping[str, Array],
+        kinds: Collection[str],
+        channels_last: bool,
+        integer: np.dtype[Any],
     ) -> None:
-        super().__init__()
+        super().__init__(integer)
         self.kinds, self.constants = kinds, Constants(weights)
         self.images: Frame = CHANNELS_LAST if channels_last else (0, 1, 2, 3)
         """The frame of convolution and pooling."""
         self.values: dict[Value, TensorView] = {}
         self._done: set[Value] = set()
+        self._exact: dict[Tensor, Tensor] = {}
+        """For the floats that were cast from whole numbers: those."""
 
     def translate(self, values: Iterable[Value]) -> None:
         for node in self._new_nodes(values):
@@ -104,9 +110,13 @@ class Translator(Builder):
         return self.elementwise("add", zeros, x)
 
     def cast(self, x: TensorView, dtype: np.dtype[Any]) -> TensorView:
-        if x.tensor.dtype == dtype:
-            return x
-        return replace(x, tensor=self.emit("cast", [x.tensor], x.tensor.shape, dtype))
+        for known in (x.tensor, self._exact.get(x.tensor)):
+            if known and known.dtype == self.file_type(dtype):
+                return replace(x, tensor=known)
+        y = self.emit("cast", [x.tensor], x.tensor.shape, dtype)
+        if x.tensor.dtype.kind == "i" and y.dtype.kind == "f":
+            self._exact[y] = x.tensor
+        return replace(x, tensor=y)
 
     def elementwise(
         self, kind: str, *operands: Operand, dtype: Any = None, **fields: Any

@@ -19,7 +19,7 @@ _NO_EFFECT = ("input", "identity", "dropout", "activation", "reshape", "flatten"
 _NOT_STRUCTURAL = (
     *("input_", "activation", "trainable", "freeze_statistics", "momentum", "shared_from"),
     *("clip_grad", "learning_rate", "_initializer", "_regularizer", "_decay", "flatten"),
-    "dropout_rate",
+    *("dropout_rate", "lora_"),
 )
 _FOR_A_LOSS = ("softmax", "sigmoid")
 

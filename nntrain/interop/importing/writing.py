@@ -24,10 +24,11 @@ from nntrain.interop.importing.outputs import add_outputs
 from nntrain.interop.importing.reading import Source
 from nntrain.interop.importing.simplify import Drafts, simplify
 from nntrain.interop.importing.template_check import ADVICE, check_same_layers
-from nntrain.interop.scaling import Steps, input_steps, output_steps
+from nntrain.interop.scaling import PortScaling
 from nntrain.layers.convolution import Conv2D, Conv2DTranspose
 from nntrain.layers.dense import FullyConnected
 from nntrain.network import Network
+from nntrain.network.wiring import Wired
 
 
 class WeightUse(NamedTuple):
@@ -47,16 +48,6 @@ class WeightUse(NamedTuple):
             )
 
 
-class ScaledPort(NamedTuple):
-    """An input or output of the file, with the scaling that must be added to it."""
-
-    name: str
-    is_input: bool
-    shape: Shape
-    """The shape of one sample in the model."""
-    steps: Steps
-
-
 @dataclass(frozen=True)
 class Tuned:
     """What a format needs to write a model into its original."""
@@ -68,7 +59,8 @@ class Tuned:
     """Whether an input or a head has another size than in the file."""
     new_head: bool
     """Whether a head has another size than in the file."""
-    scalings: list[ScaledPort]
+    scalings: list[tuple[PortScaling, Shape]]
+    """The scalings that must be added, each with the shape of one sample in the model."""
     inference: bool
     """Whether a file for inference is wanted, even if the original is one for training."""
     metadata: Mapping[str, str | None]
@@ -113,7 +105,7 @@ def write_back(
     inputs = _in_model_order(starts, network.trace.inputs)
     outputs = _in_model_order(ends, network.trace.outputs)
     tuned = Tuned(
-        weights=list(_weight_uses(drafts, contents.weights)),
+        weights=list(_weight_uses(drafts, network, contents.weights)),
         tensors=b.tensors,
         reshaped=b.reshaped,
         new_head=bool(b.heads),
@@ -147,16 +139,16 @@ def _layer_sizes(network: Network) -> Iterator[tuple[str, int]]:
 
 def _scalings(
     network: Network, preprocessing: Preprocessing, inputs: list[str], outputs: list[str]
-) -> list[ScaledPort]:
+) -> list[tuple[PortScaling, Shape]]:
     """`inputs` and `outputs` are the file's names for the model's, in the model's order."""
     return [
-        ScaledPort(name, is_input, value.shape[1:], steps)
-        for is_input, names, values, steps_of in (
-            (True, inputs, network.trace.inputs, input_steps),
-            (False, outputs, network.trace.outputs, output_steps),
+        (scaling, value.shape[1:])
+        for is_input, names, values in (
+            (True, inputs, network.trace.inputs),
+            (False, outputs, network.trace.outputs),
         )
         for index, (name, value) in enumerate(zip(names, values.values()))
-        if (steps := steps_of(preprocessing, index))
+        if (scaling := PortScaling.of(preprocessing, index, name, is_input))
     ]
 
 
@@ -184,13 +176,23 @@ def _in_model_order(names: Mapping[str, str], order: Collection[str]) -> list[st
     return [names[layer] for layer in (order if set(order) == set(names) else names)]
 
 
-def _weight_uses(drafts: Drafts, weights: Mapping[str, Array]) -> Iterator[WeightUse]:
+def _merged_weight(node: Wired, key: str, weights: Mapping[str, Array]) -> Array:
+    """A layer's weight, with its LoRA adapter added if it has one."""
+    layer = node.layer
+    owner = node.name if f"{node.name}.{key}" in weights else layer.shared_from
+    array = np.asarray(weights[f"{owner}.{key}"], np.float32)
+    if isinstance(layer, FullyConnected) and layer.lora_rank and key == "weight":
+        scale = layer.lora_alpha / layer.lora_rank if layer.lora_alpha else 1
+        return array + scale * (weights[f"{owner}.lora_a"] @ weights[f"{owner}.lora_b"])
+    return array
+
+
+def _weight_uses(
+    drafts: Drafts, network: Network, weights: Mapping[str, Array]
+) -> Iterator[WeightUse]:
     for name, draft in drafts.items():
-        owner = draft.properties.get("shared_from", name)
         for key, const in draft.weights.items():
-            array = np.asarray(
-                weights.get(f"{name}.{key}", weights.get(f"{owner}.{key}")), np.float32
-            )
+            array = _merged_weight(network.layers[name], key, weights)
             same = np.array_equal(array, const.array.astype(np.float32, copy=False), equal_nan=True)
             if const.key is not None:
                 yield WeightUse(const.key, const.node, const.restored(array), not same)

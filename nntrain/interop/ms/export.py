@@ -47,8 +47,11 @@ _WINDOWED = ("convolve", "convolve_transposed", "max_pool", "average_pool")
 _REDUCTIONS = {"sum": Reduce.SUM, "mean": Reduce.MEAN, "min": Reduce.MIN}
 
 
-def encode(network: Network, contents: Contents) -> bytes:
-    listing = list_operators(network, contents, "MindSpore Lite", _DIRECT.keys() | _WRITERS.keys())
+def encode(network: Network, contents: Contents, integer_inputs: bool = False) -> bytes:
+    kinds = _DIRECT.keys() | _WRITERS.keys()
+    listing = list_operators(
+        network, contents, "MindSpore Lite", kinds, integer_inputs=integer_inputs
+    )
     return container.serialize(_Writer(listing).file())
 
 

@@ -12,9 +12,10 @@ from nntrain.graph import Array
 from nntrain.graph.traversal import reachable
 from nntrain.interop.exporting.operators import ARITHMETIC
 from nntrain.interop.importing import Part, Tensor, Tuned
-from nntrain.interop.importing.writing import ScaledPort, WeightUse
+from nntrain.interop.importing.writing import WeightUse
 from nntrain.interop.onnx.file import File, Slot, package
 from nntrain.interop.onnx.node import OnnxNode
+from nntrain.interop.scaling import PortScaling
 
 LARGEST_FILE = 2**31 - 1
 
@@ -26,7 +27,7 @@ def write_back(file: File, tuned: Tuned) -> bytes:
         _put_shapes(editor, file, tuned.tensors)
     editor.remove_dead_code()
     _put_metadata(file.model, tuned.metadata)
-    for port in tuned.scalings:
+    for port, _ in tuned.scalings:
         _add_scaling(editor, port, tuned.tensors[port.name].ndim)
     if sum(x.nbytes for x in file.constants.values()) > LARGEST_FILE:
         raise FormatError("an ONNX file holds 2 GB at most; save the model as .safetensors")
@@ -156,7 +157,7 @@ def _put_metadata(model: Any, changes: Mapping[str, str | None]) -> None:
             model.metadata_props.add(key=key, value=text)
 
 
-def _add_scaling(editor: _Editor, port: ScaledPort, rank: int) -> None:
+def _add_scaling(editor: _Editor, port: PortScaling, rank: int) -> None:
     """Insert the scaling after an input or before an output. The port keeps its name."""
     graph, helper = editor.graph, editor.onnx.helper
     declared = next(each for each in (*graph.input, *graph.output) if each.name == port.name)
@@ -168,7 +169,7 @@ def _add_scaling(editor: _Editor, port: ScaledPort, rank: int) -> None:
         for names in (node.input, node.output):
             names[:] = [inner if name == port.name else name for name in names]
     chain = (port.name, between, inner) if port.is_input else (inner, between, port.name)
-    for index, (kind, x) in enumerate(port.steps.items()):
-        constant = editor.add(port.name, x.reshape(x.shape[max(x.ndim - rank, 0) :]).astype(dtype))
+    for index, (kind, x) in enumerate(port.steps(dtype).items()):
+        constant = editor.add(port.name, x.reshape(x.shape[max(x.ndim - rank, 0) :]))
         node = helper.make_node(ARITHMETIC[kind], [chain[index], constant], [chain[index + 1]])
         graph.node.insert(index if port.is_input else len(graph.node), node)

@@ -104,6 +104,6 @@ def _restored(flat: Flat, number: int, wanted: Any, is_input: bool) -> int:
     pair = (len(flat.tensors) - 1, number)
     source, target = pair if is_input else pair[::-1]
     kind = "QUANTIZE" if quantization_of(flat.tensors[target]) else "DEQUANTIZE"
-    operator = flat.operator(kind, [source], target, version=2)
+    operator = flat.operator(kind, [source], target)
     flat.operators.insert(0 if is_input else len(flat.operators), operator)
     return pair[0]

@@ -9,8 +9,10 @@ import numpy as np
 from nntrain.formats.contents import Contents
 from nntrain.graph import Shape
 from nntrain.interop.exporting import Listing, Operator, Tensor, list_operators
-from nntrain.interop.exporting.operators import ARITHMETIC, int32
-from nntrain.interop.tflite.schema import TYPE_OF, Flat, tfl
+from nntrain.interop.exporting.operators import ARITHMETIC, FLOAT, int32
+from nntrain.interop.tflite.limits import MOST_CONCATENATED, report_unsupported
+from nntrain.interop.tflite.schema import OUR_DESCRIPTION, TYPE_OF, Flat, tfl
+from nntrain.interop.tflite.versions import raise_versions
 from nntrain.interop.tflite.writing import put_metadata
 from nntrain.layers.padding import same_padding
 from nntrain.network import Network
@@ -19,7 +21,7 @@ from nntrain.version import VERSION
 
 _DIRECT = {
     **{name: name.upper() for name in ("relu", "relu6", "tanh", "elu", "hard_swish", "exp", "log")},
-    **{name: name.upper() for name in ("sqrt", "square", "sin", "cos", "floor", "ceil", "sign")},
+    **{name: name.upper() for name in ("sqrt", "square", "sin", "cos", "floor", "ceil")},
     **{name: name.upper() for name in ("maximum", "minimum", "equal", "not_equal", "less")},
     **{name: name.upper() for name in ("less_equal", "greater", "greater_equal", "logical_and")},
     **{name: name.upper() for name in ("logical_or", "logical_not")},
@@ -35,15 +37,22 @@ _DIRECT = {
 _REDUCTIONS = {"sum": "SUM", "mean": "MEAN", "max": "REDUCE_MAX", "min": "REDUCE_MIN"}
 
 
-def encode(network: Network, contents: Contents) -> bytes:
-    listing = list_operators(network, contents, "TFLite", _DIRECT.keys() | _WRITERS.keys())
-    return _Writer(listing).flat.pack()
+def encode(network: Network, contents: Contents, integer_inputs: bool = False) -> bytes:
+    kinds = _DIRECT.keys() | _WRITERS.keys()
+    listing = list_operators(
+        network, contents, "TFLite", kinds, avoided=["power"], integer_inputs=integer_inputs
+    )
+    writer = _Writer(listing)
+    report_unsupported(writer.flat, writer.layers)
+    return writer.flat.pack()
 
 
 class _Writer:
     def __init__(self, listing: Listing) -> None:
         self.flat = flat = Flat()
         self.numbers: dict[Tensor, int] = {}
+        self.layers: list[str] = []
+        """The layer that each of the file's operators comes from."""
         self.producers = listing.producers()
         # A transposed convolution states its output's shape, with the batch size in it.
         self.fixed_batch = any(each.kind == "convolve_transposed" for each in listing.operators)
@@ -54,9 +63,10 @@ class _Writer:
             else:
                 _WRITERS[self.operator.kind](self, self.operator, *self.operator.inputs)
         flat.graph.outputs = [self.number(y) for y in listing.outputs]
-        flat.graph.name, flat.model.description = "main", f"nntrain {VERSION}"
+        flat.graph.name, flat.model.description = "main", f"{OUR_DESCRIPTION} {VERSION}"
         put_metadata(flat, listing.metadata)
         flat.add_signature()
+        raise_versions(flat)
 
     def number(self, x: Tensor) -> int:
         if x not in self.numbers:
@@ -76,20 +86,45 @@ class _Writer:
         options: Any = None,
         *,
         shape: Shape | None = None,
-        version: int = 1,
     ) -> Tensor:
         """Write the current operator, or, given a `shape`, an intermediate step of that shape."""
-        y = self.operator.output if shape is None else Tensor(shape)
+        y = self.operator.output if shape is None else Tensor(shape, self.operator.output.dtype)
+        return self.write(kind, inputs, y, options)
+
+    def write(self, kind: str, inputs: Sequence[Tensor], y: Tensor, options: Any) -> Tensor:
         numbers = [self.number(x) for x in inputs]
-        self.flat.operators.append(
-            self.flat.operator(kind, numbers, self.number(y), options, version)
-        )
+        self.flat.operators.append(self.flat.operator(kind, numbers, self.number(y), options))
+        self.layers.append(self.operator.layer)
         return y
+
+    def cast(self, x: Tensor, y: Tensor) -> Tensor:
+        return self.write("CAST", [x], y, tfl.CastOptionsT(TYPE_OF[x.dtype], TYPE_OF[y.dtype]))
+
+    def moved(self, kind: str, x: Tensor, places: Tensor, options: Any = None) -> Tensor:
+        """Write an operator that only moves values, but in TFLite Micro no indices or booleans."""
+        y = self.operator.output
+        if x.dtype == FLOAT:
+            return self.write(kind, [x, places], y, options)
+        floats = self.cast(x, Tensor(x.shape))
+        return self.cast(self.write(kind, [floats, places], Tensor(y.shape), options), y)
 
     def pad(self, x: Tensor, widths: Sequence[Pair], value: float, last: bool = False) -> Tensor:
         shape = None if last else tuple(n + sum(width) for n, width in zip(x.shape, widths))
         filling = [Tensor.of(np.array(value, x.dtype))] if value else []
         return self.add("PADV2" if value else "PAD", [x, int32(widths), *filling], shape=shape)
+
+    def concat(self, parts: Sequence[Tensor], axis: int, last: bool = False) -> Tensor:
+        """Join any number of parts, in groups that are small enough for TFLite Micro."""
+        if len(parts) == 1 and not last:
+            return parts[0]
+        if len(parts) > (most := MOST_CONCATENATED):
+            groups = [tuple(parts[n : n + most]) for n in range(0, len(parts), most)]
+            joined = {group: self.concat(group, axis) for group in dict.fromkeys(groups)}
+            return self.concat([joined[group] for group in groups], axis, last)
+        shape = list(parts[0].shape)
+        shape[axis] = sum(x.shape[axis] for x in parts)
+        table = tfl.ConcatenationOptionsT(axis)
+        return self.add("CONCATENATION", parts, table, shape=None if last else tuple(shape))
 
     def windowed(
         self, x: Tensor, window: Window, border: float = 0
@@ -119,10 +154,9 @@ def _convolve(w: _Writer, operator: Operator, x: Tensor, filters: Tensor, bias: 
     if 1 < groups == x.shape[-1]:
         filters = replace(Tensor.of(filters.values.swapaxes(0, 3)), name=f"{bias.name}/filters")
         table = tfl.DepthwiseConv2DOptionsT(depthMultiplier=bias.shape[0] // groups, **options)
-        w.add("DEPTHWISE_CONV_2D", [x, filters, bias], table, version=min(max(window.dilation), 2))
+        w.add("DEPTHWISE_CONV_2D", [x, filters, bias], table)
     else:
-        version = 6 if groups > 1 else 1
-        w.add("CONV_2D", [x, filters, bias], tfl.Conv2DOptionsT(**options), version=version)
+        w.add("CONV_2D", [x, filters, bias], tfl.Conv2DOptionsT(**options))
 
 
 def _convolve_transposed(
@@ -138,7 +172,7 @@ def _convolve_transposed(
     padding = tfl.Padding.SAME if same else tfl.Padding.VALID
     table = tfl.TransposeConvOptionsT(padding, *window.stride[::-1], **_fused(operator))
     inputs = [int32([1, *uncropped[1:]]), Tensor.of(whole), x, bias]
-    y = w.add("TRANSPOSE_CONV", inputs, table, shape=uncropped if crops else None, version=4)
+    y = w.add("TRANSPOSE_CONV", inputs, table, shape=uncropped if crops else None)
     if crops:
         (top, _), (left, _) = window.padding
         w.add("SLICE", [y, int32([0, top, left, 0]), int32(shape)])
@@ -146,7 +180,7 @@ def _convolve_transposed(
 
 def _dense(w: _Writer, operator: Operator, x: Tensor, *weights: Tensor) -> None:
     table = tfl.FullyConnectedOptionsT(keepNumDims=len(x.shape) > 2, **_fused(operator))
-    w.add("FULLY_CONNECTED", [x, *weights], table, version=5 if table.keepNumDims else 1)
+    w.add("FULLY_CONNECTED", [x, *weights], table)
 
 
 def _pool_options(window: Window, options: dict[str, Any]) -> Any:
@@ -189,16 +223,19 @@ def _slice(w: _Writer, operator: Operator, x: Tensor) -> None:
     others = whole ^ (1 << axis)
     # A negative end would count from the back of the axis.
     table = tfl.StridedSliceOptionsT(beginMask=others, endMask=whole if taken.stop < 0 else others)
-    w.add("STRIDED_SLICE", [x, *map(int32, limits)], table, version=4 if rank > 4 else 1)
+    w.add("STRIDED_SLICE", [x, *map(int32, limits)], table)
+
+
+def _tile(w: _Writer, operator: Operator, x: Tensor) -> None:
+    """TFLite Micro has no TILE, and its BROADCAST_TO would fix the batch size."""
+    axes = [axis for axis, count in enumerate(operator.repeats) if count > 1] or [0]
+    for axis in axes:
+        x = w.concat([x] * operator.repeats[axis], axis, last=axis == axes[-1])
 
 
 def _reshape(w: _Writer, operator: Operator, x: Tensor) -> None:
     shape = operator.output.shape
     w.add("RESHAPE", [x, int32(shape)], tfl.ReshapeOptionsT(list(shape)))
-
-
-def _cast(w: _Writer, operator: Operator, x: Tensor) -> None:
-    w.add("CAST", [x], tfl.CastOptionsT(TYPE_OF[x.dtype], TYPE_OF[operator.output.dtype]))
 
 
 _WRITERS: dict[str, Callable[..., object]] = {
@@ -210,19 +247,15 @@ _WRITERS: dict[str, Callable[..., object]] = {
     "matmul": lambda w, op, *inputs: w.add("BATCH_MATMUL", inputs, tfl.BatchMatMulOptionsT()),
     "softmax": lambda w, op, x: w.add("SOFTMAX", [x], tfl.SoftmaxOptionsT(beta=1.0)),
     "leaky_relu": lambda w, op, x: w.add("LEAKY_RELU", [x], tfl.LeakyReluOptionsT(alpha=0.01)),
-    "gelu": lambda w, op, x: w.add("GELU", [x], tfl.GeluOptionsT(approximate=False)),
-    "tanh_gelu": lambda w, op, x: w.add("GELU", [x], tfl.GeluOptionsT(approximate=True)),
-    "transpose": lambda w, op, x: w.add("TRANSPOSE", [x, int32(op.axes)]),
-    "concat": lambda w, op, *xs: w.add("CONCATENATION", xs, tfl.ConcatenationOptionsT(*op.axes)),
+    "transpose": lambda w, op, x: w.moved("TRANSPOSE", x, int32(op.axes)),
+    "concat": lambda w, op, *xs: w.concat(xs, *op.axes, last=True),
     "pad": lambda w, op, x: w.pad(x, op.widths, *op.numbers, last=True),
-    "gather": lambda w, op, *inputs: w.add("GATHER", inputs, tfl.GatherOptionsT(*op.axes)),
-    "gather_elements": lambda w, op, *xs: w.add(
-        "GATHER", xs, tfl.GatherOptionsT(1, batchDims=1), version=5
-    ),
+    "gather": lambda w, op, *inputs: w.moved("GATHER", *inputs, tfl.GatherOptionsT(*op.axes)),
+    "gather_elements": lambda w, op, *xs: w.add("GATHER", xs, tfl.GatherOptionsT(1, batchDims=1)),
     "slice": _slice,
-    "tile": lambda w, op, x: w.add("TILE", [x, int32(op.repeats)]),
+    "tile": _tile,
     "reshape": _reshape,
-    "cast": _cast,
+    "cast": lambda w, op, x: w.cast(x, op.output),
     **dict.fromkeys(ARITHMETIC, _arithmetic),
     **dict.fromkeys(_REDUCTIONS, _reduce),
 }

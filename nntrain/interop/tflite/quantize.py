@@ -3,7 +3,7 @@
 import io
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import redirect_stderr
 from typing import Any
 
@@ -15,20 +15,12 @@ from nntrain.graph.traversal import reachable
 from nntrain.interop.exporting.operators import SCALING
 from nntrain.interop.exporting.runtimes import batches, quantizer_errors
 from nntrain.interop.tflite.dequantize import Ports, dequantize, quantization_of, restore
+from nntrain.interop.tflite.rounding import Ranges, make_room_for_bias
 from nntrain.interop.tflite.runtime import Runtime, to_file
 from nntrain.interop.tflite.schema import Flat, text, tfl, with_attachments
+from nntrain.interop.tflite.versions import raise_versions
 
 __all__ = ["Runtime", "quantize"]
-
-Ranges = Mapping[str, dict[str, Array]]
-"""The calibrated `min` and `max` of each tensor, by its name."""
-
-_VERSIONS = {
-    **dict.fromkeys(("ADD", "AVERAGE_POOL_2D", "MAX_POOL_2D", "SOFTMAX"), 2),
-    **dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D"), 3),
-    "FULLY_CONNECTED": 4,
-}
-"""The first version of an operator that takes int8. The quantizer leaves versions as they are."""
 
 _DISCONTINUOUS = ("DIV", "SELECT_V2")
 """Their results jump when an input is rounded to 0. An int8 `DIV` then even stops the runtime."""
@@ -68,11 +60,9 @@ def quantize(content: bytes, samples: Sequence[Array], new_outputs: bool = False
         entry.tensorIndex = after[before.index(entry.tensorIndex)]
     for number, end in zip(after, ends.inputs + ends.outputs):
         _restore_scale(result, number, end)
-    for operator in result.operators:
-        code = result.model.operatorCodes[operator.opcodeIndex]
-        code.version = max(code.version, _VERSIONS.get(result.kind(operator), 1))
     restore(result, ends)
     result.drop_unused()
+    raise_versions(result)
     return with_attachments(result.pack(), content)
 
 
@@ -121,6 +111,9 @@ def _pin_port_ranges(flat: Flat, ends: Ports, ranges: Ranges, new_outputs: bool)
 
 def _run_quantizer(flat: Flat, ends: Ports, ranges: Ranges) -> bytes:
     in_float = [flat.name(each.outputs[0]) for each in _float_operators(flat, ranges)]
+    for operator in flat.operators:
+        if flat.name(operator.outputs[0]) not in in_float:
+            make_room_for_bias(flat, operator, ranges)
     sides = {"INPUT": ends.inputs, "OUTPUT": ends.outputs}
     float_sides = [
         name for name, side in sides.items() if in_float or not all(map(quantization_of, side))
@@ -156,7 +149,7 @@ def _feeds(flat: Flat, samples: Sequence[Array]) -> list[dict[str, Array]]:
 
 
 def _float_operators(flat: Flat, ranges: Ranges) -> Iterator[Any]:
-    """The operators that must stay in float32: those on raw values, indices, variances or masks."""
+    """The operators that must stay in float32: those on raw values, indices, powers or masks."""
 
     def has_wide_range(x: int) -> bool:
         if flat.data(x) is not None:
@@ -172,9 +165,13 @@ def _float_operators(flat: Flat, ranges: Ranges) -> Iterator[Any]:
         (y for y in kinds if kinds[y] in ("SQRT", "RSQRT")),
         lambda y: (x for x in producers[y].inputs if kinds.get(x) in ("ADD", "MEAN")),
     )
+    polynomials: set[int] = set()  # As in a GELU, whose terms span too wide a range for int8.
     for y, operator in producers.items():
+        reads_polynomial = not polynomials.isdisjoint(operator.inputs)
+        if kinds[y] == "SQUARE" or (reads_polynomial and kinds[y] in ("MUL", "ADD")):
+            polynomials.add(y)
         kind, is_wide = kinds[y], any(map(has_wide_range, (y, *operator.inputs)))
-        if y in indices or y in variances or kind in _DISCONTINUOUS or is_wide:
+        if y in indices or y in variances or kind in _DISCONTINUOUS or is_wide or reads_polynomial:
             yield operator
         elif kind == "BATCH_MATMUL" and flat.data(operator.inputs[0]) is not None:
             yield operator  # The quantizer gives this constant scales that the runtime ignores.

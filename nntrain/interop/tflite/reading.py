@@ -9,7 +9,7 @@ from nntrain.interop.importing.node import convert, live_nodes
 from nntrain.interop.tflite.dequantize import Ports, computes_in_integers, dequantize
 from nntrain.interop.tflite.node import TfliteNode, layer_name, required_inputs
 from nntrain.interop.tflite.operators import OPERATORS, fused_activation
-from nntrain.interop.tflite.schema import Flat, corruption_refused, numbers, text
+from nntrain.interop.tflite.schema import OUR_DESCRIPTION, Flat, corruption_refused, numbers, text
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,12 @@ def build(b: Builder, file: File) -> None:
 
 
 def _transposes(flat: Flat, operator: Any, axes: list[int]) -> bool:
-    """Whether it transposes so. Files from PyTorch do, as their images are channels first."""
+    """Whether it transposes so. Files from PyTorch do, as their images are channels first.
+
+    In our own exports, whose images are always channels last, such an operator is the model's.
+    """
+    if text(flat.model.description).startswith(OUR_DESCRIPTION):
+        return False
     return flat.kind(operator) == "TRANSPOSE" and numbers(flat.data(operator.inputs[1])) == axes
 
 

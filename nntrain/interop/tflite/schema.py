@@ -16,6 +16,8 @@ tfl: Any = require("ai_edge_litert.schema_py_generated", "tflite", "a TFLite fil
 flatbuffers: Any = require("flatbuffers", "tflite", "a TFLite file")
 
 IDENTIFIER = b"TFL3"
+OUR_DESCRIPTION = "nntrain"
+"""The first word of an exported model's description."""
 ABSENT = -1
 """The tensor number of an optional input that is left out."""
 
@@ -159,19 +161,15 @@ class Flat:
         self.tensors[tensor].buffer = self.add_buffer(array.tobytes())
         return tensor
 
-    def operator(
-        self, kind: str, inputs: Sequence[int], output: int, options: Any = None, version: int = 1
-    ) -> Any:
+    def operator(self, kind: str, inputs: Sequence[int], output: int, options: Any = None) -> Any:
         """A new operator, which the caller puts in its place."""
         codes, number = self.model.operatorCodes, getattr(tfl.BuiltinOperator, kind)
         if number not in (known := [code.builtinCode for code in codes]):
             known.append(number)
             old = min(number, tfl.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES)
             codes.append(tfl.OperatorCodeT(deprecatedBuiltinCode=old, builtinCode=number))
-        index = known.index(number)
-        codes[index].version = max(codes[index].version, version)
         table = getattr(tfl.BuiltinOptions, type(options).__name__[:-1]) if options else 0
-        return tfl.OperatorT(index, list(inputs), [output], table, options)
+        return tfl.OperatorT(known.index(number), list(inputs), [output], table, options)
 
     def add_signature(self) -> None:
         """Add the default signature, whose arguments have the names of the tensors."""

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from nntrain.errors import warn
-from nntrain.graph import Array
-from nntrain.interop.exporting.operators import ARITHMETIC, SCALING
+from nntrain.graph import Array, Shape
+from nntrain.interop.exporting.operators import ARITHMETIC, FLOAT, SCALING
 from nntrain.interop.importing import Tensor, Tuned
-from nntrain.interop.importing.writing import ScaledPort, with_free_sizes
+from nntrain.interop.importing.writing import with_free_sizes
+from nntrain.interop.scaling import PortScaling
 from nntrain.interop.tflite.dequantize import restore
 from nntrain.interop.tflite.operators import pools_everything
 from nntrain.interop.tflite.quantize import quantize
@@ -18,6 +19,7 @@ from nntrain.interop.tflite.reading import File
 from nntrain.interop.tflite.rounding import round_weights
 from nntrain.interop.tflite.runtime import to_file
 from nntrain.interop.tflite.schema import Flat, numbers, text, tfl, with_attachments
+from nntrain.interop.tflite.versions import raise_versions
 
 _SHAPE_INPUTS = {
     "RESHAPE": (1, slice(None)),
@@ -37,11 +39,12 @@ def write_back(file: File, tuned: Tuned) -> bytes:
     _resize(flat, tuned)
     for (index, position), array in tuned.arrays.items():
         _replace_constant(flat, flat.operators[index], position, array)
-    for port in tuned.scalings:
-        _add_scaling(file, port)
+    for port, shape in tuned.scalings:
+        _add_scaling(file, port, shape)
     put_metadata(flat, tuned.metadata)
     restore(flat, file.ends)
     flat.drop_unused()
+    raise_versions(flat)
     samples = calibration() if calibration and file.is_quantized else []
     if samples:
         round_weights(flat)
@@ -95,7 +98,7 @@ def _resize(flat: Flat, tuned: Tuned) -> None:
                 )
 
 
-def _add_scaling(file: File, port: ScaledPort) -> None:
+def _add_scaling(file: File, port: PortScaling, shape: Shape) -> None:
     """Insert the scaling after an input or before an output. The port keeps its name."""
     flat = file.flat
     inputs, outputs = list(flat.graph.inputs), list(flat.graph.outputs)
@@ -106,9 +109,9 @@ def _add_scaling(file: File, port: ScaledPort) -> None:
     for number in (inner, between):
         flat.tensors[number].name = f"{flat.name(outer)}/{number}"
     chain = (outer, between, inner) if port.is_input else (inner, between, outer)
-    for index, (kind, values) in enumerate(port.steps.items()):
+    for index, (kind, values) in enumerate(port.steps(FLOAT).items()):
         name, x, y = ARITHMETIC[kind], chain[index], chain[index + 1]
-        sample = np.broadcast_to(values.astype(np.float32), (1, *port.shape))
+        sample = np.broadcast_to(values, (1, *shape))
         array = to_file(sample, (1, *flat.shape(y)[1:]))
         constant = flat.add_constant(f"{flat.name(y)}{SCALING}{name.upper()}", array)
         operator = flat.operator(name.upper(), [x, constant], y, getattr(tfl, f"{name}OptionsT")())
