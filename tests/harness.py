@@ -51,7 +51,7 @@ class Probe:
     and may be changed between runs.
     """
 
-    def __init__(self, network, batch=3, dtype=np.float64, training=True, **target):
+    def __init__(self, network, batch=3, dtype=np.float64, training=True, backend=None, **target):
         rng, self.batch = np.random.default_rng(0), batch
         trace = network.lower(training, dtype)
         last = [y for name in trace.outputs for y in trace.values[name]]
@@ -74,6 +74,7 @@ class Probe:
         graph = Graph(outputs, {name: gradients[name] for name in trained}, trace.updates)
 
         self.engine = Engine(network, dtype)
+        self.engine.backend = backend or self.engine.backend
         self.program = compile_graph(graph, Target(batch, **target), self.engine.backend)
         self.runner = self.engine.load(self.program)
         self._results = list(results)

@@ -16,12 +16,16 @@ TOLERANCE = {"rtol": 1e-3, "atol": 1e-4}
 
 @needs_shared
 @pytest.mark.filterwarnings("ignore::nntrain.Notice")
-@pytest.mark.parametrize("case", CASES)
-def test_case(case):
+@pytest.mark.parametrize(
+    ("case", "backend"),
+    # With --native, all of them run on it.
+    [*((case, "numpy") for case in CASES), *((case, "native") for case in CASES[::4])],
+)
+def test_case(case, backend):
     folder = SHARED / "conformance" / case
     expected = json.loads((folder / "expected.json").read_text())
     model = nntrain.Model(folder / "model.ini")
-    model.compile()
+    model.compile(backend=backend)
     model.load(folder / "initial.bin")
 
     sizes = expected["input_sizes"] + expected["label_sizes"]

@@ -1,6 +1,6 @@
 """All that the compiler knows of a back end."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
@@ -14,12 +14,16 @@ class Needs(NamedTuple):
 
     scratch: Mapping[str, Spec] = MappingProxyType({})
     """Buffers that live only while it runs. They start with any content."""
-    in_place: bool = False
-    """Whether its first result may lie on an input with the same layout."""
+    in_place: Container[int] = ()
+    """The inputs on which its first result may lie, if they have the same layout."""
     rounds: int = 1
     """How often it goes through its shared inputs for one tile, such as a sequence's steps."""
     max_workers: int | None = None
     """The most workers among which it pays to partition it."""
+    accumulates: bool = False
+    """Whether it adds a tile's sums to those of earlier tiles by itself."""
+    runs_alone: bool = False
+    """Whether it needs a phase to itself, as another back end runs it."""
 
 
 class Speeds(NamedTuple):

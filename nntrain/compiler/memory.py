@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nntrain.compiler.graph import Graph
-from nntrain.compiler.kernels import Kernels
+from nntrain.compiler.kernels import Kernels, Needs
 from nntrain.compiler.packing import Block, aligned, live_bytes, pack
 from nntrain.compiler.schedule import Phase
 from nntrain.graph import Input, Node, Spec, Value
@@ -89,35 +89,35 @@ class _Planner:
                     else node.specs
                 )
                 needs, now = self.kernels.needs(node.op, specs), Moment(number, index)
-                self.add_results(node, phase, now, needs.in_place)
+                self.add_results(node, phase, now, needs)
                 for name, spec in needs.scratch.items():
                     self.result.scratch[node, name] = Buffer(spec, now, now)
         self.reuse_tile_by_tile()
         self.place()
         return self.result
 
-    def add_results(self, node: Node, phase: Phase, now: Moment, in_place: bool) -> None:
+    def add_results(self, node: Node, phase: Phase, now: Moment, needs: Needs) -> None:
         for y in node.outputs:
             summed = phase.tile is not None and not y.spec.per_sample
             if summed and phase.workers > 1:
                 whole_loop = Moment(now.phase, 0), Moment(now.phase, len(phase.nodes))
                 self.result.worker_sums[y] = Buffer(y.spec, *whole_loop)
-            if summed and phase.tile and phase.tile * phase.workers < self.batch:
+            if summed and not needs.accumulates and (phase.tile or 0) * phase.workers < self.batch:
                 self.result.tile_sums[y] = Buffer(y.spec, now, now)
             if y.base is y and y not in self.external:
-                dead = self.dead_input(node, y, now) if in_place and y is node.outputs[0] else None
+                dead = self.dead_input(node, now, needs) if y is node.outputs[0] else None
                 buffer = dead or Buffer(y.spec, now, now)
                 buffer.last = self.last_use.get(y, now)
                 buffer.is_global |= summed or phase.partition is not None
                 self.result.values[y] = buffer
 
-    def dead_input(self, node: Node, y: Value, now: Moment) -> Buffer | None:
-        """The buffer of an input that is read for the last time, and that `y` can overwrite."""
-        for x in node.inputs:
-            buffer = self.result.values.get(x.base)
-            if buffer and buffer.last == now and buffer.spec.nbytes == y.spec.nbytes:
-                sharing = [z for z in node.inputs if self.result.values.get(z.base) is buffer]
-                if all(z.spec == y.spec for z in sharing):
+    def dead_input(self, node: Node, now: Moment, needs: Needs) -> Buffer | None:
+        """The buffer of an input that is read for the last time, and that the result can take."""
+        spec, buffers = node.outputs[0].spec, [self.result.values.get(x.base) for x in node.inputs]
+        for buffer in buffers:
+            if buffer and buffer.last == now and buffer.spec.nbytes == spec.nbytes:
+                sharing = (n for n, each in enumerate(buffers) if each is buffer)
+                if all(n in needs.in_place and node.inputs[n].spec == spec for n in sharing):
                     return buffer
         return None
 

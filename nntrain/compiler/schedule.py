@@ -91,7 +91,7 @@ class _Scheduler:
             waits = any(x.base in pending for x in node.inputs)
             phase = self.partitioned(node)
             if not node.per_sample:
-                _append_shared(after if waits else before, node, phase)
+                self.append_shared(after if waits else before, node, phase)
                 pending.update(node.outputs if waits else ())
             elif phase:
                 after.append(phase)
@@ -103,6 +103,13 @@ class _Scheduler:
                 segment.append(node)
                 pending.update(node.sums)
         yield from before + self.loops(segment) + after
+
+    def append_shared(self, phases: list[Phase], node: Node, own_phase: Phase | None) -> None:
+        last = phases[-1] if phases and not phases[-1].partition else None
+        if own_phase or not last or any(self.needs[n].runs_alone for n in (node, last.nodes[0])):
+            phases.append(own_phase or Phase([node]))
+        else:
+            last.nodes.append(node)
 
     def partitioned(self, node: Node) -> Phase | None:
         """A phase of its own for a node whose weights outweigh its samples."""
@@ -125,8 +132,11 @@ class _Scheduler:
 
     def loops(self, segment: list[Node]) -> list[Phase]:
         tilings, phases = self.cheapest_tilings(segment) if segment else [], []
-        for tiling, run in itertools.groupby(zip(segment, tilings), lambda pair: pair[1]):
-            nodes = [node for node, _ in run]
+        keys = {
+            node: (n, self.needs[node].runs_alone and node) for node, n in zip(segment, tilings)
+        }
+        for (tiling, _), run in itertools.groupby(segment, keys.__getitem__):
+            nodes = list(run)
             seconds = sum(self.costs.in_loop(self.work[node])[tiling] for node in nodes)
             workers, tile = self.costs.tilings[tiling]
             phases.append(Phase(nodes, workers, tile, seconds=seconds))
@@ -157,10 +167,3 @@ class _Scheduler:
                     changes[index + 1] += y.spec.nbytes
                     changes[place[reader] + 1] -= y.spec.nbytes
         return itertools.accumulate(changes)
-
-
-def _append_shared(phases: list[Phase], node: Node, own_phase: Phase | None) -> None:
-    if own_phase or not phases or phases[-1].partition:
-        phases.append(own_phase or Phase([node]))
-    else:
-        phases[-1].nodes.append(node)

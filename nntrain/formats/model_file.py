@@ -24,7 +24,7 @@ _PREFIX = "nntrain."
 _EXTRA_PREFIX = "@"  # It marks tensors that are not weights. No layer's name starts with it.
 _PATH_KEYS = ("save_path", "save_best_path", "checkpoint", "tensorboard", "weights")
 """These keys are not saved: a model that is passed on must not use its author's paths."""
-_RUN_KEYS = ("threads", "checkpoint_steps")
+_RUN_KEYS = ("backend", "threads", "checkpoint_steps")
 """These keys are saved only in a checkpoint, from which a run is resumed."""
 
 

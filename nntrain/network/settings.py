@@ -59,6 +59,8 @@ class Settings:
     """Leaves out an epoch's last batch if it is smaller, as NNTrainer does."""
     continue_train: bool = False
     """A run continues from the epoch and optimizer state of the last run or a loaded `.bin`."""
+    backend: Literal["numpy", "native"] = "numpy"
+    """What runs the model: NumPy, or generated C, which is faster and needs a C compiler."""
     threads: Annotated[int, AtLeast(1), AtMost(1024)] | None = None
     """The most threads to use; by default, the cores that the process may use."""
     memory_budget: ByteSize | None = None

@@ -39,6 +39,14 @@ def target_for(settings: Settings, ranks: Ranks | None = None) -> Target:
     return replace(target, batch=-(-target.batch // ranks.size), threads=threads, cache=cache)
 
 
+def backend_for(settings: Settings) -> Backend:
+    if settings.backend == "numpy":
+        return NumpyBackend()
+    from nntrain.backends.c.backend import NativeBackend
+
+    return NativeBackend()
+
+
 def _lay_out(network: Network, dtype: np.dtype[Any]) -> tuple[WeightStore, Stages]:
     """The weights of a group lie together, the last layer's first: its gradient is ready first."""
     infos, group_of = network.trace.weights, network.param_groups()
@@ -62,7 +70,7 @@ class Engine:
         self, network: Network, dtype: DTypeLike = np.float32, target: Target | None = None
     ) -> None:
         self.network, self.dtype = network, np.dtype(dtype)
-        self.backend: Backend = NumpyBackend()
+        self.backend = backend_for(network.settings)
         self.ranks: Ranks | None = None
         """The job that it trains and evaluates with. It always predicts alone."""
         self.store, self.stages = _lay_out(network, self.dtype)
@@ -81,10 +89,13 @@ class Engine:
 
     def reconfigure(self, network: Network) -> None:
         """Go on with the same layers and weights, under other settings."""
-        self.network, before = network, (self.target, self._budgeted)
+        before = self.backend, self.target, self._budgeted
+        if network.settings.backend != self.network.settings.backend:
+            self.backend = backend_for(network.settings)
+        self.network = network
         self.target = target_for(network.settings, self.ranks)
         self._budgeted = self._budget()
-        if (self.target, self._budgeted) != before:
+        if (self.backend, self.target, self._budgeted) != before:
             self._arena = allocate(0)
             self._programs.clear()
             self._runners.clear()

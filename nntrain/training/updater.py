@@ -61,7 +61,7 @@ class Updater:
         self, key: Hashable, build: Callable[[], Graph], scalars: Mapping[str, float]
     ) -> Executable:
         engine = self._engine
-        if self._backend[0] is not engine.backend or self._backend[1] is not engine.target:
+        if self._backend != (engine.backend, engine.target):
             self._backend, self._loaded = (engine.backend, engine.target), {}
         if key not in self._loaded:
             program = engine.compile_stage(build())

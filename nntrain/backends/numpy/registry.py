@@ -50,7 +50,7 @@ def kernel(
     """Register the function that yields an op's calls. `needs` is for more than the other two."""
 
     def usual(*arguments: object) -> Needs:
-        return Needs(scratch(*arguments), in_place)
+        return Needs(scratch(*arguments), range(len(arguments)) if in_place else ())
 
     def register(calls: Calls) -> Calls:
         _KERNELS.update(dict.fromkeys(ops, Kernel(calls, needs or usual)))

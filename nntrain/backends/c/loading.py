@@ -1,0 +1,148 @@
+"""Running a compiled library through ctypes, which releases the GIL for each call."""
+
+import ctypes
+import functools
+import itertools
+import os
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+import numpy as np
+
+from nntrain.backends.c import hosted, toolchain
+from nntrain.backends.c.hosted import HostedSource, runs_in_c
+from nntrain.backends.c.machine import Machine
+from nntrain.backends.c.printer import header
+from nntrain.backends.c.program import merge_tasks
+from nntrain.backends.interface import Call, LoadedProgram, run_calls
+from nntrain.backends.memory import Memory
+from nntrain.compiler import Program
+from nntrain.graph import Array, Site
+from nntrain.ops.indexing import Indices
+
+
+@functools.cache
+def _threads() -> ctypes.CDLL:
+    library, address, count = (
+        ctypes.CDLL(str(toolchain.build(header("threads.c")))),
+        ctypes.c_void_p,
+        ctypes.c_ssize_t,
+    )
+    library.nntrain_open.restype = address
+    library.nntrain_close.argtypes = [address]
+    library.nntrain_run.argtypes = [address, address, count, address, count]
+    library.nntrain_close.restype = library.nntrain_run.restype = None
+    return library
+
+
+class ThreadPool:
+    """The threads of threads.c. They start when they are first needed, and anew after a fork."""
+
+    def __init__(self) -> None:
+        self._process, self._pool = 0, 0
+        self.close: Callable[[], object] = lambda: None
+
+    def run(self, phases: int, length: int, memory: int, count: int) -> None:
+        if self._process != os.getpid():
+            self._process, self._pool = os.getpid(), _threads().nntrain_open()
+            if not self._pool:
+                raise MemoryError
+            self.close = finalizer = weakref.finalize(self, _close, self._pool, self._process)
+            finalizer.atexit = False  # A daemon thread may still be in a step.
+        _threads().nntrain_run(self._pool, phases, length, memory, count)
+
+
+def _close(pool: int, process: int) -> None:
+    if process == os.getpid():
+        _threads().nntrain_close(pool)
+
+
+class CompiledProgram:
+    def __init__(
+        self,
+        program: Program,
+        memory: Memory,
+        machine: Machine,
+        pool: ThreadPool,
+        fallback: LoadedProgram,
+    ) -> None:
+        """`fallback` runs the phases that have no C form, on the same memory."""
+        self._program, self._memory, self._pool, self._fallback = program, memory, pool, fallback
+        self._source = source = HostedSource(program, machine)
+        self._library = ctypes.CDLL(str(toolchain.build(source.text, machine.flags)))
+        del source.text
+        self._faults = np.zeros(len(source.checks))
+        self._table = np.zeros(hosted.FIRST_EXTERNAL + len(source.externals), np.uintp)
+        self._table[[hosted.ARENA, hosted.FAULTS]] = (
+            memory.arena.ctypes.data,
+            self._faults.ctypes.data,
+        )
+        self._table[hosted.FIRST_EXTERNAL :] = [
+            memory.external[x].ctypes.data for x in source.externals
+        ]
+
+    def calls(self, phases: range, count: int) -> list[Call]:
+        calls: list[Call] = []
+        for in_c, run in itertools.groupby(phases, lambda n: runs_in_c(self._program.phases[n])):
+            first, *rest = run
+            numbers = range(first, first + len(rest) + 1)
+            calls += (
+                [self._foreign_call(numbers, count)]
+                if in_c
+                else self._fallback.calls(numbers, count)
+            )
+        return [*calls, self._check_indices] if self._faults.size else calls
+
+    def _foreign_call(self, phases: range, count: int) -> Call:
+        tasks = np.array(list(self._tasks(phases, count)), np.uintp)
+        return partial(self._run, tasks, tasks.ctypes.data, self._table.ctypes.data, count)
+
+    def _run(self, tasks: Array, address: int, table: int, count: int) -> None:
+        self._pool.run(address, len(tasks), table, count)
+
+    def _tasks(self, phases: range, count: int) -> Iterator[tuple[int, int]]:
+        """Each function to run, and on how many workers."""
+        for number in phases:
+            phase = self._program.phases[number]
+            if not count and phase.nodes[0].per_sample:
+                continue
+            workers = (
+                len(phase.parts)
+                if phase.partition
+                else min(phase.workers, count)
+                if phase.tile
+                else 1
+            )
+            yield _address(self._library[f"phase_{number}"]), workers
+            if workers > 1 and (tasks := merge_tasks(phase)):
+                yield _address(self._library[f"merge_{number}"]), tasks
+
+    def _check_indices(self) -> None:
+        if self._faults.any():
+            faults, self._faults[:] = self._faults.tolist(), 0
+            op, index = next((node.op, x) for node, x in zip(self._source.checks, faults) if x)
+            assert isinstance(op, Indices)
+            raise op.error(index)
+
+    def timed(self, count: int) -> Callable[[], Mapping[Site, float]]:
+        phases, source = self._program.phases, self._source
+        seconds = np.zeros((max((phase.workers for phase in phases), default=1), source.row))
+        stopwatch = np.array([_address(_threads().nntrain_clock), seconds.ctypes.data], np.uintp)
+        calls = self.calls(range(len(phases)), count)
+
+        def run() -> Mapping[Site, float]:
+            seconds.fill(0)
+            self._table[hosted.STOPWATCH] = stopwatch.ctypes.data
+            try:
+                run_calls(calls)
+            finally:
+                self._table[hosted.STOPWATCH] = 0
+            totals = seconds.sum(0).tolist()
+            return {site: totals[column] for site, column in source.columns.items()}
+
+        return run
+
+
+def _address(function: object) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
