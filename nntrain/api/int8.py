@@ -76,6 +76,10 @@ def export_int8(
     original = None if template is None else as_source(template)
     is_written_back = files.original_for(path, contents, format, original) is not None
     outside = pixel_scaling(contents.preprocessing) if is_written_back else None
+
+    def as_in_file(inputs: Sequence[Array]) -> list[Array]:
+        return scaled_by_caller([inputs[index] for index in network.needed_inputs], outside)
+
     with tempfile.TemporaryDirectory() as folder:
         unquantized = Path(folder, path.name)
         files.write(
@@ -83,13 +87,13 @@ def export_int8(
         )
         before = unquantized.read_bytes()
     with located(Origin(str(path))):
-        after = quantizer.quantize(before, scaled_by_caller(learner.data.calibration(), outside))
+        after = quantizer.quantize(before, as_in_file(learner.data.calibration()))
     with formats.replacing(path) as temporary:
         temporary.write_bytes(after)
     role, feed = learner.data.evaluation_set()
     shapes = [y.shape[1:] for y in network.trace.outputs.values()]
     runtimes = [quantizer.Runtime(content, shapes) for content in (before, after)]
-    batches = ((scaled_by_caller(x, outside), y) for x, y in raw_batches(feed))
+    batches = ((as_in_file(x), y) for x, y in raw_batches(feed))
     metric, scores, count = _measure(runtimes, batches, network)
     return Int8Report((len(before), len(after)), metric, scores, role, count)
 

@@ -163,7 +163,7 @@ class Model(Configurable[ModelState]):
     def layer_output(self, name: str, x: object) -> Outputs:
         """Return a layer's output for raw samples, as `predict` does for the whole model."""
         with self._state.using() as learner:
-            inputs = learner.preprocessing.inputs(x, learner.network.signature)
+            inputs = learner.inputs(x)
             return one_or_all(learner.engine.layer_outputs(self.get_layer(name).name, inputs))
 
     def weights(self, layer: str | None = None) -> dict[str, Array]:

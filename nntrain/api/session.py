@@ -16,6 +16,7 @@ from nntrain.api.callbacks import Callback, Outputs, one_or_all
 from nntrain.api.model import Model, learner_of
 from nntrain.api.properties import state_of
 from nntrain.errors import ConfigError, DataError, FormatError, Origin, StateError
+from nntrain.files.dispatch import for_prediction
 from nntrain.graph import Array
 from nntrain.network import Settings
 from nntrain.training import History, Learner
@@ -275,7 +276,7 @@ class Session:
             if (format := files.format_of(path)) in ("safetensors", "ini", "bin"):
                 network, contents = learner.snapshot()
                 contents = replace(contents, preprocessing=learner.preprocessing)
-                files.write(path, *simplified(network, contents), format)
+                files.write(path, *simplified(*for_prediction(network, contents)), format)
             else:
                 # The writers of other formats simplify by themselves.
                 files.write(path, *learner.snapshot(format), format, inference=True)

@@ -78,6 +78,7 @@ class _Rematerializer:
         readers, roots = self.readers, {root.base for root in self.graph.roots}
         costs: dict[Value, float] = defaultdict(float)  # To compute it from what is saved.
         statistics: set[Value] = set()
+        multiplied: set[Value] = set()  # What comes after a matrix product.
         for node in self.graph.nodes:
             if node.site.backward:
                 continue
@@ -85,6 +86,8 @@ class _Rematerializer:
                 if isinstance(node.op, Moments) or not statistics.isdisjoint(node.inputs):
                     statistics.update(node.outputs)
                 continue
+            if node.op.flops(*node.specs) or not multiplied.isdisjoint(node.inputs):
+                multiplied.update(node.outputs)
             if not node.computes:
                 continue
             if self.target.saved_dtype and isinstance(node.op, BatchStandardize | Standardize):
@@ -94,11 +97,14 @@ class _Rematerializer:
             work, speeds = Work.of(node, kernels.needs(node.op, node.specs)), kernels.speeds
             total = work.flops * speeds.flop / speeds.cached_byte + work.sample_bytes
             total += sum(costs[x] for x in dict.fromkeys(x.base for x in node.inputs))
+            # A model's inputs are never rounded, so what is quickly made from them stays exact.
+            exact = self.target.saved_dtype and multiplied.isdisjoint(node.outputs)
+            limit = max(max_cost, FEW_PASSES) if exact else max_cost
             for y in node.outputs:
                 users = readers.get(y, [])
                 if y in roots:
                     continue
-                if users and total > max_cost * y.spec.nbytes:
+                if users and total > limit * y.spec.nbytes:
                     if not all(_is_mask(user, y) for user in users):
                         self.saved.add(y)
                         continue

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from nntrain.config import Dimensions, Section
 from nntrain.data import Preprocessing
+from nntrain.data.subset import of_inputs
 from nntrain.errors import ConfigError, Error, Origin
 from nntrain.formats.contents import Contents
 from nntrain.graph import Shape
@@ -49,7 +50,7 @@ def attach(
         replace(head.description, model=model, layers=tuple(sections)),
         {**piece.weights, **head.weights},
         trained=head.trained,
-        preprocessing=merged_preprocessing(backbone.preprocessing, head.preprocessing),
+        preprocessing=merged_preprocessing(preprocessing_of(piece, backbone), head.preprocessing),
     )
 
 
@@ -89,6 +90,11 @@ def network_of(description: Description) -> Network:
     kept = ("input_layers", "label_layers", "plugins")
     model = description.model.without(*description.model.entries.keys() - set(kept))
     return Network(Description(model, description.layers))
+
+
+def preprocessing_of(piece: Piece, whole: Contents) -> Preprocessing | None:
+    """The preprocessing of the inputs that a piece has kept of its model's."""
+    return whole.preprocessing and of_inputs(whole.preprocessing, piece.kept_inputs)
 
 
 def merged_preprocessing(

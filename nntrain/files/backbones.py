@@ -27,6 +27,7 @@ from nntrain.files.attaching import (
     merged_preprocessing,
     naming_backbone,
     network_of,
+    preprocessing_of,
 )
 from nntrain.formats import blocks
 from nntrain.formats.contents import Contents
@@ -88,6 +89,10 @@ class _Spliced:
     preprocessing: Preprocessing | None = None
     inputs: list[str] = field(default_factory=list)
     """The model's inputs that came from backbones, in the order that their files give."""
+    trained: bool = True
+    """Whether all of `weights` are trained."""
+    whole: Preprocessing | None = None
+    """If the layers are one model as it was saved: its preprocessing, with that of the labels."""
 
     def renamed(self, names: Mapping[str, str]) -> "_Spliced":
         """Return a copy in which these layers have new names, wherever they are named."""
@@ -104,6 +109,8 @@ class _Spliced:
         self.weights |= other.weights
         self.inputs += other.inputs
         self.preprocessing = self.preprocessing or other.preprocessing
+        self.trained &= other.trained
+        self.whole = other.whole
 
 
 class _Names:
@@ -139,10 +146,13 @@ def splice(
         and {s.name for s in own} <= {*spliced.inputs}
     ):
         model = model.with_values(input_layers=spliced.inputs)
+    # A model that is only another one answers as that does, with its classes and in its units.
+    whole = spliced.whole if len(description.layers) == 1 else None
     return Contents(
         replace(description, model=model, layers=tuple(spliced.layers)),
         spliced.weights,
-        preprocessing=spliced.preprocessing,
+        trained=spliced.trained and bool(spliced.weights),
+        preprocessing=whole or spliced.preprocessing,
     )
 
 
@@ -248,14 +258,20 @@ class _Splicer:
             piece = piece.reading(sources)
         layers, weights = list(piece.sections.values()), dict(piece.weights)
         inputs = [] if sources else list(piece.inputs)
-        preprocessing = merged_preprocessing(contents.preprocessing)
-        return _Spliced(layers, weights, preprocessing, inputs), list(piece.outputs)
+        learned = preprocessing_of(piece, contents)
+        preprocessing = merged_preprocessing(learned)
+        changed = keys.output_layer or keys.trainable or keys.activation is not Activation.NONE
+        whole = None if changed else learned
+        spliced = _Spliced(layers, weights, preprocessing, inputs, contents.trained, whole)
+        return spliced, list(piece.outputs)
 
     def _contents(self, keys: Backbone, shapes: Sequence[Dimensions]) -> Contents:
         if keys.is_ini:
             model, inner = self._ini(keys.backbone)
             description = Description(model, tuple(inner.layers))
-            return Contents(description, inner.weights, preprocessing=inner.preprocessing)
+            return Contents(
+                description, inner.weights, trained=inner.trained, preprocessing=inner.preprocessing
+            )
         if shapes and dispatch.is_foreign(keys.backbone):
             if len(set(shapes)) > 1:
                 raise ConfigError("input_shape gives all its inputs one shape; write only that")

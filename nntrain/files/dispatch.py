@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
+from nntrain.data.subset import of_inputs
 from nntrain.errors import ConfigError, FormatError, Origin, located, suggest
 from nntrain.formats import bin as bin_format
 from nntrain.formats import ini, model_file
@@ -81,7 +82,17 @@ def _encode(
 
         return importing.write_back(original, network, contents, inference)
     exporter: Exporter = importlib.import_module(f"nntrain.interop.{format}.export")
-    return exporter.encode(network, contents)
+    return exporter.encode(*for_prediction(network, contents))
+
+
+def for_prediction(network: Network, contents: Contents) -> tuple[Network, Contents]:
+    """The model without the inputs that only a loss reads."""
+    if not network.weighting_layers:
+        return network, contents
+    from nntrain.network.surgery import unweighted
+
+    learned = contents.preprocessing and of_inputs(contents.preprocessing, network.needed_inputs)
+    return unweighted(network), replace(contents, preprocessing=learned)
 
 
 def original_for(

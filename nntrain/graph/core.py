@@ -326,6 +326,8 @@ class Role(enum.Enum):
 
     DATA = enum.auto()
     LABEL = enum.auto()
+    MASK = enum.auto()
+    """1 for the rows of a label that are not padding."""
     OUTPUT = enum.auto()
     LOSS = enum.auto()
     """The batch's mean loss: of one layer, or without a name the total."""

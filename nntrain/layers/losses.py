@@ -85,8 +85,9 @@ class CrossEntropy(Loss):
     class_weights: tuple[NonNegative, ...] = ()
     """A factor on the loss for each class; with one output, for the labels 0 and 1."""
 
-    def _label(self, scope: Scope, x: Value, classes: int) -> Value:
-        label, smoothing = scope.label(x.shape, categorical=True), self.label_smoothing
+    def _label(self, scope: Scope, x: Value, binary: bool) -> Value:
+        label = scope.label(x.shape, categorical=True, binary=binary)
+        smoothing, classes = self.label_smoothing, 2 if binary else x.shape[-1]
         return label * (1 - smoothing) + smoothing / classes if smoothing else label
 
     def _factors(self, count: int) -> Array:
@@ -96,7 +97,7 @@ class CrossEntropy(Loss):
         return np.array(self.class_weights)
 
     def binary(self, scope: Scope, x: Value, weights: Value | None) -> Value:
-        label, negative_loss = self._label(scope, x, 2), softplus(x)
+        label, negative_loss = self._label(scope, x, binary=True), softplus(x)
         if not self.class_weights:
             terms = negative_loss - x * label
         else:
@@ -106,7 +107,7 @@ class CrossEntropy(Loss):
         return x if self.gives_logits else sigmoid(x)
 
     def categorical(self, scope: Scope, x: Value, weights: Value | None) -> Value:
-        x, label = mask_classes(scope, x, self._label(scope, x, x.shape[-1]))
+        x, label = mask_classes(scope, x, self._label(scope, x, binary=False))
         if self.class_weights:
             label *= self._factors(x.shape[-1])
         probabilities, rows = softmax_cross_entropy(x, label)

@@ -21,7 +21,10 @@ _PER_SAMPLE = (BATCH, 1, 1, 1)
 @layers.register("masking")
 @dataclass(frozen=True, kw_only=True)
 class Masking(Layer):
-    """Marks as padding each row of a sequence that holds only `mask_value`, and zeroes it."""
+    """Marks as padding each row of a sequence that holds only `mask_value`, and zeroes it.
+
+    With a second input, which has one number for each row, that number is compared instead.
+    """
 
     mask_value: float = 0.0
     """The value that padded rows are filled with."""

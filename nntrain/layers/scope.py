@@ -30,6 +30,8 @@ class WeightInfo(NamedTuple):
 class Label(NamedTuple):
     value: Value
     categorical: bool
+    binary: bool = False
+    """Whether each unit is a yes or no of its own, so that a row of zeros is a label too."""
 
 
 class MovingAverage(NamedTuple):
@@ -207,10 +209,10 @@ class Scope:
         mask = self.mask(scores)
         return scores + blocking(mask) if mask and varies(mask, [axis]) else scores
 
-    def label(self, shape: Shape, *, categorical: bool = False) -> Value:
+    def label(self, shape: Shape, *, categorical: bool = False, binary: bool = False) -> Value:
         """The label of this layer; a categorical one holds a probability for each class."""
         value = Input(self.layer, Spec.of(shape, self.trace.dtype), Role.LABEL)()
-        self.trace.labels[self.layer] = Label(value, categorical)
+        self.trace.labels[self.layer] = Label(value, categorical, binary)
         return value
 
     def add_loss(self, terms: Value) -> None:

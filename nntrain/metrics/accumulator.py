@@ -26,12 +26,18 @@ class Accumulator:
     def __init__(self, units: int) -> None:
         raise NotImplementedError
 
-    def add(self, outputs: Array, labels: Array) -> None:
-        """Add a batch of shape (samples, ..., units). Each step of a sequence counts as a row."""
+    def add(self, outputs: Array, labels: Array, real: Array | None = None) -> None:
+        """Add a batch of shape (samples, ..., units). Each step of a sequence counts as a row.
+
+        `real` is false at padding. Without it, a step whose classes are all 0 is padding.
+        """
         samples, units = len(labels), labels.shape[-1]
+        if real is not None:
+            real = np.broadcast_to(real.any(-1), labels.shape[:-1]).ravel()
         outputs, labels = outputs.reshape(-1, units), labels.reshape(-1, units)
-        if self.classifies and len(labels) > samples and units > 1:
-            real = labels.any(1)  # A step whose label is all zeros is padding.
+        if real is None and self.classifies and len(labels) > samples and units > 1:
+            real = np.asarray(labels.any(1))
+        if real is not None:
             outputs, labels = outputs[real], labels[real]
         if len(labels):
             self.add_rows(outputs, labels)

@@ -13,7 +13,7 @@ from nntrain.data import sources
 from nntrain.errors import ConfigError, Origin, located, suggest
 from nntrain.layers import Layer, layers
 from nntrain.network.legacy import modernize
-from nntrain.network.patterns import is_pattern, matching, set_by_pattern
+from nntrain.network.patterns import changed, is_pattern, matching, set_by_pattern
 from nntrain.network.settings import Settings
 from nntrain.optim import optimizers, schedulers
 
@@ -158,7 +158,7 @@ def override(
             hint = suggest(name, {*named, *RESERVED} - {"dataset"})
             raise ConfigError(f"there is no such section; {hint}", origin)
         section = named.get(name) or Section(name, origin=origin)
-        named[name] = section.updated(parse_properties(f"{key}={value}", origin))
+        named[name] = changed(section, parse_properties(f"{key}={value}", origin))
     return list(named.values())
 
 

@@ -58,7 +58,7 @@ def _check_softmax(
         y = y.base if node.layer.flatten and y.base.spec.size == y.spec.size else y
     elif not (loss in _SOFTMAX_LOSSES or (loss == "cross_logits" and y.shape[-1] > 1)):
         return
-    if y.ndim == 4 and y.shape[1] > 1 and _gives_filters(node, layers, trace):
+    if y.ndim == 4 and 1 < y.shape[1] < y.spec.size and _gives_filters(node, layers, trace):
         message = (
             f"softmax runs along the width of {show(y.shape)}, not over the filters; if those are "
             "the classes, put a layer with 'type = permute' and 'direction = 2,3,1' before it"

@@ -12,6 +12,7 @@ from nntrain.config import bind
 from nntrain.data import Port, Signature
 from nntrain.errors import ConfigError, Problems, suggest, warn
 from nntrain.graph import Site, building
+from nntrain.graph.traversal import reachable
 from nntrain.layers import Activation, Layer, Loss, Scope, Trace, layers
 from nntrain.network import plugins
 from nntrain.network.custom_losses import add_custom_losses, find_loss_layers
@@ -159,6 +160,24 @@ class Network:
             bounded = self.layers[name].layer.activation in _BOUNDED
             labels.append(Port(name, label.value.shape[1:], label.categorical, bounded=bounded))
         return Signature(tuple(inputs), tuple(labels))
+
+    @cached_property
+    def weighting_layers(self) -> set[str]:
+        """The layers that serve only to weight the samples in a loss."""
+        nodes = self.layers
+        weights = [
+            s.layer for node in nodes.values() for s in node.sources[len(node.predicts_from) :]
+        ]
+        if not weights:
+            return set()
+        ends = [*last_layers(nodes), *self.trace.outputs]
+        predicting = reachable(ends, lambda name: (s.layer for s in nodes[name].predicts_from))
+        return nodes.keys() - predicting
+
+    @property
+    def needed_inputs(self) -> list[int]:
+        """The indices of the inputs that a prediction needs."""
+        return [n for n, name in enumerate(self.trace.inputs) if name not in self.weighting_layers]
 
     def _decays(self, layer: Layer) -> bool:
         """Whether a layer's own decay applies. Under NNTrainer's adamw, only with clipping."""

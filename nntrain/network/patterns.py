@@ -21,6 +21,15 @@ def matching(pattern: str, names: Collection[str]) -> list[str]:
     return found
 
 
+def changed(section: Section, entries: Iterable[Entry]) -> Section:
+    """Give a section these entries. A LoRA adapter that is added to a frozen layer trains."""
+    new = section.updated(entries)
+    adapted = "lora_rank" in new and "lora_rank" not in section
+    if adapted and "trainable" in section and new.origin_of("trainable").source != "--set":
+        return new.without("trainable")  # The adapter itself keeps the layer's weights frozen.
+    return new
+
+
 def set_by_pattern(named: dict[str, Section], names: Sequence[str], entry: Entry) -> None:
     """Give an entry to those of the named layers whose type has its key. There must be one."""
     keys = {name: _keys_of(named[name]) for name in names}
@@ -30,7 +39,7 @@ def set_by_pattern(named: dict[str, Section], names: Sequence[str], entry: Entry
         raise ConfigError(f"no layer that matches has {entry.key!r}; {hint}", entry.origin)
     for name in takers:
         origin = replace(entry.origin, section=name)
-        named[name] = named[name].updated([replace(entry, origin=origin)])
+        named[name] = changed(named[name], [replace(entry, origin=origin)])
 
 
 def with_pattern_sections(

@@ -29,6 +29,8 @@ class Piece:
     inputs: Mapping[str, Shape]
     """This and `outputs` map a layer's name to the shape of one sample."""
     outputs: Mapping[str, Shape]
+    kept_inputs: Sequence[int]
+    """The indices that its inputs had among those of the whole model."""
 
     @classmethod
     def cut(
@@ -62,6 +64,7 @@ class Piece:
             },
             {names[name]: x.shape[1:] for name, x in trace.inputs.items() if name in names},
             {names[name]: trace.values[name][0].shape[1:] for name in ends},
+            [index for index, name in enumerate(trace.inputs) if name in names],
         )
         return piece._masked(
             [names[end] for end in ends if trace.values[end][0] not in trace.masks]
@@ -116,7 +119,8 @@ class Piece:
             else:
                 outputs[name] = (channel, *plane)
         order = [*inputs, *(name for name in sections if name not in {*inputs, *outputs}), *outputs]
-        return type(self)({name: sections[name] for name in order}, self.weights, inputs, outputs)
+        ordered = {name: sections[name] for name in order}
+        return replace(self, sections=ordered, inputs=inputs, outputs=outputs)
 
     def _with_inputs(self, key: str, values: Sequence[object]) -> Self:
         if len(values) != len(self.inputs):
@@ -148,6 +152,21 @@ def _standalone(node: Wired, names: Mapping[str, str]) -> Section:
         activation = _FUSED_ACTIVATIONS.get(node.kind, "none")
         section = Section.of(node.name, section.origin, type="activation", activation=activation)
     return renamed(section.with_values(input_layers=node.predicts_from or None), names)
+
+
+def unweighted(network: Network) -> Network:
+    """The same network without the weights of samples, which no output depends on."""
+    description, unneeded = network.description, network.weighting_layers
+    sections = (
+        section.with_values(input_layers=network.layers[section.name].predicts_from or None)
+        for section in description.layers
+        if section.name not in unneeded
+    )
+    model = description.model.with_values(
+        input_layers=[name for name in network.trace.inputs if name not in unneeded],
+        label_layers=list(network.trace.outputs),
+    )
+    return Network(replace(description, model=model, layers=tuple(sections)))
 
 
 def frozen(section: Section, *, weights: bool, statistics: bool) -> Section:

@@ -39,6 +39,9 @@ def build_graph(network: Network, trace: Trace, mode: Mode) -> Graph:
         )
         raise ConfigError(message, network.description.model.origin)
     outputs |= {Key(Role.LABEL, name): label.value for name, label in trace.labels.items()}
+    for name in trace.labels:
+        if mask := trace.masks.get(trace.values[name][0]):
+            outputs[Key(Role.MASK, name)] = mask
     with building(Site(next(reversed(trace.losses)))):
         outputs[Key(Role.LOSS)] = _reported_loss(trace)
         if len(trace.losses) > 1 or any(weight.l2 for weight in trace.weights.values()):

@@ -8,9 +8,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from nntrain import files, formats
 from nntrain.config import Section, bind
 from nntrain.data import Feed, Preprocessing
+from nntrain.data.subset import read_inputs
 from nntrain.errors import Error, StateError
 from nntrain.graph import Array
 from nntrain.network import Network, Settings
@@ -88,9 +91,22 @@ class Learner:
 
     def predict(self, x: object) -> list[Array]:
         """Return each output for raw samples, in the labels' original units."""
-        preprocessing = self.preprocessing
-        inputs = preprocessing.inputs(x, self.network.signature)
-        return preprocessing.outputs(self.engine.predict(inputs))
+        return self.preprocessing.outputs(self.engine.predict(self.inputs(x)))
+
+    def inputs(self, x: object) -> list[Array]:
+        """Decode and scale raw samples. An input that only a loss reads is 1 if it is absent."""
+        network = self.network
+        given, arrays = read_inputs(
+            lambda signature, learned: learned.inputs(x, signature),
+            network.signature,
+            self.preprocessing,
+            network.needed_inputs,
+        )
+        named = {port.name: array for port, array in zip(given.inputs, arrays)}
+        return [
+            named[port.name] if port.name in named else np.ones((len(arrays[0]), *port.shape))
+            for port in network.signature.inputs
+        ]
 
     def snapshot(self, format: str = "safetensors") -> tuple[Network, formats.Contents]:
         """Return what the writer of a format needs. The weights are views, not copies."""

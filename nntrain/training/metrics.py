@@ -61,6 +61,7 @@ class MetricAccumulator:
         self.samples, self._loss, self._ranks = 0, 0.0, ranks
         self._network = network
         self._reader = OutputReader(network, preprocessing or Preprocessing())
+        self._binary = [label.binary for label in network.trace.labels.values()]
         self._accumulators: dict[str, tuple[int, Accumulator]] = {}
         """By key, each with the index of the label that it scores."""
         classifies = any(port.categorical for port in network.signature.labels)
@@ -87,7 +88,9 @@ class MetricAccumulator:
         self.samples += batch.total
         self._loss += runner.loss * batch.total
         for index, accumulator in self._accumulators.values():
-            accumulator.add(*self._reader.read(runner, index, batch.count))
+            mask, real = runner.masks[index], np.ones(1, bool) if self._binary[index] else None
+            real = real if mask is None else mask[: batch.count] > 0
+            accumulator.add(*self._reader.read(runner, index, batch.count), real)
 
     def preview(self) -> Record:
         """Return the metrics that are cheap to compute, for a progress display."""

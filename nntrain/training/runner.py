@@ -27,6 +27,9 @@ class Runner:
         inputs, labels, outputs = map(self.named, (Role.DATA, Role.LABEL, Role.OUTPUT))
         self.inputs, self.labels = list(inputs.values()), list(labels.values())
         self.outputs, self.scored = list(outputs.values()), paired(outputs, labels)
+        masks = self.named(Role.MASK)
+        self.masks = [masks.get(name) for name in labels]
+        """For each label of a padded sequence, 1 at its real steps."""
         self.batch_size = executable.program.target.batch
         self._rows = np.arange(self.batch_size)
         roles = Role.SAMPLE_COUNT, Role.GRAD_SCALE, Role.POSITION, Role.ROW

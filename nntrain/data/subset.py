@@ -1,0 +1,43 @@
+"""Leaving out some of a model's inputs, such as the weights of samples, which only a loss reads."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeVar, cast
+
+from nntrain.data.ports import Signature
+from nntrain.data.preprocessing import Preprocessing
+from nntrain.errors import DataError
+
+if TYPE_CHECKING:
+    from nntrain.data.tables.layout import Layout
+
+T = TypeVar("T")
+
+
+def of_inputs(learned: Preprocessing, kept: Sequence[int]) -> Preprocessing:
+    """The preprocessing of a model that has only the inputs with these indices."""
+    decoder = learned.decoder
+    if decoder and decoder.kind == "csv":
+        layout = cast("Layout", decoder)
+        columns = (layout.inputs[index] for index in kept if index < len(layout.inputs))
+        decoder = replace(layout, inputs=tuple(columns))
+    return replace(learned, input_codings=tuple(map(learned.input_coding, kept)), decoder=decoder)
+
+
+def read_inputs(
+    read: Callable[[Signature, Preprocessing], T],
+    signature: Signature,
+    learned: Preprocessing,
+    needed: Sequence[int],
+) -> tuple[Signature, T]:
+    """Read samples that hold the `needed` inputs, or else all. The signature tells which."""
+    if len(needed) == len(signature.inputs):
+        return signature, read(signature, learned)
+    fewer = replace(signature, inputs=tuple(signature.inputs[index] for index in needed))
+    try:
+        return fewer, read(fewer, of_inputs(learned, needed))
+    except DataError:
+        with suppress(DataError):
+            return signature, read(signature, learned)
+        raise
