@@ -1,6 +1,6 @@
 """The public objects for layers, optimizers, schedulers and data sets."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from nntrain.api.parts import DatasetPart, LayerPart, OptimizerPart, Part, SchedulerPart
@@ -81,17 +81,18 @@ def create_scheduler(type: str, /, *properties: str, **keywords: object) -> Sche
 
 
 def create_dataset(
-    source: str | tuple[object, object] | Callable[[], Iterable[Any]],
+    source: object,
     /,
     *properties: str,
     **keywords: object,
 ) -> DatasetHandle:
-    """Make a data set from a type such as `"file"`, from arrays `(x, y)`, or from a generator.
+    """Make a data set from a type such as `"file"`, arrays `(x, y)`, a frame or a generator.
 
+    A pandas or Polars frame takes the keys of a table, such as `label`.
     A generator function is called anew for each epoch, and yields `(x, y)` for a sample or a batch.
     """
     if source is None:
-        raise ConfigError("a data set needs a type, arrays (x, y) or a generator function")
+        raise ConfigError("a data set needs a type, arrays (x, y), a frame or a generator function")
     if isinstance(source, str):
         part = _part(DatasetPart, "", source)
     else:

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 
 from nntrain.api.properties import Configurable, Properties, state_of
 from nntrain.config import Name, Registry, Section
-from nntrain.data import Dataset, Source, sources
-from nntrain.data.source import Augmented
+from nntrain.data import Dataset, sources
+from nntrain.data.content import source_type
 from nntrain.errors import ConfigError, Origin, Problems, StateError, suggest
 from nntrain.layers import layers
 from nntrain.network import ROLES, Description
@@ -105,12 +105,12 @@ class DatasetPart(Part):
     def __init__(self, section: Section, content: object = None) -> None:
         super().__init__(section)
         self.content = content
-        """The arrays or the generator function of data that comes from Python."""
+        """The arrays, frame or generator function of data that comes from Python."""
 
     def schema_of(self, section: Section) -> tuple[type, str]:
         if self.content is None:
             return super().schema_of(section)
-        return Source if callable(self.content) else Augmented, "data from Python"
+        return source_type(self.content), "data from Python"
 
     def section_as(self, role: str) -> Section:
         """Return the section. One that was made in code gets the name that a file would give it."""

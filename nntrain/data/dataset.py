@@ -6,13 +6,14 @@ from functools import partial
 
 from nntrain.config import Section, bind
 from nntrain.data.augment import Augmentation, Picture
+from nntrain.data.content import open_python, source_type
 from nntrain.data.feed import Feed, SampleFeed
 from nntrain.data.labels import check_units
-from nntrain.data.ports import Array, Rows, Shape, Signature, as_sample_shape, chunks
+from nntrain.data.ports import Array, Rows, Shape, Signature, as_sample_shape, chunks, is_frame
 from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import Samples, Selection, Shapes
 from nntrain.data.scaling import Granularity, default_granularity, fit_scaling
-from nntrain.data.source import Augmented, Source, open_content, sources, values_of
+from nntrain.data.source import Augmented, sources, values_of
 from nntrain.data.stream import Stream, StreamFeed
 from nntrain.errors import ConfigError, DataError, Problems, located, suggest, warn
 
@@ -20,7 +21,7 @@ _TRAINING_KEYS = ("standardize", "scale_labels", "validation_split", "flip", "sh
 
 
 class Dataset:
-    """One set, as its section describes it. `content` is arrays or a generator's function."""
+    """One set, as its section describes it. `content` is data from Python."""
 
     def __init__(self, section: Section, content: object = None) -> None:
         self.section, self.content, self.origin = section, content, section.origin_of("path")
@@ -28,10 +29,10 @@ class Dataset:
         if content is None:
             self.source = sources.create(section)
         else:
-            keys = Source if callable(content) else Augmented
-            self.source = bind(keys, section, "data from Python")
-            with located(self.origin):
-                open_content(content, self.source.classes)
+            self.source = bind(source_type(content), section, "data from Python")
+            with located(self.origin):  # This checks the content, but for a frame's columns.
+                if not is_frame(content):
+                    open_python(content, self.source, Signature((), ()), None)
 
     def check(self) -> None:
         """Raise if a file is missing, without reading any."""
@@ -65,7 +66,7 @@ class Dataset:
             if self.content is None:
                 opened = self.source.open(signature, learned)
             else:
-                opened = open_content(self.content, self.source.classes)
+                opened = open_python(self.content, self.source, signature, learned)
             if isinstance(opened, Samples) and not opened.count:
                 raise DataError("the data has no samples; add some, or leave the set out")
         return opened

@@ -46,6 +46,8 @@ def _restore(hint: Any, stored: Any) -> Any:
     if isinstance(hint, type) and dataclasses.is_dataclass(hint) and isinstance(stored, dict):
         hints = get_type_hints(hint)
         return hint(**{key: _restore(hints[key], value) for key, value in stored.items()})
+    if type(None) in get_args(hint):
+        return None if stored is None else _restore(get_args(hint)[0], stored)
     if get_origin(hint) is tuple and isinstance(stored, list):
         return tuple(_restore(get_args(hint)[0], item) for item in stored)
     if get_origin(hint) is Literal and stored in get_args(hint):

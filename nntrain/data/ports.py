@@ -98,6 +98,11 @@ def is_array_tuple(given: object) -> bool:
     return isinstance(given, tuple) and not all(map(np.isscalar, given))
 
 
+def is_frame(given: object) -> bool:
+    """Whether this is a data frame of pandas or Polars, without importing either."""
+    return hasattr(type(given), "columns") and hasattr(type(given), "dtypes")
+
+
 def by_port(given: object, ports: Sequence[Port], noun: str) -> list[Any]:
     """One item for each port, from a lone item, a tuple, or a dict by name."""
     names = [port.name for port in ports]
@@ -120,6 +125,8 @@ def to_array(given: object, what: str, *, text: bool = False) -> Array:
     try:
         array = np.asarray(given)
         if array.dtype == object and given is not None:
+            if text and any(value is None or value != value for value in array.flat):
+                raise DataError(f"{what} has a missing value; fill it in, or leave the sample out")
             array = np.array(array.tolist())
     except (ValueError, TypeError, RuntimeError) as error:
         raise DataError(f"{what} is not an array ({error}); give samples of one shape") from None

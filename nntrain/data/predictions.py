@@ -8,6 +8,7 @@ import numpy as np
 
 from nntrain.data.ports import Array, Port, Signature
 from nntrain.data.preprocessing import Preprocessing
+from nntrain.data.scaling import Scaling
 from nntrain.data.tables.cells import is_number
 from nntrain.data.tables.layout import Layout
 from nntrain.errors import DataError
@@ -50,11 +51,13 @@ class PredictionWriter:
         if (classes or (port.categorical and not names[1:])) and count == output.shape[-1]:
             noun = "probability" if port.categorical or port.bounded else "score"
             return _class_columns(values, classes or [str(n) for n in range(max(count, 2))], noun)
+        scaling = self._learned.label_coding(index).scaling
         if count == 1:
-            return [("prediction", _format_floats(values[:, 0]))]
+            return [("prediction", _format_floats(values[:, 0], scaling))]
         suffixes = names if len(names) == count else map(str, range(count))
         return [
-            (f"prediction_{name}", _format_floats(each)) for name, each in zip(suffixes, values.T)
+            (f"prediction_{name}", _format_floats(each, scaling))
+            for name, each in zip(suffixes, values.T)
         ]
 
     def _label_names(self, index: int) -> list[str]:
@@ -73,9 +76,16 @@ def _class_columns(probabilities: Array, classes: Sequence[str], noun: str) -> C
     ]
 
 
-def _format_floats(values: Array) -> list[str]:
-    """Format values with the fewest digits that give the same float32."""
-    return values.astype(np.float32).astype(str).tolist()
+def _format_floats(values: Array, scaling: Scaling | None = None) -> list[str]:
+    """Format values with the digits that the model's float32 gives them.
+
+    A mean that is far above the deviation adds its own digits in front of those.
+    """
+    offset = (np.abs(scaling.mean) / scaling.deviation).max() if scaling else 0
+    if offset < 10:
+        return values.astype(np.float32).astype(str).tolist()
+    digits = min(8 + int(np.log10(offset)), 17)
+    return [f"{value:.{digits}g}" for value in values.tolist()]
 
 
 def _escape_formula(cell: str) -> str:

@@ -24,7 +24,8 @@ from nntrain.data.ports import (
 from nntrain.data.scaling import Scaling, write_scaled
 from nntrain.errors import DataError, FormatError
 
-VERSION = 1
+VERSION = 2
+"""Version 2 added fields to the layout of tables. Their defaults mean what version 1 did."""
 
 
 @dataclass(frozen=True)
@@ -117,9 +118,9 @@ class Preprocessing:
         return dense_labels(values, port, classes, numbered=numbered)
 
     def outputs(self, arrays: Sequence[Array]) -> list[Array]:
-        """A model's outputs, or its labels, in the original units."""
+        """A model's outputs, or its labels, in the original units, which may need float64."""
         scalings = (self.label_coding(i).scaling for i in range(len(arrays)))
-        return [each.undo(array) if each else array for array, each in zip(arrays, scalings)]
+        return [each.undo(y.astype(np.float64)) if each else y for y, each in zip(arrays, scalings)]
 
     def to_json(self) -> str:
         stored = {
@@ -134,10 +135,10 @@ class Preprocessing:
     def from_json(cls, text: str) -> Self:
         try:
             stored = json.loads(text)
-            if stored["version"] != VERSION:
+            if stored["version"] not in range(1, VERSION + 1):
                 raise FormatError(
                     f"its preprocessing has version {stored['version']!r}, and this nntrain reads "
-                    f"version {VERSION}; upgrade nntrain"
+                    f"up to version {VERSION}; upgrade nntrain"
                 )
             inputs, labels = (tuple(map(_restore, stored[side])) for side in ("inputs", "labels"))
             decoder = stored.get("decoder")

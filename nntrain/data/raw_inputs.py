@@ -18,7 +18,7 @@ from nntrain.data.tables.layout import Layout
 from nntrain.errors import DataError, Origin, note, warn
 
 _KINDS = {
-    **dict.fromkeys(paths.SUFFIXES, "csv"),
+    **paths.FORMATS,
     **dict.fromkeys(images.SUFFIXES, "images"),
     **dict.fromkeys(audio.SUFFIXES, "audio"),
     ".npy": "npy",
@@ -27,7 +27,7 @@ _KINDS = {
     ".bin": "file",
     ".raw": "file",
 }
-NOUNS = {"csv": "tables", "images": "pictures", "audio": "sounds"}
+NOUNS = {**dict.fromkeys(paths.SUFFIXES, "tables"), "images": "pictures", "audio": "sounds"}
 
 
 def kind_of(path: Path) -> str | None:
@@ -43,15 +43,15 @@ def open_inputs(path: Path, signature: Signature, learned: Preprocessing, **keys
     """A feed of the samples in `path`, which need no labels. `keys` are those of a table."""
     trained = learned.decoder.kind if learned.decoder else None
     kind = kind_of(path) or trained
-    if kind != "csv" or "*" not in str(path):
+    if kind not in paths.SUFFIXES or "*" not in str(path):
         with reading(path):
             path.stat()
     if kind is None:
         raise DataError(
-            f"cannot tell what {path} holds; give a .csv, .npy, .npz or IDX file, raw records as "
-            ".dat, pictures or .wav files"
+            f"cannot tell what {path} holds; give a table, a .npy, .npz or IDX file, raw records "
+            "as .dat, pictures or .wav files"
         )
-    if kind in NOUNS and trained and kind != trained:
+    if kind in NOUNS and trained and NOUNS[kind] != NOUNS[trained]:
         raise DataError(
             f"the model was trained on {NOUNS[trained]}, not on {NOUNS[kind]} such as {path}"
         )

@@ -75,7 +75,9 @@ def open_content(content: Any, classes: tuple[str, ...]) -> Samples | Stream:
         return Stream(content, classes)
     if isinstance(content, tuple | list) and len(content) == 2:
         return ArraySamples(content[0], content[1], classes)
-    message = f"data is (x, y), or a function that yields (x, y), got {type(content).__name__}"
+    message = (
+        f"data is (x, y), a frame, or a function that yields (x, y), got {type(content).__name__}"
+    )
     if isinstance(content, Iterator):
         message += "; pass the function itself, since each epoch calls it again"
     raise DataError(message)

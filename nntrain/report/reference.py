@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 from nntrain.config import ByteSize, Dimensions, Name, plugins, properties_of, to_text
 from nntrain.config.values import Bound
 from nntrain.data import Source, sources
+from nntrain.data.tables.source import TableSource
 from nntrain.errors import ConfigError, suggest
 from nntrain.files.backbones import Backbone
 from nntrain.layers import Connection, Layer, Weighted, layers
@@ -68,7 +69,7 @@ TOPICS = (
         "Data sources",
         "The `type` of `[train_set]`, `[valid_set]` and `[test_set]`.",
         sources,
-        {Source: "Keys of every data source"},
+        {Source: "Keys of every data source", TableSource: "Table keys"},
     ),
 )
 

@@ -42,7 +42,7 @@ class OutputReader:
         """Return the outputs and the labels of the first `count` samples, for one label."""
         outputs, labels = runner.scored[index][:count], runner.labels[index][:count]
         if scaling := self._scalings[index]:
-            outputs, labels = scaling.undo(outputs), scaling.undo(labels)
+            outputs, labels = (scaling.undo(y.astype(np.float64)) for y in (outputs, labels))
         return self._links[index](outputs), labels
 
 

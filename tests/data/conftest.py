@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from nntrain.cli import main
 from nntrain.config import Section
 from nntrain.data import Dataset, Port, Signature, prepare
 
@@ -66,6 +67,15 @@ def table():
         return Bench(*ports, **{"type": "csv", "path": "t.csv"} | keys)
 
     return make
+
+
+@pytest.fixture
+def run(capsys):
+    def run(command, status=0):
+        assert main(command.split()) == status, capsys.readouterr().err
+        return capsys.readouterr()
+
+    return run
 
 
 @pytest.fixture

@@ -12,16 +12,6 @@ from scipy.io import wavfile
 from sklearn.datasets import load_wine
 
 import nntrain
-from nntrain.cli import main
-
-
-@pytest.fixture
-def run(capsys):
-    def run(command, status=0):
-        assert main(command.split()) == status, capsys.readouterr().err
-        return capsys.readouterr()
-
-    return run
 
 
 @pytest.fixture
@@ -241,8 +231,11 @@ def test_a_forecast_goes_by_the_labels_own_past(run):
     assert "--horizon" in run("new t.csv --window 8", status=2).err
     run("new t.csv --window 8 --horizon 1")
     run("train t.ini --save m.safetensors --set Model.epochs=8")
-    last = run("predict m.safetensors t.csv").out.splitlines()[-1].split(",")
-    assert list(map(float, last)) == pytest.approx(10 + np.sin(np.array([200, 201]) / 3), abs=0.1)
+    level, is_forecast, forecast = run("predict m.safetensors t.csv").out.split()[-1].split(",")
+    assert is_forecast == "1"
+    assert [float(level), float(forecast)] == pytest.approx(
+        10 + np.sin(np.array([200, 201]) / 3), abs=0.1
+    )
 
 
 def test_predict_takes_several_files(learn, run):
@@ -264,11 +257,6 @@ def test_categories_are_not_learned_from_the_rows_to_predict(learn, run):
     del bare.metadata_props[:]
     onnx.save(bare, "m.onnx")
     assert "has names in the column 'a'" in run("predict m.onnx new.csv", status=2).err
-
-
-def test_a_workbook_is_named_as_one(run):
-    Path("t.xlsx").write_bytes(b"PK\3\4\xff")
-    assert "t.xlsx is not a CSV file; save its sheet" in run("new t.xlsx", status=2).err
 
 
 def test_new_takes_several_regression_targets_and_says_what_it_leaves_out(run):

@@ -44,7 +44,7 @@ def test_the_reader_of_tables_is_imported_when_a_model_needs_it_and_no_sooner():
 
 def test_a_later_version_asks_for_an_upgrade():
     with pytest.raises(FormatError, match="upgrade nntrain"):
-        Preprocessing.from_json('{"version": 2}')
+        Preprocessing.from_json('{"version": 3}')
 
 
 def places(node):

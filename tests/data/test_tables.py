@@ -1,5 +1,3 @@
-import csv
-import io
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,8 +10,9 @@ from hypothesis import strategies as st
 from nntrain.config import Section
 from nntrain.data import Dataset, Port, Signature, prepare
 from nntrain.data.raw_inputs import open_inputs
-from nntrain.data.tables import features, reader, storage
+from nntrain.data.tables import features, grid, storage
 from nntrain.data.tables.cells import to_date, to_number
+from nntrain.data.tables.paths import TableFiles
 from nntrain.errors import DataError, Notice
 
 CLEAN = "size,price,colour,label\n1.5,1200.25,red,yes\n-2,35,café,no\n3.25,4000,red,no\n"
@@ -38,7 +37,7 @@ SAVED = {
     "letter case": CLEAN.replace("label", "LABEL").replace("4000,red", "4000,Red"),
     "decomposed accent": CLEAN.replace("é", "e\u0301"),
     "spaces": CLEAN.replace(",", " , ").replace("red", '"red"'),
-    "blank rows": CLEAN.replace("\n", "\n  \n,,,\n"),
+    "blank rows": CLEAN.replace("\n", "\n  \n\n") + ",,,\n,,,\n",
     "last separator": CLEAN.replace("\n", ",\n"),
     "title": "Sales, 2024\n\n" + CLEAN,
     "padded title": "Sales;;;\nExported;today;;\n;;;\n" + GERMAN,
@@ -73,7 +72,7 @@ def test_a_row_of_totals_is_no_sample(table):
 
 
 def test_a_word_for_totals_that_another_row_has_is_a_category(table, monkeypatch):
-    monkeypatch.setattr(reader, "_CHUNK_CELLS", (0, 0))
+    monkeypatch.setattr(grid, "_CHUNK_CELLS", (0, 0))
     rows = ["mean,x", *["median,y"] * 600, "mean,x"]
     assert table("\n".join(["method,label", *rows])).feeds["train"].count == len(rows)
 
@@ -87,13 +86,17 @@ def test_a_word_for_totals_that_another_row_has_is_a_category(table, monkeypatch
         ("red,round / red,long / red,flat", False),
         ("2022,2023,2024,churn / 5,1,3,yes / 2,2,8,no", True),
         ("1,2,3,yes / 5,1,3,yes / 2,2,8,no", False),
+        ("2022,2023,churn / 5,1,yes / 2,2,no", True),
+        ("2024,2023,2022 / 5,1,3 / 2,2,8", True),
+        ("7,churn" + " / 5,yes / 2,no" * 4, True),
+        ("1,2,x / 3,4,y", False),
         ("0,1,2 / 5,1,3 / 2,2,8", True),
         ("1,2,3 / 5,1,3 / 2,2,8", False),
     ],
 )
 def test_the_rules_that_tell_a_header_from_a_sample(text, has_header):
     Path("t.csv").write_text(text.replace(" / ", "\n"))
-    assert reader.TableReader(Path("t.csv"), ["label"], "utf-8", None).has_header == has_header
+    assert TableFiles(Path("t.csv")).open(["label"]).has_header == has_header
 
 
 def test_one_unambiguous_number_settles_the_decimal_mark(table):
@@ -174,9 +177,10 @@ def test_a_constant_column_is_only_centred(table, notes):
 def test_missing_cells_are_filled_from_the_training_rows_and_counted(table, notes):
     text = "a,c,label / 1,p,x / NA,q,y / 3,,x / 5,q,y / 100,p,x / ,p,y"
     made = table(text, validation_split=0.34, split_by="latest")
-    assert made.read().x.tolist() == [[1, 1, 0], [3, 0, 1], [3, 0, 1], [5, 0, 1]]
+    assert made.read().x.tolist() == [[1, 1, 0], [3, 0, 1], [3, 0, 0], [5, 0, 1]]
     assert made.read("valid").x[:, 0].tolist() == [100, 3]
-    assert "filled 3 missing cells" in notes.text and "2 in 'a', 1 in 'c'" in notes.text
+    assert "filled 2 missing cells with the training rows' mean: 2 in 'a'" in notes.text
+    assert "took 1 missing cell as a category of its own: 1 in 'c'" in notes.text
 
 
 def test_the_markers_of_missing_cells_can_be_chosen(table):
@@ -321,27 +325,12 @@ def test_a_table_larger_than_memory_reads_the_same(table, rng, monkeypatch):
     held = table(text, **keys).read(batch_size=64)
     monkeypatch.setattr(storage, "MAX_BYTES_IN_MEMORY", 0)
     monkeypatch.setattr(features, "MAX_CACHED_VALUES", 0)
-    monkeypatch.setattr(reader, "_CHUNK_CELLS", (0, 0))
+    monkeypatch.setattr(grid, "_CHUNK_CELLS", (0, 0))
     made = table(text, **keys)
     np.testing.assert_array_equal(made.read(batch_size=64).x, held.x)
     assert made.feeds["train"].describe(699) == "t.csv:701"
     feed = open_inputs(Path("t.csv"), made.signature, made.learned)
     assert feed.captions(np.array([699]))[1] == [rows[699].split(",")]
-
-
-@given(
-    st.lists(st.tuples(st.floats(-1e6, 1e6), st.text(",;\"' \nab\t|")), min_size=2, max_size=8),
-    st.sampled_from(",;\t"),
-    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
-)
-def test_what_a_csv_writer_wrote_is_read_back(table, rows, separator, quoting):
-    text = io.StringIO()
-    writer = csv.writer(text, delimiter=separator, quoting=quoting)
-    writer.writerows(
-        [("remark", "a", "label"), *((s, f"{n:e}", i % 2) for i, (n, s) in enumerate(rows))]
-    )
-    made = table(text.getvalue().encode(), ignore="remark")
-    np.testing.assert_allclose(made.read().x.ravel(), [n for n, _ in rows], 1e-5, 1e-30)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -19,7 +19,12 @@ _TABLE_KEYS = ("window", "horizon", "group", "encoding", "decimal")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", type=Path, metavar="DATA", help="a CSV or TSV file, or a folder")
+    parser.add_argument(
+        "data",
+        type=Path,
+        metavar="DATA",
+        help="a CSV, Excel, Parquet or JSON Lines file, or a folder",
+    )
     parser.add_argument(
         "--label",
         action="append",

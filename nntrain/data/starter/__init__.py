@@ -2,37 +2,47 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from nntrain.data.files import reading
 from nntrain.data.folders import visible
 from nntrain.data.raw_inputs import NOUNS, kind_of
 from nntrain.data.starter import media, tables
-from nntrain.data.starter.draft import Draft
+from nntrain.data.starter.draft import ROLES, Draft
+from nntrain.data.tables.paths import SUFFIXES
 from nntrain.errors import DataError
 
-_ROLES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "valid"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
+
+class Proposal(NamedTuple):
+    text: str
+    """An INI file without data sets."""
+    keys: dict[str, object]
+    """The keys to give with the frame, as in `create_dataset(frame, **keys)`."""
+
+
+def propose_for_frame(frame: object, labels: Sequence[str] = (), **table_keys: str) -> Proposal:
+    """What `propose` writes for the same table in a file. The labels are among its columns."""
+    draft = Draft("", {}, Path(), frame)
+    tables.propose(draft, labels, table_keys)
+    return Proposal(draft.text(), draft.training_keys())
 
 
 def propose(data: Path, folder: Path, labels: Sequence[str] = (), **table_keys: str) -> str:
-    """The text of an INI file that will lie in `folder`. `table_keys` are keys of `type = csv`."""
+    """The text of an INI file that will lie in `folder`. `table_keys` are keys of a table."""
     with reading(data):
         data.stat()
     sets = _sets(data)
     kind = kind_of(sets["train"]) or ("csv" if data.is_file() else None)
-    if kind not in NOUNS or (kind != "csv" and not data.is_dir()):
+    if kind not in NOUNS or (kind not in SUFFIXES and not data.is_dir()):
         raise DataError(
             f"{data} is neither a table nor a folder of tables, pictures or WAV files; "
             "for other data, start from one of the example models"
         )
-    if (labels or table_keys) and kind != "csv":
+    if (labels or table_keys) and kind not in SUFFIXES:
         option = min(table_keys, default="label")
         raise DataError(f"--{option} is for tables, but {data} holds {NOUNS[kind]}")
     draft = Draft(kind, sets, folder)
-    if kind == "csv":
+    if kind in SUFFIXES:
         tables.propose(draft, labels, table_keys)
     else:
         (media.propose_images if kind == "images" else media.propose_audio)(draft)
@@ -42,7 +52,7 @@ def propose(data: Path, folder: Path, labels: Sequence[str] = (), **table_keys: 
 def _sets(data: Path) -> dict[str, Path]:
     """The subfolders for `train`, `valid` and `test`, or else all the data as `train`."""
     parts = [path for path in visible(data) if path.is_dir()] if data.is_dir() else []
-    sets = {_ROLES.get(path.name.lower()): path for path in parts}
+    sets = {ROLES.get(path.name.lower()): path for path in parts}
     if "train" not in sets or None in sets:
         return {"train": data}
     return {role: sets[role] for role in ("train", "valid", "test") if role in sets}

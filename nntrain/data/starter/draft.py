@@ -15,14 +15,26 @@ Value = object
 """A value, or a value and its comment as `Commented`."""
 
 
+ROLES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "valid"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+"""The set that a folder or a file of each name is for."""
+
+
 class Commented(NamedTuple):
     value: object
     comment: str
 
 
 class Draft:
-    def __init__(self, kind: str, sets: Mapping[str, Path], folder: Path) -> None:
-        self.kind, self.sets, self._folder = kind, sets, folder
+    """`sets` are the paths of the data. Without any, the training set is `frame`."""
+
+    def __init__(
+        self, kind: str, sets: Mapping[str, Path], folder: Path, frame: object = None
+    ) -> None:
+        self.kind, self.sets, self._folder, self.frame = kind, sets, folder, frame
         self.title = ""
         self.validation_share: float | None = None if "valid" in sets else 0.15
         self.data: dict[str, Value] = {}
@@ -35,23 +47,28 @@ class Draft:
 
     def dataset(self) -> Dataset:
         """The training set with the keys that have been chosen so far."""
-        entries = self._set_entries("train") | {"path": self.sets["train"]}
-        return Dataset(Section.of("", Origin(), **_given(entries)))
+        file = {"type": self.kind, "path": self.sets["train"]} if self.sets else {}
+        return Dataset(Section.of("", Origin(), **file, **self.training_keys()), self.frame)
+
+    def training_keys(self) -> dict[str, object]:
+        """The keys of `[train_set]` besides its type and path."""
+        return _given(self._training_entries())
+
+    def _training_entries(self) -> dict[str, Value]:
+        return self.shared | self.data | {"validation_split": self.validation_share}
 
     def _set_entries(self, role: str) -> dict[str, Value]:
         path = self.sets[role].resolve()
         near = path.is_relative_to(self._folder.resolve().parent)
         shown = os.path.relpath(path, self._folder.resolve()) if near else path
         entries: dict[str, Value] = {"type": self.kind, "path": Path(shown).as_posix()}
-        if role == "train":
-            return entries | self.shared | self.data | {"validation_split": self.validation_share}
-        return entries | self.shared
+        return entries | (self._training_entries() if role == "train" else self.shared)
 
     def train(
         self, count: int, *, loss: Value, rate: float, steps: int, epochs: tuple[int, int],
         decay: float = 0.01, keep_best: bool = False, **model: Value,
     ) -> None:  # fmt: skip
-        """TableOptions about `steps` updates on `count` samples, within a range of `epochs`."""
+        """Plan about `steps` updates on `count` samples, within a range of `epochs`."""
         batch_size = 16 if count < 1000 else 32 if count < 20_000 else 128
         batches = math.ceil(count / batch_size)
         planned = min(max(math.ceil(steps / batches), epochs[0]), epochs[1])

@@ -1,5 +1,6 @@
 """Models for a table: dense layers for rows, convolutions for logs, word vectors for texts."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -7,44 +8,47 @@ import numpy as np
 
 from nntrain.data.dataset import prepare
 from nntrain.data.ports import Port, Signature, format_list
-from nntrain.data.starter.columns import Use, holds_classes, likely_label, sample_columns, use_of
-from nntrain.data.starter.draft import Commented, Draft, unsized_signature
-from nntrain.data.tables.cells import find_column
+from nntrain.data.starter.columns import LABEL_NAMES, USABLE, Sample, Use
+from nntrain.data.starter.draft import ROLES, Commented, Draft, unsized_signature
+from nntrain.data.tables.cells import find_column, kind_of, name_key
 from nntrain.data.tables.layout import Layout
-from nntrain.data.tables.paths import TableFiles
+from nntrain.data.tables.paths import Tables
 from nntrain.data.tables.reader import TableReader
-from nntrain.data.tables.source import Csv
+from nntrain.data.tables.source import FileSource, TableSource
+from nntrain.data.tables.table import FILE, FOLDER
 from nntrain.data.tables.text import RESERVED
 from nntrain.errors import DataError, note
 
-_USABLE = ("number", "category", "coded", "text")
 _MIN_ROWS_TO_SPLIT = 10
-_TIME_NAMES = ("t", "time", "timestamp", "seconds", "seconds_elapsed", "millis")
 
 
 def propose(draft: Draft, stated: Sequence[str], keys: Mapping[str, str]) -> None:
-    draft.shared = {key: keys[key] for key in ("encoding", "decimal") if key in keys}
     draft.data = {key: keys.get(key) for key in ("window", "horizon", "group")}
+    draft.shared = {key: value for key, value in keys.items() if key not in draft.data}
     source = draft.dataset().source
-    assert isinstance(source, Csv)
-    files = TableFiles(draft.sets["train"], source.encoding)
+    assert isinstance(source, TableSource)
+    files = source.tables() if isinstance(source, FileSource) else source.in_memory(draft.frame)
     wanted = [*stated, *filter(None, [source.group])]
-    some_paths = files.paths[:: len(files.paths) // 20 + 1]
-    readers = [files.open(wanted or ["label"], path) for path in some_paths]
+    readers = list(files.readers(wanted or ["label"], limit=20))
     if not readers[0].has_header:
         draft.shared["header"] = Commented(False, "the first row is a sample; columns count from 1")
-    columns = sample_columns(readers)
-    _check_size(columns, files, windowed=bool(source.window))
-    labels = _choose_labels(readers[0], files, stated)
+    sample = Sample(readers)
+    columns = sample.cells
+    _check_size(columns, readers[0], windowed=bool(source.window))
+    labels = _choose_labels(readers[0], files, sample, stated, forecast=bool(source.horizon))
     label = next(iter(labels), None)
-    classes = label is None or (len(labels) == 1 and holds_classes(columns[label]))
-    window = source.window or (None if label else _usual_window(readers))
+    classes = label is None or (len(labels) == 1 and sample.holds_classes(label))
+    folders = not label and any(files.class_names(FOLDER))
+    window = source.window or (_usual_window(sample.lengths) if folders else None)
     # In a forecast, the label's past values are an input too.
     reserved = set(() if source.horizon else labels)
     reserved |= {readers[0].resolve(source.group)} if source.group else set()
     reserved |= set(readers[0].unnamed)
-    uses = {name: use_of(name, cells) for name, cells in columns.items() if name not in reserved}
-    texts = _choose_columns(draft, labels, uses, window)
+    uses = sample.uses([name for name in columns if name not in reserved], labels, log=bool(window))
+    if source.horizon:
+        draft.data["time"] = _time_column(sample, uses)
+    texts = _choose_columns(draft, readers[0], labels, uses, window)
+    sample.warn_of_pitfalls(uses, labels)
     if label and not window and len(columns[label]) < _MIN_ROWS_TO_SPLIT:
         draft.validation_share = None
     elif label and classes and 2 * len(set(columns[label])) > max(len(columns[label]), 40):
@@ -53,59 +57,81 @@ def propose(draft: Draft, stated: Sequence[str], keys: Mapping[str, str]) -> Non
             "name the label with --label"
         )
     noun = "class" if classes else "value" + "s" * (len(labels) > 1)
-    what = f"the {noun} {format_list(list(map(repr, labels)))}" if labels else "the folder"
-    draft.title = f"Predicts {what} from {format_list([n for n in uses if uses[n] in _USABLE], 3)}"
+    what = f"the {noun} {format_list(list(map(repr, labels)))}" if labels else "the class"
+    draft.title = f"Predicts {what} from {format_list([n for n in uses if uses[n] in USABLE], 3)}"
     if not classes:
         draft.metrics = Commented("mae, r2", "mae is in the label's units; the loss is scaled")
     if window:
         _window_model(draft, window, classes, forecast=bool(source.horizon))
     elif texts:
-        _text_model(draft, texts[0], [n for n in uses if uses[n] in _USABLE[:3]], classes)
+        _text_model(draft, texts[0], [n for n in uses if uses[n] in USABLE[:3]], classes)
     else:
         _row_model(draft, classes)
 
 
-def _check_size(columns: Mapping[str, list[str]], files: TableFiles, *, windowed: bool) -> None:
+def _check_size(columns: Mapping[str, list[str]], reader: TableReader, *, windowed: bool) -> None:
     if not any(columns.values()):
-        raise DataError(f"{files.path} has a header but no rows; add a row for each sample")
-    if len(columns) == 1 and " " in min(columns) and not windowed:
+        raise DataError(f"{reader.path} has a header but no rows; add a row for each sample")
+    if len(columns) == 1 and " " in min(columns) and reader.separator and not windowed:
         raise DataError(
-            f"{files.path} has one column; separate cells by commas, semicolons or tabs"
+            f"{reader.path} has one column; separate cells by commas, semicolons or tabs"
         )
 
 
-def _choose_labels(reader: TableReader, files: TableFiles, stated: Sequence[str]) -> list[str]:
-    """The label columns. There are none if folders name the classes."""
+def _choose_labels(
+    reader: TableReader, files: Tables, sample: Sample, stated: Sequence[str], *, forecast: bool
+) -> list[str]:
+    """The label columns. There are none if folders or files name the classes."""
     if stated:
         return list(dict.fromkeys(reader.resolve(name) for name in stated))
-    if len(set(map(files.folder_of, files.paths))) > 1 and not find_column("label", reader.names):
+    folders = set(files.class_names(FOLDER))
+    if len(folders) > 1 and not find_column("label", reader.names):
         return []
-    label = likely_label(reader)
+    keys = {name_key(name): name for name in reader.names}
+    if "x" in keys and "z" in keys:  # Then y is an axis.
+        keys.pop("y", None)
+    label = next((keys[name] for name in LABEL_NAMES if name in keys), None)
+    if not (label or forecast or any(folders)) and _names_classes(files, sample):
+        return []
+    label = label or reader.names[-1]
     note(f"taking the column {label!r} as the label; --label names another")
     return [label]
 
 
-def _usual_window(readers: list[TableReader]) -> int:
+def _names_classes(files: Tables, sample: Sample) -> bool:
+    """Whether files are named as classes are, and not as parts of a table that ends in classes."""
+    names = {re.sub(r"\d", "", name).lower() for name in files.class_names(FILE)}
+    *_, last = sample.cells
+    few = len(set(sample.cells[last])) <= 2 or last not in sample.numbers
+    return len(names) > 1 and not names & set(ROLES) and not (few and sample.holds_classes(last))
+
+
+def _usual_window(lengths: Sequence[int]) -> int:
     """A window length that nine in ten recordings reach."""
-    lengths = [sum(map(len, reader.chunks())) for reader in readers]
     return int(np.clip(np.quantile(lengths, 0.1, method="lower"), 1, 128))
 
 
+def _time_column(sample: Sample, uses: Mapping[str, Use]) -> Commented | None:
+    """The clock of a forecast, if it holds numbers. The source finds a column of dates itself."""
+    clocks = [name for name, use in uses.items() if use == "time"]
+    if not clocks or any(kind_of(sample.cells[name], ()) == "date" for name in clocks):
+        return None
+    return Commented(clocks[0], "puts the rows in order")
+
+
 def _choose_columns(
-    draft: Draft, labels: list[str], uses: dict[str, Use], window: int | None
+    draft: Draft, reader: TableReader, labels: list[str], uses: dict[str, Use], window: int | None
 ) -> list[str]:
     """Finalize `uses` in place, write the keys that name columns, and return the text column."""
-    if window:
-        uses |= {name: "time" for name in uses if name.lower() in _TIME_NAMES}
-    elif not any(use in _USABLE for use in uses.values()):
+    if not (window or any(use in USABLE for use in uses.values())):
         uses |= {name: "text" for name, use in uses.items() if use == "many values"}
     texts = [name for name, use in uses.items() if use == "text"]
     texts, spare = ([], texts) if window else (texts[:1], texts[1:])
     uses |= dict.fromkeys(spare, "many values")
-    ignored = [name for name, use in uses.items() if use not in _USABLE]
+    ignored = [name for name, use in uses.items() if use not in USABLE]
     if len(ignored) == len(uses):
         raise DataError(
-            f"{draft.sets['train']} has no column to predict the label from; "
+            f"{reader.path} has no column to predict the label from; "
             "to forecast it from its own past, give --window ROWS and --horizon ROWS"
         )
     if ignored:
@@ -175,7 +201,9 @@ def _window_model(draft: Draft, window: int, classes: bool, *, forecast: bool) -
     else:
         draft.layer("summary", type="flatten")
     draft.head(classes=classes, dropout=0.1)
-    draft.train(count, loss=_loss(classes), rate=0.003, steps=1500, epochs=(8, 60))
+    draft.train(
+        count, loss=_loss(classes), rate=0.003, steps=1500, epochs=(8, 60), keep_best=forecast
+    )
 
 
 def _text_model(draft: Draft, text: str, others: list[str], classes: bool) -> None:

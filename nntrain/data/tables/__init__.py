@@ -1,5 +1,7 @@
 """Tables and sensor logs.
 
-A file passes through `csv_file` (rows of cells), `reader` (the header) and `table` (parsed cells).
-Training then fits a `layout`, which turns any table with those columns into a model's `features`.
+Every format has a `reader`, which gives named columns of cells: `grid` finds them in the rows of a
+`csv_file` or a `workbook`, and `typed` has the formats that name their own. A `table` parses the
+cells, by a `notation`. Training then fits a `layout`, which turns any table with those columns into
+a model's `features`.
 """

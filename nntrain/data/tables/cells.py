@@ -3,13 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
-from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 import numpy as np
 
 from nntrain.data.folders import natural_order
-from nntrain.data.ports import Array
+from nntrain.data.tables.dates import DateOrder, is_date, to_days
 
 Kind = Literal["number", "date", "category", "text"]
 Decimal = Literal["point", "comma"]
@@ -17,7 +16,6 @@ Decimal = Literal["point", "comma"]
 MISSING = ("na", "n/a", "#n/a", "<na>", "nan", "null", "?")
 _MISSING_NUMBER = ("none", "-", "--", "–", "—", ".")
 """Among numbers these mean "no value" too. Among names they may be a category."""
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 _SIGNED = r"(?P<open>\()?(?P<sign>[-+]?)[$€£¥]? ?(?P<late>-?)(?P<digits>[\d.,](?:[\d.,' ]*[\d.,])?)"
 _NUMBER = _SIGNED + r"(?P<power>[eE][-+]?\d+)? ?(?P<unit>[$€£¥%]?)(?P<minus>-?)(?(open)\))"
@@ -25,13 +23,9 @@ _DIGITS: dict[Decimal, str] = {
     "point": r"(\d*|[1-9]\d{0,2}((,\d\d)*,\d{3}|([,' ]\d{3})+))(\.\d*)?",
     "comma": r"(\d*|[1-9]\d{0,2}([.' ]\d{3})+)(,\d*)?",
 }
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_DATE = (
-    rf"(?i)(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){{1,2}}|\d\d?[- ]{_MONTH}[- ]\d+"
-    rf"|{_MONTH} \d\d?,? \d+)([ T,].*)?|\d\d?:\d\d(:\d\d([.,]\d+)?)?"
-)
-_DAY_ZERO = datetime(1899, 12, 30, tzinfo=UTC)
-"""Spreadsheets count days from here, so a date and its serial number give the same value."""
+_WITH_UNIT = r"(.*\d)\s?((?:[^\W\d_]|[°℃℉])[\w/°²³]{0,7})"
+_MAX_NAMED_AMOUNTS = 12
+"""Up to this many whole numbers with a unit, such as `36 months`, are categories."""
 
 
 def clean_name(cell: str) -> str:
@@ -88,29 +82,16 @@ def to_number(cell: str, decimal: Decimal) -> float | None:
     return (-value if signs and signs != ["+"] else value) / (100 if match["unit"] == "%" else 1)
 
 
-def to_date(cell: str, decimal: Decimal) -> float | None:
-    """Parse a date as days since `_DAY_ZERO`. The year must come first, as 01/02 is ambiguous."""
-    text = cell.strip()
-    if parts := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(.*)", text):
-        text = f"{parts[1]}-{parts[2]:0>2}-{parts[3]:0>2}{parts[4]}"
-    elif parts := re.fullmatch(r"(\d\d?)(:\d\d.*)", text):
-        text = f"{_DAY_ZERO.date()} {parts[1]:0>2}{parts[2]}"
-    else:
-        serial = to_number(cell, decimal)
-        return serial if serial is not None and 0 <= serial < 1e5 else None
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        return None
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _DAY_ZERO) / timedelta(days=1)
+def to_date(cell: str, decimal: Decimal, order: DateOrder | None = None) -> float | None:
+    """Parse a date, or a spreadsheet's serial number for one, as a number of days."""
+    if (days := to_days(cell, order)) is not None:
+        return days
+    serial = to_number(cell, decimal)
+    return serial if serial is not None and 0 <= serial < 1e5 else None
 
 
 def is_number(cell: str) -> bool:
     return to_number(cell, "point") is not None or to_number(cell, "comma") is not None
-
-
-def is_date(cell: str) -> bool:
-    return bool(re.fullmatch(_DATE, cell.strip()))
 
 
 def present_cells(cells: Iterable[str], missing: Collection[str] = ()) -> list[str]:
@@ -137,40 +118,20 @@ def decimal_marks(cell: str) -> list[Decimal]:
     return [mark for mark, value in values.items() if value is not None]
 
 
-def parse_column(
-    cells: Sequence[str], kind: Kind, decimal: Decimal, missing: Collection[str]
-) -> tuple[Array, int | None]:
-    """Parse numbers or dates, with NaN for missing ones. Also return the first bad cell's index."""
-    values = _parse_floats(cells, decimal) if kind == "number" else np.full(len(cells), np.nan)
-    unparsed = np.flatnonzero(~(np.abs(values) <= _FLOAT32_MAX)).tolist()
-    for marker in missing:  # A marker may be a number, such as -999.
-        values[values == _float_or_nan(name_key(marker))] = np.nan
-    markers = missing_markers(missing, kind)
-    parse = to_number if kind == "number" else to_date
-    for index in unparsed:
-        if cells[index].strip().casefold() in markers:
-            values[index] = np.nan
-        elif (value := parse(cells[index], decimal)) is not None and abs(value) <= _FLOAT32_MAX:
-            values[index] = value
-        else:
-            return values, index
-    return values, None
+def unit_of(cells: Sequence[str], missing: Collection[str] = ()) -> str | None:
+    """The unit that follows all of a column's measurements, as in `12.5 kg`, if there is one."""
+    numbers, units = set(), set()
+    for cell in present_cells(cells, missing):
+        if not ((match := re.fullmatch(_WITH_UNIT, cell.strip())) and is_number(match[1])):
+            return None
+        numbers.add(match[1])
+        units.add(match[2])
+    measured = len(numbers) > _MAX_NAMED_AMOUNTS or (
+        2 * len(numbers) > len(cells) and not all(map(str.isdecimal, numbers))
+    )
+    return units.pop() if len(units) == 1 and measured else None
 
 
-def _parse_floats(cells: Sequence[str], decimal: Decimal) -> Array:
-    """The fast path: parse what Python's `float` reads correctly, and leave the rest NaN."""
-    joined = "\n".join(cells)
-    if "_" in joined or (decimal == "comma" and "." in joined):
-        return np.full(len(cells), np.nan)
-    plain = [cell.replace(",", ".") for cell in cells] if decimal == "comma" else cells
-    try:
-        return np.fromiter(map(float, plain), np.float64, len(cells))
-    except ValueError:
-        return np.fromiter(map(_float_or_nan, plain), np.float64, len(cells))
-
-
-def _float_or_nan(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return np.nan
+def without_unit(cell: str, unit: str | None) -> str:
+    bare = cell.strip().removesuffix(unit) if unit else cell
+    return bare if unit and is_number(bare) else cell

@@ -8,6 +8,7 @@ import numpy as np
 
 from nntrain.data.ports import Array, Port, Rows, chunks
 from nntrain.data.tables.cells import Kind, name_key
+from nntrain.data.tables.dates import DateOrder
 from nntrain.data.tables.table import Table
 from nntrain.data.tables.text import Tokenizer, padded
 from nntrain.errors import DataError, warn
@@ -26,15 +27,18 @@ class Column:
     form: Form = "value"
     """The encoding. An `index` counts from 1, and is 0 for a category that training never saw."""
     fill: float = 0.0
-    """What replaces a missing cell: the mean, or the position of the most frequent category."""
+    """What replaces a missing cell: the mean, or a category's position, where -1 is for none."""
     values: tuple[str, ...] = ()
     """The categories, or the vocabulary."""
     length: int = 1
     """The number of tokens."""
+    date_order: DateOrder | None = None
+    unit: str = ""
+    """What followed each number in training, such as `kg`."""
 
     def __post_init__(self) -> None:
         forms = {"category": ("value", "one_hot", "index"), "text": ("tokens", "mask", "zeros")}
-        known = self.kind != "category" or 0 <= self.fill < max(len(self.values), 1)
+        known = self.kind != "category" or -1 <= self.fill < max(len(self.values), 1)
         if not (known and self.form in forms.get(self.kind, ("value",))):
             raise ValueError(f"the column {self.name!r} has fields that do not agree")
         if not 0 < self.length <= _MAX_TOKENS:

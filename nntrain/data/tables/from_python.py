@@ -1,4 +1,4 @@
-"""Tables given as Python objects: dicts of columns, data frames, and lists of rows or dicts."""
+"""Tables given as Python objects: dicts of columns, and lists of rows or dicts."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
@@ -12,7 +12,7 @@ from nntrain.errors import DataError
 
 @runtime_checkable
 class NamedColumns(Protocol):
-    """A dict of columns, or a data frame."""
+    """A dict of columns, or a pandas series that holds one row."""
 
     def keys(self) -> Iterable[Any]: ...
 
@@ -31,7 +31,15 @@ def named_cells(x: NamedColumns, names: Sequence[str]) -> dict[str, Array]:
     """The columns of `x` that are among `names`."""
     keys = list(x.keys())
     found = {name: find_column(name, list(map(str, keys))) for name in names}
-    return {name: np.array(x[keys[at[0]]], object, ndmin=1) for name, at in found.items() if at}
+    return {name: _as_column(x[keys[at[0]]]) for name, at in found.items() if at}
+
+
+def _as_column(given: Any) -> Array:
+    typed = hasattr(given, "dtype")
+    column = np.atleast_1d(given) if typed else np.array(given, object, ndmin=1)
+    if column.ndim > 1:
+        raise DataError("each column needs one cell for each sample, not several")
+    return column
 
 
 def row_cells(x: Any, names: Sequence[str]) -> dict[str, Array] | None:
@@ -43,13 +51,6 @@ def row_cells(x: Any, names: Sequence[str]) -> dict[str, Array] | None:
     except ValueError:
         return None
     shaped = rows.shape[-1] == len(names) or (len(names) == 1 and rows.ndim == 1)
-    if not (shaped and rows.ndim <= 2 and all(c is None or np.isscalar(c) for c in rows.flat)):
+    if not (shaped and rows.ndim <= 2 and all(np.ndim(c) == 0 for c in rows.flat)):
         return None
     return dict(zip(names, rows.reshape(-1, len(names)).T))
-
-
-def as_text(columns: Mapping[str, Array]) -> dict[str, list[str]]:
-    shapes = {column.shape for column in columns.values()}
-    if len(shapes) > 1 or len(min(shapes)) > 1 or min(shapes) == (0,):
-        raise DataError("each column needs one cell for each sample, and there must be a sample")
-    return {n: ["" if c is None else str(c) for c in column] for n, column in columns.items()}

@@ -10,15 +10,29 @@ from typing import Any, Self
 import numpy as np
 
 from nntrain.data.decoder import Decoder, is_channels_first
-from nntrain.data.ports import Array, Port, Rows, Signature, fits, format_list, is_array_tuple
-from nntrain.data.tables.cells import Kind, find_column
+from nntrain.data.ports import (
+    Array,
+    Port,
+    Rows,
+    Signature,
+    fits,
+    format_list,
+    is_array_tuple,
+    is_frame,
+)
+from nntrain.data.tables.cells import Decimal, Kind, find_column
 from nntrain.data.tables.features import Column, Features
-from nntrain.data.tables.from_python import NamedColumns, as_text, by_column, named_cells, row_cells
-from nntrain.data.tables.paths import SUFFIXES, TableFiles
-from nntrain.data.tables.table import Table
+from nntrain.data.tables.from_python import NamedColumns, by_column, named_cells, row_cells
+from nntrain.data.tables.notation import Notation
+from nntrain.data.tables.paths import FORMATS, TableFiles, TableInMemory, Tables
+from nntrain.data.tables.reader import TableReader
+from nntrain.data.tables.table import TIME, VIRTUAL, Table
 from nntrain.data.tables.text import FileTokenizer, Tokenizer, WordTokenizer
-from nntrain.data.tables.windows import Windowed, Windows
+from nntrain.data.tables.typed import ArrayReader
+from nntrain.data.tables.windows import Windowed, Windows, time_order
 from nntrain.errors import DataError, note
+
+_APART = "took {} as a category of its own"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +51,12 @@ class Layout(Decoder):
     case_sensitive: bool = False
     tokenizer: str = ""
     """The content of a `tokenizer.json`."""
+    decimal: Decimal | None = None
+    separator: str = ""
+    time: str = ""
+    """The column that puts the rows of a forecast in order."""
+    from_end: bool = False
+    """Whether the windows to predict on are placed so that the last one has the last row."""
 
     def __post_init__(self) -> None:
         counts = (self.window, self.stride - 1, self.horizon)
@@ -48,10 +68,10 @@ class Layout(Decoder):
         group: dict[str, Kind | None] = {self.group: "category"} if self.group else {}
         return group | {column.name: column.kind for columns in self.inputs for column in columns}
 
-    def read(self, files: TableFiles, labels: Mapping[str, Kind | None]) -> Table:
+    def read(self, files: Tables, labels: Mapping[str, Kind | None]) -> Table:
         """Read the input columns as training did, and also the columns in `labels`."""
-        if files.header is None and not self.header:
-            files = replace(files, header=False)
+        if files.header is None:
+            files = replace(files, header=self.header)
         kinds = {**labels, **self.kinds()}
         reader = files.open(kinds)
         # New data often comes from a single subject, so it may lack the group column.
@@ -60,8 +80,37 @@ class Layout(Decoder):
             del kinds[self.group]
             if self.window:
                 note(f"{reader.path} has no column {self.group!r}, so each file is one group")
-        table = Table(kinds, self.missing, self.case_sensitive, keep_rows=not labels)
-        return files.fill(table, reader)
+        return self.fill(files, reader, kinds, labelled=bool(labels))
+
+    def fill(
+        self,
+        files: Tables,
+        reader: TableReader,
+        kinds: Mapping[str, Kind | None],
+        *,
+        labelled: bool,
+    ) -> Table:
+        """Read the columns in `kinds` from `files`, the first of which `reader` has opened."""
+        time = self.time if find_column(self.time, reader.names) else ""
+        if self.time and not time:
+            note(f"{reader.path} has no column {self.time!r}, so its last row counts as the latest")
+        table = Table(
+            kinds,
+            self.missing,
+            self.case_sensitive,
+            notation=self._notation(),
+            time=time,
+            keep_rows=files.captioned and not labelled,
+        )
+        # A row of empty cells is a sample to predict, but it has no label, and in a log no time.
+        keep_empty = len(reader.names) == 1 if self.window else not labelled
+        return files.fill(table, reader, keep_empty=keep_empty)
+
+    def _notation(self) -> Notation:
+        columns = [column for each in (*self.inputs, *self.labels) for column in each]
+        orders = {column.name: column.date_order for column in columns if column.date_order}
+        units = {column.name: column.unit for column in columns if column.unit}
+        return Notation(self.decimal, self.separator, orders, units)
 
     def with_labels_of(self, other: Decoder | None) -> Self:
         return replace(self, labels=other.labels if isinstance(other, Layout) else ())
@@ -73,15 +122,27 @@ class Layout(Decoder):
     def file_tokenizer(self) -> Tokenizer | None:
         return FileTokenizer(self.tokenizer) if self.tokenizer else None
 
-    def windows(self, table: Table, *, labelled: bool) -> Windows | None:
+    def windows(self, table: Table, labels: Sequence[str] = ()) -> Windows | None:
+        """The windows to predict on, or those that have a value in all the columns `labels`."""
         if not self.window:
             return None
         # Windows never cross from one file or group to another.
         runs = np.searchsorted(table.file_starts, np.arange(table.count), "right")
         if self.group in table.kinds:
-            groups, names = table.categories(self.group)
+            groups, names = table.categories(self.group, np.arange(table.count))
             runs = runs * len(names) + groups
-        return Windows(runs, self.window, self.stride, self.horizon * labelled)
+        # The rows of several groups may alternate, as in a log that is sorted by time.
+        order = np.argsort(runs, kind="stable")
+        if table.time:
+            order = time_order(runs, table.column(TIME), table.time)
+        horizon, from_end = (self.horizon, False) if labels else (0, self.from_end)
+        windows = Windows(runs, order, self.window, self.stride, horizon, from_end)
+        for name in (name for name in labels if name not in VIRTUAL):
+            known = ~np.isnan(table.column(name)[windows.label_rows])
+            if known.any() and (count := np.count_nonzero(~known)):
+                note(f"{table.title}: {count} windows are left out, as their {name!r} is missing")
+                windows.keep(known)
+        return windows
 
     def arrays(self, table: Table, windows: Windows | None, ports: Sequence[Port]) -> list[Rows]:
         """The unscaled values of each input."""
@@ -112,30 +173,38 @@ class Layout(Decoder):
         return False
 
     def _report_missing(self, table: Table) -> None:
-        names = dict.fromkeys(column.name for columns in self.inputs for column in columns)
-        if counts := {name: count for name in names if (count := table.missing_counts[name])}:
-            listed = format_list([f"{count} in {name!r}" for name, count in counts.items()])
-            total = sum(counts.values())
-            note(
-                f"{table.title}: filled {total} missing cell{'s' * (total > 1)} with the training "
-                f"rows' mean or most frequent category: {listed}"
-            )
+        counts = table.missing_counts
+        columns = {c.name: c for each in self.inputs for c in each if counts[c.name]}
+        apart = [name for name, c in columns.items() if c.kind == "category" and c.fill < 0]
+        filled = [name for name in columns if name not in apart]
+        by_mean = all(columns[name].kind != "category" for name in filled)
+        fill = "the training rows' mean" + " or most frequent category" * (not by_mean)
+        for names, action in ((filled, f"filled {{}} with {fill}"), (apart, _APART)):
+            if total := sum(counts[name] for name in names):
+                listed = format_list([f"{counts[name]} in {name!r}" for name in names])
+                what = action.format(f"{total} missing cell{'s' * (total > 1)}")
+                note(f"{table.title}: {what}: {listed}")
 
     def decode(self, x: Any, signature: Signature) -> Sequence[Array] | None:
-        kinds = self.kinds()
-        named = isinstance(x, str) and x.lower().endswith(SUFFIXES) and "text" not in kinds.values()
+        texts = "text" in self.kinds().values()
+        named = isinstance(x, str) and x.lower().endswith(tuple(FORMATS)) and not texts
         if named or isinstance(x, os.PathLike):
             table = self.read(TableFiles(Path(x)), {})
+        elif is_frame(x):
+            table = self.read_python(ArrayReader.of_frame(x))
         elif cells := self._cells_of(by_column(x), signature):
-            table = Table({name: kinds[name] for name in cells}, self.missing, self.case_sensitive)
-            table.add_columns(as_text(cells))
+            table = self.read_python(ArrayReader(list(cells), list(cells.values())))
         else:
             return None
-        arrays = self.arrays(table, self.windows(table, labelled=False), signature.inputs)
+        arrays = self.arrays(table, self.windows(table), signature.inputs)
         return [
             array[np.arange(array.shape[0])].reshape(-1, *port.shape)
             for array, port in zip(arrays, signature.inputs)
         ]
+
+    def read_python(self, reader: ArrayReader) -> Table:
+        layout = replace(self, decimal=self.decimal or "point")
+        return layout.read(TableInMemory(reader), {})
 
     def _cells_of(self, x: Any, signature: Signature) -> dict[str, Array] | None:
         """The raw cells in `x` by column, or None if `x` already holds the inputs' values."""
@@ -147,7 +216,7 @@ class Layout(Decoder):
                 return None
             several = isinstance(x, tuple) and len(x) == len(self.inputs) and is_array_tuple(x)
             return None if self.window or several else row_cells(x, list(kinds))
-        cells = named_cells(x, list(self.kinds()))
+        cells = named_cells(x, [*self.kinds(), *filter(None, [self.time])])
         if lacking := [name for name in kinds if name not in cells]:
             if {str(key).lower() for key in x.keys()} == {port.name for port in signature.inputs}:  # noqa: SIM118
                 return None

@@ -15,10 +15,10 @@ from nntrain.data.source import Source
 from nntrain.data.tables.assignment import Assignment, assign
 from nntrain.data.tables.features import Column
 from nntrain.data.tables.layout import Layout
-from nntrain.data.tables.statistics import ColumnStatistics
-from nntrain.data.tables.table import Table
+from nntrain.data.tables.statistics import ColumnStatistics, bare_column
+from nntrain.data.tables.table import FILE, Table
 from nntrain.data.tables.targets import find_classes, label_values
-from nntrain.errors import DataError, warn
+from nntrain.errors import DataError, note, warn
 
 _MIN_FILES_TO_SPLIT = 5
 """With this many logs or more, a split holds out whole files."""
@@ -38,12 +38,15 @@ class TableOptions:
 class TableSamples(Samples):
     decoder_type = Layout
 
-    def __init__(
-        self, table: Table, layout: Layout, options: TableOptions, *, labelled: bool
-    ) -> None:
+    def __init__(self, table: Table, layout: Layout, options: TableOptions) -> None:
         self._table, self._layout, self._options = table, layout, options
-        self._windows = layout.windows(table, labelled=labelled)
+        self._windows = layout.windows(table, [column for _, column in options.labels])
         self.count = len(self._windows.label_rows) if self._windows else table.count
+        if self._windows and not options.labels:
+            note(
+                f"{table.title}: {table.count} rows give {self.count} windows of {layout.window}; "
+                "each result stands beside the last row of its window"
+            )
 
     def _label_rows(self, samples: Selection) -> Array:
         return self._windows.label_rows[samples] if self._windows else as_array(samples)
@@ -52,7 +55,7 @@ class TableSamples(Samples):
         if len(self._options.labels) == 0:
             return None
         name = self._options.labels[0].column
-        labels = self._table.complete_column(name)[self._label_rows(range(self.count))]
+        labels = self._table.complete_column(name, self._label_rows(range(self.count)))
         return labels.astype(int) if self._table.kinds[name] == "category" else strata_of(labels)
 
     def split(self, share: float, by: str | None, seed: int) -> tuple[Selection, Selection]:
@@ -77,8 +80,8 @@ class TableSamples(Samples):
         """Each sample's group for a split: the `group` column, or its file if there are many."""
         table, rows = self._table, self._label_rows(range(self.count))
         if self._layout.group in table.kinds:
-            return table.categories(self._layout.group)[0][rows]
-        if self._windows and len(table.files) >= _MIN_FILES_TO_SPLIT:
+            return table.categories(self._layout.group, rows)[0]
+        if self._windows and len(table.files) >= _MIN_FILES_TO_SPLIT and FILE not in table.kinds:
             return np.searchsorted(table.file_starts, rows, "right")
         return None
 
@@ -116,12 +119,12 @@ class TableSamples(Samples):
         statistics.review([column for columns in inputs for column in columns])
         targets = assign(self._options.labels, signature.labels, "label")
         codings = [self._label_coding(n, rows, port) for n, port in zip(targets, signature.labels)]
-        labels = tuple(
-            tuple(Column(name=name, kind=self._table.kinds[name] or "number") for name in names)
-            for names in targets
-        )
+        labels = tuple(tuple(bare_column(self._table, n) for n in names) for names in targets)
         scalings = (self._scaling(statistics, c, port) for c, port in zip(inputs, signature.inputs))
         layout = replace(self._layout, inputs=inputs, labels=labels)
+        if not self._layout.inputs:
+            notation = self._table.notation
+            layout = replace(layout, decimal=notation.decimal, separator=notation.separator)
         return Preprocessing(tuple(map(Coding, scalings)), tuple(codings), layout)
 
     def _scaling(
@@ -176,4 +179,8 @@ class TableSamples(Samples):
         return self._table.place(self._label_rows(np.array([row]))[0])
 
     def captions(self, rows: Array) -> tuple[list[str], list[list[str]]]:
-        return self._table.cells_of(self._label_rows(rows))
+        header, cells = self._table.cells_of(self._label_rows(rows))
+        if not (self._windows and self._layout.horizon):
+            return header, cells
+        beyond = self._windows.rows_after(rows) < self._layout.horizon
+        return [*header, "is_forecast"], [[*row, str(int(b))] for row, b in zip(cells, beyond)]

@@ -1,10 +1,10 @@
-"""The source `type = csv`: its keys, and the choice of columns that they describe."""
+"""The sources of tables: their keys, and the choice of columns that those describe."""
 
 import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from nntrain.config import AtLeast, AtMost, InputPath, PropertyError
 from nntrain.data.files import reading
@@ -13,27 +13,26 @@ from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import Samples
 from nntrain.data.source import Source, sources
 from nntrain.data.tables.assignment import Assignment, parse_assignments
-from nntrain.data.tables.cells import Kind, find_column
+from nntrain.data.tables.cells import Kind, find_column, kind_of
+from nntrain.data.tables.dates import DateOrder
 from nntrain.data.tables.layout import Layout
-from nntrain.data.tables.paths import TableFiles
+from nntrain.data.tables.paths import TableFiles, TableInMemory, Tables
 from nntrain.data.tables.reader import TableReader
 from nntrain.data.tables.samples import TableOptions, TableSamples
 from nntrain.data.tables.statistics import note_spellings
-from nntrain.data.tables.table import FOLDER, Table
+from nntrain.data.tables.table import FILE, FOLDER, VIRTUAL
+from nntrain.data.tables.typed import ArrayReader
 from nntrain.errors import DataError, note
 
 _Rows = Annotated[int, AtLeast(1), AtMost(10**9)]
 
 
-@sources.register("csv")
 @dataclass(frozen=True, kw_only=True)
-class Csv(Source):
-    """A table or sensor log, with commas, semicolons or tabs. Columns are found by their names."""
+class TableSource(Source):
+    """The keys of every table, in a file or in a data frame."""
 
-    path: InputPath
-    """A file, a folder of files, or a pattern such as `logs/*.csv`."""
     label: tuple[str, ...] = ()
-    """The label's column or columns; by default `label`, or else the folder of each file."""
+    """The label's column or columns; by default `label`, or else each file's folder or name."""
     inputs: tuple[str, ...] = ()
     """The input columns, by default all others; for several inputs, `first: a, b, second: c`."""
     ignore: tuple[str, ...] = ()
@@ -56,38 +55,36 @@ class Csv(Source):
     """For forecasts: take the label from this many rows after the window's last."""
     group: str | None = None
     """A column such as the subject. Windows never cross groups, and a split keeps them whole."""
+    time: str | None = None
+    """For forecasts: the column that puts the rows in order; by default the first with dates."""
     vocabulary_size: Annotated[int, AtLeast(3)] = 20000
     """The largest size of a text's vocabulary. The embedding's `in_dim` limits it too."""
     tokenizer: InputPath | None = None
     """A `tokenizer.json` to use in place of a vocabulary of words."""
-    header: bool | None = None
-    """Whether the first row has names. Without them, columns are named 1, 2, and so on."""
     decimal: Literal["point", "comma"] | None = None
     """The decimal mark, for a file whose numbers are all ambiguous, as `1,234` is."""
-    encoding: str = "utf-8"
-    """The files' encoding, such as `cp1252` or `utf-16`."""
+    dates: DateOrder | None = None
+    """The order of day and month, for a column whose dates are all ambiguous, as `1/2/2024` is."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for key, value in (("stride", self.stride), ("horizon", self.horizon)):
             if value and not self.window:
                 raise PropertyError(key, f"{key} needs a window; add 'window = ROWS'")
+        if self.time and not self.horizon:
+            raise PropertyError("time", "time orders the rows of a forecast; add 'horizon = ROWS'")
         if self.tokenizer and not self.text:
             raise PropertyError("tokenizer", "a tokenizer needs a text; add 'text = COLUMN'")
         if self.standardize in ("channel", "all"):
             raise PropertyError("standardize", "a table is standardized by column; write true")
-        try:
-            "".encode(codecs.lookup(self.encoding).name)
-        except (LookupError, ValueError):
-            message = f"encoding = {self.encoding} is unknown; try utf-8, cp1252 or utf-16"
-            raise PropertyError("encoding", message) from None
 
-    def files(self) -> dict[str, list[Path]]:
-        return super().files() | {"path": [TableFiles(self.path).root]}
+    def in_memory(self, frame: object) -> Tables:
+        return TableInMemory(ArrayReader.of_frame(frame), decimal=self.decimal, dates=self.dates)
 
-    def open(self, signature: Signature, learned: Preprocessing | None) -> Samples:
+    def open_tables(
+        self, files: Tables, signature: Signature, learned: Preprocessing | None
+    ) -> Samples:
         labelled = bool(signature.labels)
-        files = TableFiles(self.path, self.encoding, self.header, self.decimal)
         if learned and isinstance(learned.decoder, Layout):
             return self._open_as(learned.decoder, files, labelled)
         named = (*self.label, *self.inputs, *self.ignore, *self.categories, *self.text, self.group)
@@ -97,15 +94,14 @@ class Csv(Source):
         group = reader.resolve(self.group) if self.group else ""
         inputs = self._input_columns(reader, labels, group)
         kinds = self._kinds(reader, inputs, labels, group)
-        table = Table(kinds, self.missing, self.case_sensitive, keep_rows=not labelled)
-        files.fill(table, reader)
+        draft = self._draft(reader, group)
+        table = draft.fill(files, reader, kinds, labelled=labelled)
         note_spellings(table)
-        draft = self._draft(group, reader.has_header)
         unscaled = [reader.resolve(name) for name in self.unscaled]
         options = TableOptions(self, inputs, labels, unscaled, self.vocabulary_size)
-        return TableSamples(table, draft, options, labelled=labelled)
+        return TableSamples(table, draft, options)
 
-    def _open_as(self, layout: Layout, files: TableFiles, labelled: bool) -> Samples:
+    def _open_as(self, layout: Layout, files: Tables, labelled: bool) -> Samples:
         """Read the columns that the model was trained on, whatever this section says about them."""
         layout = replace(layout, stride=self.stride or layout.stride)
         if self.window not in (None, layout.window):
@@ -121,7 +117,7 @@ class Csv(Source):
             labels = self._label_columns(reader, files)
             kinds = self._kinds(reader, [], labels, "")
         table = layout.read(files, kinds)
-        return TableSamples(table, layout, TableOptions(self, labels=labels), labelled=labelled)
+        return TableSamples(table, layout, TableOptions(self, labels=labels))
 
     def _check_label(self, names: Sequence[str]) -> None:
         for item in self.label:
@@ -131,7 +127,7 @@ class Csv(Source):
                     "give the column that name, or train a new model"
                 )
 
-    def _draft(self, group: str, header: bool) -> Layout:
+    def _draft(self, reader: TableReader, group: str) -> Layout:
         """The layout without its columns, which are fitted once the training rows are known."""
         tokenizer = ""
         if self.tokenizer:
@@ -142,17 +138,29 @@ class Csv(Source):
             window=self.window or 0,
             stride=self.stride or self.window or 1,
             horizon=self.horizon,
-            header=header,
+            header=reader.has_header,
             missing=self.missing,
             case_sensitive=self.case_sensitive,
             tokenizer=tokenizer,
+            time=self._time_column(reader),
+            from_end=bool(self.horizon),
         )
 
-    def _label_columns(self, reader: TableReader, files: TableFiles) -> list[Assignment]:
+    def _time_column(self, reader: TableReader) -> str:
+        if self.time:
+            return reader.resolve(self.time)
+        first = next(reader.chunks(), None) if self.horizon else None
+        columns = zip(reader.names, first.columns if first else ())
+        return next((name for name, cells in columns if kind_of(cells, self.missing) == "date"), "")
+
+    def _label_columns(self, reader: TableReader, files: Tables) -> list[Assignment]:
         if self.label or find_column("label", reader.names):
             return parse_assignments(self.label or ["label"], reader)
-        if any(map(files.folder_of, files.paths)):
+        if any(files.class_names(FOLDER)):
             return [Assignment("", FOLDER)]
+        if len(set(files.class_names(FILE))) > 1:
+            note("the files' names are the classes; label = COLUMN names a column instead")
+            return [Assignment("", FILE)]
         listed = format_list(reader.names, 40)
         raise DataError(f"say what to predict with 'label = COLUMN'; {reader.path} has {listed}")
 
@@ -188,8 +196,90 @@ class Csv(Source):
         stated: dict[str, Kind] = {reader.resolve(name): "category" for name in self.categories}
         stated |= {reader.resolve(name): "text" for name in self.text}
         kinds |= {name: kind for name, kind in stated.items() if name in kinds}
-        if len(labels) == 1 and (self.classes or labels[0].column == FOLDER):
+        if len(labels) == 1 and (self.classes or labels[0].column in VIRTUAL):
             kinds[labels[0].column] = "category"
         if group:
             kinds[group] = "category"
         return kinds
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileSource(TableSource):
+    format: ClassVar[str]
+
+    path: InputPath
+    """A file, a folder of files, or a pattern with `*`."""
+
+    def tables(self) -> TableFiles:
+        return TableFiles(
+            self.path, self.format, decimal=self.decimal, dates=self.dates, captioned=True
+        )
+
+    def files(self) -> dict[str, list[Path]]:
+        return super().files() | {"path": [self.tables().root]}
+
+    def open(self, signature: Signature, learned: Preprocessing | None) -> Samples:
+        return self.open_tables(self.tables(), signature, learned)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextFileSource(FileSource):
+    encoding: str = "utf-8"
+    """The files' encoding, such as `cp1252` or `utf-16`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            "".encode(codecs.lookup(self.encoding).name)
+        except (LookupError, ValueError):
+            message = f"encoding = {self.encoding} is unknown; try utf-8, cp1252 or utf-16"
+            raise PropertyError("encoding", message) from None
+
+    def tables(self) -> TableFiles:
+        return replace(super().tables(), encoding=self.encoding)
+
+
+@sources.register("csv")
+@dataclass(frozen=True, kw_only=True)
+class Csv(TextFileSource):
+    """A table or sensor log, with commas, semicolons or tabs. Columns are found by their names."""
+
+    format = "csv"
+
+    header: bool | None = None
+    """Whether the first row has names. Without them, columns are named 1, 2, and so on."""
+
+    def tables(self) -> TableFiles:
+        return replace(super().tables(), header=self.header)
+
+
+@sources.register("excel")
+@dataclass(frozen=True, kw_only=True)
+class Excel(FileSource):
+    """A table in an `.xlsx` workbook. It needs the extra `excel`."""
+
+    format = "excel"
+
+    sheet: str | None = None
+    """The name of the sheet; by default the first visible one that has cells."""
+    header: bool | None = None
+    """Whether the first row has names. Without them, columns are named 1, 2, and so on."""
+
+    def tables(self) -> TableFiles:
+        return replace(super().tables(), header=self.header, sheet=self.sheet)
+
+
+@sources.register("jsonl")
+@dataclass(frozen=True, kw_only=True)
+class JsonLines(TextFileSource):
+    """A table with a JSON object on each line, whose keys name the columns."""
+
+    format = "jsonl"
+
+
+@sources.register("parquet")
+@dataclass(frozen=True, kw_only=True)
+class Parquet(FileSource):
+    """A table in Parquet files, which are streamed. It needs the extra `parquet`."""
+
+    format = "parquet"

@@ -1,6 +1,7 @@
 """Fitting each input column on the training rows: its mean, categories or vocabulary."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +16,13 @@ from nntrain.errors import DataError, note, warn
 
 _MAX_CATEGORIES = 1000
 _MAX_AUTO_TOKENS = 256
+
+
+def bare_column(table: Table, name: str) -> Column:
+    """What it takes to read a column again as `table` read it."""
+    kind, notation = table.kinds[name] or "number", table.notation
+    order = notation.date_orders.get(name) if kind == "date" else None
+    return Column(name=name, kind=kind, date_order=order, unit=notation.units.get(name, ""))
 
 
 class ColumnStatistics:
@@ -53,15 +61,15 @@ class ColumnStatistics:
     def _plain(self, name: str, port: Port) -> Column:
         kind = self._table.kinds[name] or "number"
         if kind != "category":
-            return Column(name=name, kind=kind, fill=float(self._means[self._table.index[name]]))
-        counts = self._counts[name]
-        seen = {each[0]: n for each, n in zip(self._table.spellings(name), counts.tolist()) if n}
-        values = sort_names(seen)
+            mean = float(self._means[self._table.index[name]])
+            return replace(bare_column(self._table, name), fill=mean)
+        seen = zip(self._table.spellings(name), self._counts[name])
+        values = sort_names(each[0] for each, count in seen if count)
         return Column(
             name=name,
             kind=kind,
             form="index" if port.categorical else "one_hot",
-            fill=max(range(len(values)), key=lambda at: seen[values[at]], default=0),
+            fill=-1,
             values=tuple(values) or ("",),
         )
 

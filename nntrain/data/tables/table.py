@@ -3,7 +3,7 @@
 import json
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,12 +11,18 @@ import numpy as np
 from nntrain.data.ports import Array, Rows, chunks
 from nntrain.data.tables import cells
 from nntrain.data.tables.cells import Decimal, Kind, name_key
-from nntrain.data.tables.reader import TableReader
+from nntrain.data.tables.dates import date_orders, to_days
+from nntrain.data.tables.notation import BadCellError, Notation
+from nntrain.data.tables.reader import IN_MEMORY, Chunk, TableReader
 from nntrain.data.tables.storage import SpillBuffer
+from nntrain.data.tables.values import Numbers
 from nntrain.errors import DataError
 
-FOLDER = "(folder)"
-"""The name of a virtual column, which holds the class folder of each row's file."""
+FOLDER, FILE, TIME = VIRTUAL = ("(folder)", "(file)", "(time)")
+"""Virtual columns: the class that a row's folder or file names, and the row's place in time."""
+
+WholeColumn = Callable[[str], Iterable[str]]
+"""Gives a column's cells in all files, for a question that the first ones leave open."""
 
 
 class Categories:
@@ -53,6 +59,7 @@ class Table:
 
     A missing cell is NaN. Two more columns hold each row's line number and, with `keep_rows`, the
     offset of its raw cells. `kinds` names the columns to read; a kind of None is inferred.
+    The column `time` fills `TIME` as far as it can be parsed, since it need not be an input.
     """
 
     def __init__(
@@ -61,10 +68,14 @@ class Table:
         missing: Collection[str] = (),
         case_sensitive: bool = False,
         *,
+        notation: Notation | None = None,
+        time: str = "",
         keep_rows: bool = False,
     ) -> None:
-        self.kinds, self.count, self.case_sensitive = dict(kinds), 0, case_sensitive
-        self.index = {name: i for i, name in enumerate(kinds)}
+        self.kinds: dict[str, Kind | None] = {**kinds, TIME: "number"} if time else dict(kinds)
+        self.count, self.case_sensitive = 0, case_sensitive
+        self.notation, self.time = notation or Notation(), time
+        self.index = {name: i for i, name in enumerate(self.kinds)}
         self.missing_counts = Counter[str]()
         self.files: list[str] = []
         self.file_starts: list[int] = []
@@ -72,62 +83,76 @@ class Table:
         markers = cells.missing_markers(missing, "category")
         self._categories = {name: Categories(markers, case_sensitive) for name in kinds}
         self._numbers, self._texts = SpillBuffer(), SpillBuffer()
-        self._header: dict[str, str] = {}
+        self._header: dict[tuple[str, int], str] = {}
+        self._searched: set[str] = set()
 
-    def add_file(self, reader: TableReader, folder: str | None, decimal: Decimal | None) -> None:
-        positions = {name: reader.position(name) for name in self.kinds if name != FOLDER}
-        self._header |= {
-            key: name for name in reader.names if (key := name_key(name)) not in self._header
-        }
-        self.files.append(str(reader.path))
+    def add(
+        self,
+        reader: TableReader,
+        chunks: Iterable[Chunk],
+        classes: Mapping[str, str],
+        decimal: Decimal | None,
+        whole_column: WholeColumn,
+    ) -> None:
+        """Add a reader's `chunks`. `classes` holds their values for `FOLDER` and `FILE`."""
+        real = [name for name in (*self.kinds, self.time) if name and name not in VIRTUAL]
+        positions = {name: reader.position(name) for name in real}
+        keys = _unique_keys(reader.names)
+        self._header |= {k: name for k, name in zip(keys, reader.names) if k not in self._header}
+        self.files.append(reader.path)
         self.file_starts.append(self.count)
-        for chunk in reader.chunks():
-            lines, rows = zip(*chunk)
-            every = list(zip(*rows))
-            columns: dict[str, Sequence[str]] = {name: every[at] for name, at in positions.items()}
-            columns[FOLDER] = [folder or ""] * len(rows)
-            for name, kind in self.kinds.items():
-                self.kinds[name] = kind or cells.kind_of(columns[name], self._missing)
-            decimal = decimal or self._find_decimal(columns, lines, reader.file.separator)
-            offsets = self._store_rows(reader.names, rows) if self._keep_rows else 0
-            self._add(columns, lines, decimal or "point", offsets)
-
-    def add_columns(self, columns: Mapping[str, Sequence[str]]) -> None:
-        """Add cells that came from Python. Messages count their rows from 0."""
-        count = max(map(len, columns.values()))
-        self.files.append("")
-        self.file_starts.append(self.count)
-        self._add(columns, range(count), "point", 0)
-
-    def _store_rows(self, names: Sequence[str], rows: Sequence[list[str]]) -> Array:
-        """Store raw rows, in the column order of all files together, and return their offsets."""
-        keys = list(map(name_key, names))
-        if keys != list(self._header):
-            by_key = (dict(zip(keys, row)) for row in rows)
-            rows = [[row.get(key, "") for key in self._header] for row in by_key]
-        return self._texts.add_texts(list(map(json.dumps, rows)))
-
-    def _find_decimal(
-        self, columns: Mapping[str, Sequence[str]], lines: Sequence[int], separator: str
-    ) -> Decimal | None:
-        """The first number that allows only one mark decides. None means that none needs a mark."""
-        ambiguous = []
-        for name in (name for name, kind in self.kinds.items() if kind == "number"):
-            marked = (cell for cell in columns[name] if "." in cell or "," in cell)
-            for cell in cells.present_cells(marked, self._missing):
-                if len(marks := cells.decimal_marks(cell)) == 1:
-                    return marks[0]
-                if marks:
-                    ambiguous.append((name, cell))
-        for name, cell in ambiguous:
-            # Only locales that separate cells by semicolons write a thousand as 1.000.
-            if "," in cell or separator == ";":
-                place = _place(self.files[-1], lines[columns[name].index(cell)])
-                raise DataError(
-                    f"{place}: {cell.strip()!r} in the column {name!r} may have decimals or "
-                    "thousands; set decimal = point or comma (--decimal for predict and new)"
+        decimal = decimal or reader.decimal
+        for lines, every in chunks:
+            columns = {name: every[at] for name, at in positions.items()}
+            columns |= {name: [value] * len(lines) for name, value in classes.items()}
+            self._settle(columns, reader, whole_column)
+            if self.time:
+                columns[TIME] = self._times(columns[self.time])
+            numeric = {n: columns[n] for n, kind in self.kinds.items() if kind == "number"}
+            offsets = self._store_rows(keys, every) if self._keep_rows else 0
+            try:
+                decimal = decimal or self.notation.find_decimal(
+                    numeric, reader.separator, self._missing
                 )
-        return "point" if ambiguous else None
+                self._add(columns, lines, decimal or "point", offsets)
+            except BadCellError as bad:
+                place, cell = _place(reader.path, lines[bad.index]), columns[bad.name][bad.index]
+                message = f"{place}: {cell.strip()!r:.60} in the column {bad.name!r} {bad}"
+                raise DataError(message) from None
+        if decimal:
+            self.notation.decimal, self.notation.separator = decimal, reader.separator
+
+    def _settle(
+        self, columns: Mapping[str, Sequence[str]], reader: TableReader, whole_column: WholeColumn
+    ) -> None:
+        """Find the kinds, units and orders of dates that are not known yet."""
+        for name in (name for name, kind in self.kinds.items() if kind is None):
+            if name in reader.categorical:
+                self.kinds[name] = "category"
+            elif isinstance(column := columns[name], Numbers):
+                self.kinds[name] = None if np.isnan(column.values).all() else "number"
+            elif unit := cells.unit_of(column, self._missing):
+                self.kinds[name], self.notation.units[name] = "number", unit
+            else:
+                self.kinds[name] = cells.kind_of(column, self._missing)
+        for name in [self.time, *(name for name, kind in self.kinds.items() if kind == "date")]:
+            settled = not name or name in self._searched or name in self.notation.date_orders
+            # A date that starts with its year, as most do, has no order to find.
+            if not settled and any(date_orders(c) for c in columns[name] if not c[:4].isdecimal()):
+                self._searched.add(name)
+                self.notation.settle_date_order(name, whole_column(name))
+
+    def _times(self, column: Sequence[str]) -> Numbers:
+        # Dates that leave their order open mostly rise and fall alike in either.
+        order = self.notation.date_orders.get(self.time, "day_first")
+        times = [to_days(cell, order) or cells.to_number(cell, "point") for cell in column]
+        return Numbers(np.array(times, np.float64))
+
+    def _store_rows(self, keys: list[tuple[str, int]], columns: Sequence[Sequence[str]]) -> Array:
+        """Store raw rows, in the column order of all files together, and return their offsets."""
+        by_key, absent = dict(zip(keys, columns)), [""] * len(columns[0])
+        rows = zip(*(by_key.get(key, absent) for key in self._header))
+        return self._texts.add_texts(list(map(json.dumps, rows)))
 
     def _add(
         self,
@@ -144,10 +169,7 @@ class Table:
             elif kind == "category":
                 out[:] = self._categories[name].encode(columns[name])
             elif kind:
-                out[:], bad = cells.parse_column(columns[name], kind, decimal, self._missing)
-                if bad is not None:
-                    place = _place(self.files[-1], lines[bad])
-                    raise _bad_cell(place, name, columns[name][bad], kind, decimal)
+                out[:] = self.notation.parse(name, columns[name], kind, decimal, self._missing)
         self.missing_counts.update(dict(zip(self.kinds, np.isnan(block).sum(axis=0).tolist())))
         self._numbers.write(block.tobytes())
         self.count += len(block)
@@ -166,17 +188,18 @@ class Table:
     def spellings(self, name: str) -> list[list[str]]:
         return self._categories[name].spellings
 
-    def categories(self, name: str) -> tuple[Array, list[str]]:
-        """A complete column of any kind as a code for each row, and the name of each code."""
-        column = self.complete_column(name)
+    def categories(self, name: str, rows: Array) -> tuple[Array, list[str]]:
+        """A column of any kind as a code for each of `rows`, and the name of each code."""
+        column = self.complete_column(name, rows)
         if self.kinds[name] == "category":
             return column.astype(np.int32), [each[0] for each in self.spellings(name)]
         distinct, numbers = np.unique(column, return_inverse=True)
         return numbers, list(map(cells.format_number, distinct))
 
-    def complete_column(self, name: str) -> Array:
-        column = self.column(name)
-        for row in np.flatnonzero(np.isnan(column))[:1]:
+    def complete_column(self, name: str, rows: Array) -> Array:
+        """A column's values in `rows`, none of which may be missing."""
+        column = self.column(name)[rows]
+        for row in rows[np.isnan(column)][:1]:
             if name == FOLDER:
                 raise DataError(f"{self.file_of(row)} has no label; move it to a class's folder")
             count = self.missing_counts[name]
@@ -193,7 +216,7 @@ class Table:
     @property
     def title(self) -> str:
         more = len(self.files) - 1
-        return (self.files[0] or "the samples") + f" and {more} more" * (more > 0)
+        return self.files[0] + f" and {more} more" * (more > 0)
 
     def file_of(self, row: int) -> str:
         return self.files[bisect_right(self.file_starts, row) - 1]
@@ -212,21 +235,13 @@ class Table:
 
 
 def _place(file: str, line: int) -> str:
-    return f"{file}:{line}" if file else f"row {line}"
+    return f"row {line}" if file == IN_MEMORY else f"{file}:{line}"
 
 
-def _bad_cell(place: str, name: str, cell: str, kind: Kind, decimal: Decimal) -> DataError:
-    start = f"{place}: {cell.strip()!r:.60} in the column {name!r}"
-    if kind == "date":
-        return DataError(
-            f"{start} is not a date with the year first; write dates as 2024-01-31, "
-            "or list the column in ignore = ..."
-        )
-    if cells.to_number(cell, decimal) is not None or "inf" in cell.lower():
-        return DataError(f"{start} is too large for float32; correct the cell, or empty it")
-    if cells.is_number(cell):
-        return DataError(f"{start} lacks the decimal {decimal} of the other numbers; correct it")
-    return DataError(
-        f"{start} is not a number; correct or empty the cell, remove the row if it is not data, "
-        "or list the column in categories = ... or ignore = ..."
-    )
+def _unique_keys(names: Sequence[str]) -> list[tuple[str, int]]:
+    """Each name's key, with the number of names up to it that have the same."""
+    counts, keys = Counter[str](), []
+    for key in map(name_key, names):
+        counts[key] += 1
+        keys.append((key, counts[key]))
+    return keys

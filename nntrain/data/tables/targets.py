@@ -19,8 +19,8 @@ def find_classes(table: Table, name: str, rows: Array, port: Port) -> tuple[str,
     """The classes in a label column's training rows, or None for regression targets."""
     if table.kinds[name] != "category" and not port.categorical:
         return None
-    numbers, names = table.categories(name)
-    counts = np.bincount(numbers[rows], minlength=len(names))
+    numbers, names = table.categories(name, rows)
+    counts = np.bincount(numbers, minlength=len(names))
     seen = sort_names([each for each, count in zip(names, counts) if count])
     units = port.shape[-1] if port.shape else max(len(seen), 2)
     if table.kinds[name] == "category":
@@ -29,7 +29,7 @@ def find_classes(table: Table, name: str, rows: Array, port: Port) -> tuple[str,
             raise DataError(
                 f"the column {name!r} has {len(seen)} classes, but the output {port} has room for "
                 f"{max(units, 2)}; set its unit = auto, or correct the labels: the rarest is "
-                f"{names[rare]!r}, as in {table.place(int(np.argmax(numbers == rare)))}"
+                f"{names[rare]!r}, as in {table.place(rows[np.argmax(numbers == rare)])}"
             )
         if len(seen) < 2:
             raise DataError(
@@ -63,16 +63,16 @@ def label_values(
         return table.place(rows[sample])
 
     if classes and len(names) == 1:
-        codes, labels = table.categories(names[0])
+        codes, labels = table.categories(names[0], rows)
         # Where no class has a number as its name, a label may also be a class's position.
         if not any(to_number(name, "point") is not None for name in classes):
             by_position = {str(at): name for at, name in enumerate(classes)}
             labels = [by_position.get(label, label) for label in labels]
         key = partial(name_key, case_sensitive=table.case_sensitive)
-        found = class_numbers(codes[rows], labels, classes, place, key)
+        found = class_numbers(codes, labels, classes, place, key)
         return dense_labels(found, port, classes, place)
     for name in names:
         if table.kinds[name] == "category":
             raise DataError(f"the label column {name!r} holds names; it needs an output of its own")
-    columns = [table.complete_column(name)[rows] for name in names]
+    columns = [table.complete_column(name, rows) for name in names]
     return dense_labels(np.stack(columns, axis=1), port, None, place)

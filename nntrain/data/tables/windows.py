@@ -4,20 +4,56 @@ import numpy as np
 
 from nntrain.data.ports import Array, Rows, Shape
 from nntrain.data.sampling import split_groups
-from nntrain.errors import DataError, note
+from nntrain.errors import DataError, note, warn
 
 _BLOCK_WINDOWS = 8
 """The length of a held-out block, in windows. Longer blocks lose fewer windows at their ends."""
 
 
-class Windows:
-    """Windows of `size` rows, `stride` apart. All rows of a window have the same `runs` entry."""
+def time_order(runs: Array, times: Array, column: str) -> Array:
+    """The rows of one run after another, each from its earliest time to its latest."""
+    order = np.argsort(runs, kind="stable")
+    reordered = interrupted = False
+    for rows in np.split(order, np.flatnonzero(np.diff(runs[order])) + 1):
+        steps = np.diff(times[rows][~np.isnan(times[rows])])
+        rises, falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+        # A few steps against the rest are midnights, changes of the clock or joined recordings.
+        if falls > 9 * rises:
+            rows[:], reordered = rows[::-1].copy(), True
+        elif 9 * falls > rises and not np.isnan(times[rows]).any() and _are_moments(times[rows]):
+            rows[:], reordered = rows[np.argsort(times[rows], kind="stable")], True
+        else:
+            interrupted |= bool(falls)
+    if reordered:
+        note(f"the rows are sorted by {column!r}, earliest first, so that forecasts look ahead")
+    if interrupted:
+        warn(
+            f"{column!r} goes back in some rows, which stay in the file's order; sort them, or "
+            "name the column that tells the series apart with group = ..."
+        )
+    return order
 
-    def __init__(self, runs: Array, size: int, stride: int, horizon: int) -> None:
+
+def _are_moments(times: Array) -> bool:
+    """Whether times say where each row belongs. Those that repeat, as times of day do, do not."""
+    return len(np.unique(times)) == len(times)
+
+
+class Windows:
+    """Windows of `size` rows, `stride` apart. All rows of a window have the same `runs` entry.
+
+    `order` lists the rows run by run. With `from_end`, a run's last window ends at its last row.
+    """
+
+    def __init__(
+        self, runs: Array, order: Array, size: int, stride: int, horizon: int, from_end: bool
+    ) -> None:
         self.size, self._stride, self._span = size, stride, size + horizon
-        # The rows of several groups may alternate, as in a log that is sorted by time.
-        self._order = np.argsort(runs, kind="stable")
-        _, firsts, lengths = np.unique(runs[self._order], return_index=True, return_counts=True)
+        self._order = order
+        _, firsts, lengths = np.unique(runs[order], return_index=True, return_counts=True)
+        self._ends = firsts + lengths
+        if from_end:
+            firsts = firsts + (lengths - self._span) % stride
         counts = np.maximum((lengths - self._span) // stride + 1, 0)
         if not counts.any():
             raise DataError(
@@ -30,6 +66,14 @@ class Windows:
         self._rank = np.arange(counts.sum()) - (np.cumsum(counts) - counts)[self._run]
         self._starts = firsts[self._run] + self._rank * stride
         self.label_rows = self._order[self._starts + self._span - 1]
+
+    def keep(self, mask: Array) -> None:
+        self._run, self._rank = self._run[mask], self._rank[mask]
+        self._starts, self.label_rows = self._starts[mask], self.label_rows[mask]
+
+    def rows_after(self, windows: Array) -> Array:
+        """How many rows of its run follow each window."""
+        return self._ends[self._run[windows]] - self._starts[windows] - self.size
 
     def rows(self, windows: Array) -> Array:
         return self._order[self._starts[windows, None] + np.arange(self.size)]
