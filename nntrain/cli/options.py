@@ -10,11 +10,15 @@ from nntrain.api.properties import state_of
 from nntrain.config import Entry, plugins
 from nntrain.config.binding import read_entry
 from nntrain.errors import ConfigError, Origin, StateError, located, warn
+from nntrain.interop.hub.folder import is_checkpoint
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "model", type=Path, metavar="MODEL", help="an INI file, a model file or a run's folder"
+        "model",
+        type=Path,
+        metavar="MODEL",
+        help="an INI file, a model file, a run's or a checkpoint's folder, or hf:OWNER/NAME",
     )
     parser.add_argument(
         "--set",
@@ -90,7 +94,7 @@ def check_trained(model: Model, refuse: bool = False) -> None:
 
 
 def _add_import_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("for an .onnx, .tflite, .ms or .bolt model").add_argument
+    add = parser.add_argument_group("for a checkpoint or another runtime's model").add_argument
     add("--loss", metavar="NAME", help="such as mse, or cross for logits and probabilities alike")
     add("--batch-size", type=int, metavar="N", help="samples in one step")
     add(
@@ -115,7 +119,9 @@ def _read_or_import(options: argparse.Namespace) -> Model:
     asked = {key: value for key in keys if (value := vars(options)[key]) is not None}
     if not asked:
         return Model(options.model, profile=options.profile, overrides=options.set)
-    if asked.keys() == {"freeze"} and not files.is_foreign(options.model):
+    if asked.keys() == {"freeze"} and not (
+        is_checkpoint(options.model) or files.is_foreign(options.model)
+    ):
         from nntrain.interop.importing import ImportOptions
 
         model, contents = Model(), files.read_model(options.model, options.profile, options.set)

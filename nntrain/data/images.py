@@ -73,6 +73,9 @@ class ImageDecoder(FileDecoder):
     resize: Literal["crop", "stretch"] = "crop"
     central: float = 1.0
     bgr: bool = False
+    bicubic: bool = False
+    library: Literal["", "transformers", "timm"] = ""
+    """For a checkpoint: the library whose pixels it must give."""
 
     def __post_init__(self) -> None:
         if not 0 < self.central <= 1:
@@ -91,7 +94,8 @@ class ImageDecoder(FileDecoder):
     def _read(self, path: Path, shape: Shape) -> Array:
         with _opened(path) as image:
             # A JPEG decodes much faster at a fraction of its size. Twice the final size is sharp.
-            image.draft(None, (round(2 * max(shape[1:]) / self.central),) * 2)
+            if not self.library:
+                image.draft(None, (round(2 * max(shape[1:]) / self.central),) * 2)
             return self._pixels(image, shape)
 
     def _pixels(self, image: Any, shape: Shape) -> Array:
@@ -100,8 +104,11 @@ class ImageDecoder(FileDecoder):
 
         channels, height, width = shape
         plain = _plain(ImageOps.exif_transpose(image), channels)
-        box = self._box(plain.size, width / height)
-        pixels = np.asarray(plain.resize((width, height), Image.Resampling.BILINEAR, box))
+        box: tuple[float, ...] = self._box(plain.size, width / height)
+        if self.library and self.resize == "crop" and width == height:
+            box = self._whole_pixel_box(plain.size, width)
+        resampling = Image.Resampling.BICUBIC if self.bicubic else Image.Resampling.BILINEAR
+        pixels = np.asarray(plain.resize((width, height), resampling, box))
         planes = np.broadcast_to(np.atleast_3d(pixels).transpose(2, 0, 1), shape)
         return np.ascontiguousarray(planes[::-1] if self.bgr else planes)
 
@@ -111,6 +118,16 @@ class ImageDecoder(FileDecoder):
             width, height = min(width, height * aspect), min(height, width / aspect)
         left, top = (size[0] - width) / 2, (size[1] - height) / 2
         return left, top, size[0] - left, size[1] - top
+
+    def _whole_pixel_box(self, size: tuple[int, int], side: int) -> tuple[float, ...]:
+        """The square that remains if a picture is first resized whole, and then cropped."""
+        shorter, rounded = int(side / self.central + 1e-6), round if self.library == "timm" else int
+        resized = [shorter * length // min(size) for length in size]
+        return tuple(
+            (rounded((new - side) / 2) + offset) * old / new
+            for offset in (0, side)
+            for old, new in zip(size, resized)
+        )
 
 
 @contextmanager

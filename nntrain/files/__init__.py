@@ -9,4 +9,4 @@ from nntrain.files.dispatch import (
     read_weights,
     write,
 )
-from nntrain.files.models import read_model, with_frozen
+from nntrain.files.models import read_imported, read_model, with_frozen

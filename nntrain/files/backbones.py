@@ -32,6 +32,7 @@ from nntrain.files.attaching import (
 from nntrain.formats import blocks
 from nntrain.formats.contents import Contents
 from nntrain.graph import Array
+from nntrain.interop.hub.folder import folder_of, is_checkpoint, is_hub_name
 from nntrain.layers import Activation, Connection
 from nntrain.network import Description, plugins
 from nntrain.network.description import RESERVED, check_layer_count
@@ -54,7 +55,7 @@ class Backbone:
     """A section with `backbone` stands for the layers of another file."""
 
     backbone: InputPath
-    """An INI file, a model file of any format, or a run's folder."""
+    """An INI file, a model file of any format, a run's or a checkpoint's folder, or `hf:NAME`."""
     weights: InputPath | None = None
     """For an INI file: the file with its weights."""
     output_layer: Name | None = None
@@ -202,6 +203,9 @@ class _Splicer:
 
     def _path(self, entry: Entry) -> Path:
         """Resolve a path from the outermost file as NNTrainer does, or else from its own."""
+        if is_hub_name(entry.value):
+            with naming_backbone(f"backbone = {entry.value}", entry.origin):
+                return folder_of(Path(entry.value))
         read = properties_of(Backbone)["backbone"].read
         outer = read_entry(read, replace(entry, origin=replace(entry.origin, folder=self._folder)))
         return outer if os.path.exists(outer) else read_entry(read, entry)  # noqa: PTH110
@@ -252,7 +256,7 @@ class _Splicer:
         piece = Piece.cut(network, contents.weights, keys.output_layer, taken, f"{name}/")
         if channels_last:
             piece = piece.channels_last(f"{name}/")
-        elif shapes and not dispatch.is_foreign(keys.backbone):
+        elif shapes and (is_checkpoint(keys.backbone) or not dispatch.is_foreign(keys.backbone)):
             piece = piece.resized(shapes)
         if sources:
             piece = piece.reading(sources)
@@ -260,6 +264,10 @@ class _Splicer:
         inputs = [] if sources else list(piece.inputs)
         learned = preprocessing_of(piece, contents)
         preprocessing = merged_preprocessing(learned)
+        if learned and is_checkpoint(keys.backbone):
+            from nntrain.interop.hub.preprocessing import for_new_data
+
+            preprocessing = for_new_data(learned)
         changed = keys.output_layer or keys.trainable or keys.activation is not Activation.NONE
         whole = None if changed else learned
         spliced = _Spliced(layers, weights, preprocessing, inputs, contents.trained, whole)
@@ -272,6 +280,10 @@ class _Splicer:
             return Contents(
                 description, inner.weights, trained=inner.trained, preprocessing=inner.preprocessing
             )
+        if is_checkpoint(keys.backbone):
+            from nntrain.interop.hub.reading import read_backbone
+
+            return read_backbone(keys.backbone, keys.output_layer, shapes)
         if shapes and dispatch.is_foreign(keys.backbone):
             if len(set(shapes)) > 1:
                 raise ConfigError("input_shape gives all its inputs one shape; write only that")

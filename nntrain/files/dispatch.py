@@ -15,10 +15,14 @@ from nntrain.formats import ini, model_file
 from nntrain.formats.atomic import replacing
 from nntrain.formats.contents import Contents, check_finite, check_fit
 from nntrain.interop.foreign import FOREIGN, Imported, Original
+from nntrain.interop.hub.folder import is_checkpoint
 from nntrain.network import Network
 
 RUN_MODEL = "model.safetensors"
 """The name of the model's file in a run's folder."""
+
+CHECKPOINT = "transformers"
+"""The format that is a folder: a checkpoint of `transformers` or `timm`."""
 
 _WRITERS: dict[str, Callable[[Path, Network, Contents], None]] = {
     "safetensors": model_file.write,
@@ -26,7 +30,7 @@ _WRITERS: dict[str, Callable[[Path, Network, Contents], None]] = {
     "ini": ini.write,
     "ini_with_bin": ini.write_with_bin,
 }
-_FORMATS = (*_WRITERS, *FOREIGN)
+_FORMATS = (*_WRITERS, *FOREIGN, CHECKPOINT)
 _FOREIGN_LISTED = " or ".join(", ".join(f".{name}" for name in FOREIGN).rsplit(", ", 1))
 
 
@@ -61,6 +65,9 @@ def write(
     With `inference`, an original that is a training file becomes an inference file.
     """
     format = format_of(path, format)
+    if format == CHECKPOINT:
+        _write_checkpoint(path, network, contents, template)
+        return
     original = original_for(path, contents, format, template)
     if format in FOREIGN:
         with located(Origin(str(path))):
@@ -71,6 +78,19 @@ def write(
         _write_ini_with_weights(path, network, contents)
     else:
         _WRITERS[format](path, network, contents)
+
+
+def _write_checkpoint(
+    path: Path, network: Network, contents: Contents, template: Path | bytes | None
+) -> None:
+    from nntrain.interop.hub import writing
+
+    template = template or (contents.checkpoint if isinstance(contents, Imported) else None)
+    if not (template and is_checkpoint(template)):
+        message = "name the checkpoint that the model came from as the template (--template)"
+        raise FormatError(message, Origin(str(path)))
+    check_finite(network, contents)
+    writing.write(path, *for_prediction(network, contents), template)
 
 
 def _encode(

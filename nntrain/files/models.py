@@ -4,6 +4,7 @@ import fnmatch
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from nntrain.config import Section, parse_ini, read_ini
 from nntrain.config.ini import origin_of_file
@@ -11,6 +12,7 @@ from nntrain.errors import ConfigError, FormatError, Origin, Problems
 from nntrain.files.dispatch import opening, read_foreign, stored_format
 from nntrain.formats import Contents, blocks, model_file
 from nntrain.interop.foreign import FOREIGN
+from nntrain.interop.hub.folder import is_checkpoint
 from nntrain.network import Description, plugins
 from nntrain.network.description import (
     RESERVED,
@@ -22,17 +24,23 @@ from nntrain.network.description import (
 from nntrain.network.patterns import is_pattern, matching, with_pattern_sections
 from nntrain.network.surgery import frozen
 
+_NO_PROFILES = "only an INI file has profiles; leave the profile out"
+
 
 def read_model(
     source: Path | bytes, profile: str | None = None, overrides: Sequence[str] = ()
 ) -> Contents:
     """A model from an INI file, a model file or a run's folder, with each `--set` applied."""
+    if is_checkpoint(source):
+        if profile:
+            raise ConfigError(_NO_PROFILES, Origin(str(source)))
+        return read_imported(source, overrides)
     with opening(source) as (source, origin):
         kind = stored_format(source)
         if kind == "ini":
             return _read_ini(source, origin, profile, overrides)
         if profile:
-            raise ConfigError("only an INI file has profiles; leave the profile out")
+            raise ConfigError(_NO_PROFILES)
         if kind in FOREIGN:
             return read_foreign(source, overrides)
         contents = Contents() if kind == "bin" else model_file.read(source, origin)
@@ -41,6 +49,17 @@ def read_model(
                 "it holds weights but no layers; open its INI file, and --load this one"
             )
         return replace(contents, description=contents.description.overridden(overrides))
+
+
+def read_imported(source: Path | bytes, overrides: Sequence[str] = (), **options: Any) -> Contents:
+    """A checkpoint or another runtime's model file, with the options of `import_model`."""
+    if not is_checkpoint(source):
+        return read_foreign(source, overrides, **options)
+    from nntrain.interop.hub import reading
+    from nntrain.interop.importing import ImportOptions
+
+    asked = ImportOptions(**options)
+    return with_frozen(reading.read(source, asked, overrides), asked.patterns)
 
 
 def with_frozen(contents: Contents, patterns: Iterable[str]) -> Contents:

@@ -32,7 +32,7 @@ def matching_weights(contents: Contents, network: Network, origin: Origin) -> Co
     weights, missing, mismatched = {}, [], []
     for name, info in network.trace.weights.items():
         key, node = name.rpartition(".")[2], network.layers[info.layer]
-        theirs = f"{info.layer}.{_TORCH_NAMES.get(key, key)}" if from_torch else name
+        theirs = torch_name(name) if from_torch else name
         if (found := unused.pop(_normalized(theirs), None)) is None:
             missing.append(name)
             continue
@@ -64,6 +64,12 @@ def matching_weights(contents: Contents, network: Network, origin: Origin) -> Co
         trained=contents.trained,
         preprocessing=contents.preprocessing,
     )
+
+
+def torch_name(weight: str) -> str:
+    """What PyTorch calls a weight: `norm.gamma` is `norm.weight`."""
+    layer, _, key = weight.rpartition(".")
+    return f"{layer}.{_TORCH_NAMES.get(key, key)}"
 
 
 def _normalized(name: str) -> str:

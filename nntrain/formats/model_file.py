@@ -116,7 +116,7 @@ def read_metadata(path: Path) -> dict[str, str]:
     """Read only the metadata. The checksum is not verified, as that needs the tensors."""
     from safetensors import safe_open
 
-    with _read_errors(), safe_open(path, "numpy") as file:
+    with read_errors(), safe_open(path, "numpy") as file:
         return _own_metadata(file.metadata() or {})
 
 
@@ -127,7 +127,7 @@ def _own_metadata(metadata: Mapping[str, str]) -> dict[str, str]:
 def _load(source: Path | bytes) -> tuple[dict[str, Array], dict[str, str]]:
     import safetensors
 
-    with _read_errors():
+    with read_errors():
         if isinstance(source, Path):
             with safetensors.safe_open(source, "numpy") as file:
                 names = file.keys()
@@ -147,7 +147,7 @@ def _tensor(dtype: str, shape: list[int], data: bytes) -> Array:
 
 
 @contextmanager
-def _read_errors() -> Iterator[None]:
+def read_errors() -> Iterator[None]:
     from safetensors import SafetensorError
 
     try:

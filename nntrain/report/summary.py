@@ -1,6 +1,7 @@
 """What a model is, and what it needs: as a whole, layer by layer, and weight by weight."""
 
 import bisect
+import itertools
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -124,7 +125,7 @@ def _add_details(
                 "bytes": info.value.spec.nbytes,
                 "trained": info.trained,
                 "initializer": to_text(info.initializer),
-                "statistics": _statistics(weights[name]) if name in weights else None,
+                "statistics": _statistics(np.asarray(weights[name])) if name in weights else None,
             }
             named[info.layer]["weights"].append(tensor)
 
@@ -134,8 +135,8 @@ def _folded(rows: list[Stats]) -> list[Stats]:
     ends = {row["name"] for row in rows if row["type"].lower() == "identity"}
     groups: dict[str, list[Stats]] = {}
     for row in rows:
-        outermost = row["name"].partition(".")[0]
-        groups.setdefault(outermost if outermost in ends else row["name"], []).append(row)
+        prefixes = itertools.accumulate(row["name"].split("."), "{}.{}".format)
+        groups.setdefault(next((x for x in prefixes if x in ends), row["name"]), []).append(row)
     folded = {row["name"]: row for row in rows if row["name"] in groups}
     for name, group in groups.items():
         if len(group) > 1 and all(row["trained"] is not None for row in group):

@@ -149,8 +149,8 @@ class Scope:
         raise ConfigError(f"${{{name}}} is no key of this section; {hint}")
 
     def _key_of_section(self, name: str, key: str, *, trail: tuple[str, ...]) -> str:
-        """A template may be named without its `_`. Another file's blocks see the main file too."""
-        for document in (self.document, self.document.main):
+        """A template may be named without its `_`. The main file wins over a block's own."""
+        for document in (self.document.main, self.document):
             for section in filter(None, map(document.sections.get, (name, f"_{name}"))):
                 if key in section:
                     document.consulted.add(section.name)

@@ -1,0 +1,72 @@
+"""Finding a checkpoint's folder, by its path or by its name on the Hugging Face Hub."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeGuard
+
+from nntrain.errors import FormatError, require
+from nntrain.formats import model_file
+
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+COMPANIONS = (
+    "generation_config.json",
+    "preprocessor_config.json",
+    "tokenizer*.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "vocab.*",
+    "merges.txt",
+)
+"""The files that say how a checkpoint's inputs are made. A tuned copy keeps them."""
+SENTENCE_FILES = ("modules.json", "*sentence*.json", "*_Pooling/config.json")
+
+_SCHEME = "hf:"
+
+
+def is_hub_name(source: object) -> bool:
+    return str(source).lower().startswith(_SCHEME) and not Path(str(source)).exists()
+
+
+def is_checkpoint(source: Path | bytes) -> TypeGuard[Path]:
+    """Whether it is `hf:OWNER/NAME`, or a folder with a `config.json` and no model of ours."""
+    if not isinstance(source, Path):
+        return False
+    if not (source / CONFIG).is_file():
+        return is_hub_name(source)
+    with suppress(FormatError):
+        return not model_file.read_metadata(source / WEIGHTS)
+    return True
+
+
+def folder_of(source: Path) -> Path:
+    """The checkpoint's folder. `hf:OWNER/NAME[@REVISION]` is downloaded, unless it is cached."""
+    if not is_hub_name(source):
+        return source
+    hub = require("huggingface_hub", "hub", "a checkpoint's name")
+    name, _, revision = source.as_posix()[len(_SCHEME) :].partition("@")
+    wanted = [CONFIG, WEIGHTS, "model-*.safetensors", f"{WEIGHTS}.index.json"]
+    try:
+        return Path(
+            hub.snapshot_download(
+                name,
+                revision=revision or None,
+                allow_patterns=[*wanted, *COMPANIONS, *SENTENCE_FILES],
+            )
+        )
+    except Exception as error:  # Its HTTP client's errors have no common base with its own.
+        cause = " ".join(str(error).split())[:300]
+        raise FormatError(f"cannot download it ({cause}); check the name and the network") from None
+
+
+def read_json(path: Path, kind: type = dict) -> Any:
+    """The object or list in a checkpoint's file. It is empty if there is no such file."""
+    try:
+        content = json.loads(path.read_bytes()) if path.exists() else kind()
+    except (OSError, ValueError, RecursionError) as error:
+        raise FormatError(f"cannot read its {path.name} ({error}); use another copy") from None
+    if not isinstance(content, kind):
+        raise FormatError(f"its {path.name} holds no JSON {kind.__name__}; use another copy")
+    return content

@@ -1,0 +1,274 @@
+"""Checkpoints against `transformers`, which makes tiny random ones."""
+
+import json
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from safetensors.numpy import load_file, save_file
+
+import nntrain
+from nntrain import FormatError, Model, Notice, import_model
+from nntrain.cli import main
+
+SMALL = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4}
+VIT = {**SMALL, "intermediate_size": 24, "image_size": 8, "patch_size": 4}
+TEXT = {**SMALL, "intermediate_size": 24, "vocab_size": 40, "max_position_embeddings": 12}
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+LLAMA3 |= {"original_max_position_embeddings": 10, "rope_theta": 3.0}
+CONFIGS = {
+    "Bert": TEXT,
+    "Roberta": TEXT | {"type_vocab_size": 1},
+    "XLMRoberta": TEXT,
+    "DistilBert": {"dim": 16, "n_layers": 2, "n_heads": 4, "hidden_dim": 24, "vocab_size": 40},
+    "GPT2": {"n_embd": 16, "n_layer": 2, "n_head": 4, "vocab_size": 40, "n_positions": 12},
+    "Llama": TEXT | {"num_key_value_heads": 2},
+    "ViT": VIT,
+    "ResNet": {"embedding_size": 8, "hidden_sizes": [8, 16], "depths": [2, 1]},
+}
+IDS = np.random.default_rng(0).integers(4, 40, (3, 7))
+PIXELS = np.random.default_rng(0).normal(size=(3, 3, 8, 8)).astype(np.float32)
+
+
+def make(name, folder="checkpoint", save=(), **options):
+    """Save a model of this class with random weights, biases and statistics."""
+    family = next(family for family in CONFIGS if name.startswith(family))
+    torch.manual_seed(0)
+    cls = getattr(transformers, name)
+    peer = cls(cls.config_class(**CONFIGS[family] | options)).eval()
+    with torch.no_grad():
+        for key, x in peer.state_dict().items():
+            if x.is_floating_point():
+                x.uniform_(0.5, 1.5) if "running_var" in key else x.add_(0.2 * torch.randn_like(x))
+    peer.save_pretrained(folder, **dict(save))
+    return peer
+
+
+def inputs_of(peer):
+    return PIXELS if peer.main_input_name == "pixel_values" else IDS
+
+
+def theirs(peer, x, **more):
+    with torch.no_grad():
+        return peer(torch.tensor(x), **more)[0].numpy()
+
+
+def ours(x, folder="checkpoint"):
+    return import_model(folder, input_shape=x.shape[1:]).predict(x)
+
+
+def assert_close(found, expected):
+    np.testing.assert_allclose(found.reshape(expected.shape), expected, atol=2e-4, rtol=1e-4)
+
+
+def edit_config(**changes):
+    path = Path("checkpoint/config.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def add_tokenizer():
+    words = "the was but food staff room view music coffee great lovely fine awful poor dull"
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words.split()]
+    tokenizer = transformers.BertTokenizer({token: n for n, token in enumerate(tokens)})
+    tokenizer.save_pretrained("checkpoint")
+    return tokenizer
+
+
+ENCODER_HEADS = ("Model", "ForMaskedLM", "ForSequenceClassification", "ForTokenClassification")
+CASES = [
+    *(
+        (family + head, {})
+        for family in ("Bert", "Roberta", "DistilBert")
+        for head in ENCODER_HEADS
+    ),
+    ("XLMRobertaForMaskedLM", {}),
+    ("GPT2Model", {"n_inner": 20, "scale_attn_weights": False}),
+    ("GPT2LMHeadModel", {}),
+    ("LlamaModel", {"head_dim": 6, "attention_bias": True, "mlp_bias": True}),
+    ("LlamaForCausalLM", {"rope_parameters": {"rope_type": "linear", "factor": 2.0}}),
+    ("LlamaForCausalLM", {"tie_word_embeddings": True, "rope_parameters": LLAMA3}),
+    ("ViTModel", {"qkv_bias": False}),
+    ("ViTForImageClassification", {}),
+    ("ResNetModel", {"layer_type": "basic", "downsample_in_first_stage": True}),
+    ("ResNetForImageClassification", {"layer_type": "basic"}),
+    ("ResNetForImageClassification", {"downsample_in_bottleneck": True}),
+]
+
+
+@pytest.mark.filterwarnings("error::nntrain.Notice")
+@pytest.mark.parametrize(("name", "options"), CASES)
+def test_a_checkpoint_gives_its_library_s_outputs_and_is_saved_back(name, options):
+    peer = make(name, **options)
+    x = inputs_of(peer)
+    model = import_model("checkpoint", input_shape=x.shape[1:], batch_size=2)
+    assert_close(model.predict(x), theirs(peer, x))
+    model.set_weights({key: w * 0.9 for key, w in model.weights().items()})
+    model.save("tuned", "transformers")
+    tuned, report = type(peer).from_pretrained("tuned", output_loading_info=True)
+    assert not any(report.values())
+    assert_close(model.predict(x), theirs(tuned.eval(), x))
+
+
+@pytest.mark.parametrize("name", ["BertForSequenceClassification", "RobertaForTokenClassification"])
+def test_padding_is_masked(name):
+    peer, ids = make(name), IDS.copy()
+    ids[0, 4:] = ids[1, 2:] = peer.config.pad_token_id
+    mask = ids != peer.config.pad_token_id
+    expected = theirs(peer, ids, attention_mask=torch.tensor(mask))
+    real = mask if expected.ndim == 3 else slice(None)
+    assert_close(ours(ids).reshape(expected.shape)[real], expected[real])
+
+
+def test_a_step_on_a_tied_language_model_is_pytorch_s():
+    peer, labels = make("LlamaForCausalLM", tie_word_embeddings=True), np.roll(IDS, -1, 1)
+    settings = ["Optimizer.type=sgd", "Optimizer.learning_rate=0.01"]
+    model = import_model(
+        "checkpoint", loss="cross", batch_size=3, input_shape=7, overrides=settings
+    )
+    model.set_dataset((IDS, labels))
+    model.run()
+    logits = peer(torch.tensor(IDS)).logits.transpose(1, 2)
+    torch.nn.functional.cross_entropy(logits, torch.tensor(labels), reduction="sum").backward()
+    torch.optim.SGD(peer.parameters(), 0.01 / len(IDS)).step()
+    assert_close(model.predict(IDS), theirs(peer, IDS))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_shards_in_half_precision(dtype):
+    peer = make("LlamaForCausalLM", "whole")
+    for weight in peer.parameters():  # Unlike `to`, this leaves the rotary frequencies exact.
+        weight.data = weight.data.to(dtype)
+    peer.save_pretrained("checkpoint", max_shard_size="3KB")
+    assert len(list(Path("checkpoint").glob("*.safetensors"))) > 1
+    assert_close(ours(IDS), theirs(peer.float(), IDS))
+
+
+def test_opening_holds_no_second_copy_of_the_weights():
+    make("LlamaModel", hidden_size=256, intermediate_size=2048, num_hidden_layers=4)
+    size = Path("checkpoint/model.safetensors").stat().st_size
+    Model("checkpoint")  # It imports the modules.
+    tracemalloc.start()
+    try:
+        Model("checkpoint")
+        assert tracemalloc.get_traced_memory()[1] < 1.4 * size
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("mode", ["mean_tokens", "cls_token", "max_tokens"])
+def test_sentence_embeddings_from_text(mode):
+    peer, texts = make("BertModel"), ["the food was great", "dull"]
+    batch = add_tokenizer()(texts, padding=True, return_tensors="np")
+    modules = [
+        {"path": f"{n}_{x}", "type": f"models.{x}"} for n, x in [(1, "Pooling"), (2, "Normalize")]
+    ]
+    Path("checkpoint/modules.json").write_text(json.dumps(modules))
+    Path("checkpoint/1_Pooling").mkdir()
+    Path("checkpoint/1_Pooling/config.json").write_text(json.dumps({f"pooling_mode_{mode}": True}))
+    states = theirs(peer, batch["input_ids"], attention_mask=torch.tensor(batch["attention_mask"]))
+    pool = {"mean": np.mean, "cls": lambda x, axis: x[0], "max": np.max}[mode.partition("_")[0]]
+    pooled = np.array([pool(x[mask > 0], 0) for x, mask in zip(states, batch["attention_mask"])])
+    expected = pooled / np.linalg.norm(pooled, axis=1, keepdims=True)
+    assert_close(Model("checkpoint").predict(texts), expected)
+
+
+def test_picture_settings_and_class_names_come_along(capsys):
+    from PIL import Image
+
+    peer = make("ViTForImageClassification", id2label={0: "cat", 1: "dog", 2: "eel"})
+    settings = {"size": 8, "image_mean": [0.4, 0.5, 0.6], "image_std": [0.2] * 3, "resample": 3}
+    Path("checkpoint/preprocessor_config.json").write_text(json.dumps(settings))
+    picture = Image.fromarray(np.random.default_rng(0).integers(256, size=(20, 30, 3), dtype="u1"))
+    picture.save("a.png")
+    processor = transformers.ViTImageProcessorPil.from_pretrained("checkpoint")
+    expected = theirs(peer, processor(picture, return_tensors="np")["pixel_values"])
+    assert_close(Model("checkpoint").predict("a.png"), expected)
+    assert main(["predict", "checkpoint", "a.png"]) == 0
+    assert f"a.png,{peer.config.id2label[expected.argmax()]}," in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"model_type": "mamba"}, "architecture 'mamba' is unknown; nntrain has bert, "),
+        ({"architectures": ["BertForMultipleChoice"]}, "class BertForMultipleChoice .* not supp"),
+        ({"position_embedding_type": "relative_key"}, "position_embedding_type = relative_key"),
+        ({"auto_map": {"AutoModel": "own.Model"}}, "code of its own, which is never run"),
+        ({"quantization_config": {"bits": 4}}, "its weights are quantized"),
+        ({"hidden_act": "laplace"}, "activation cannot be 'laplace'"),
+        ({"hidden_size": None}, "no key 'hidden_size'"),
+        ({"num_hidden_layers": 3}, "it lacks bert.encoder.layer.2"),
+        ({"intermediate_size": 20}, "16:24 in the file, but 16:20 by the configuration"),
+    ],
+)
+def test_what_is_unknown_is_named(change, message):
+    make("BertModel")
+    edit_config(**change)
+    with pytest.raises(nntrain.Error, match=message):
+        Model("checkpoint")
+
+
+def test_unused_tensors_broken_files_and_pickles_are_named():
+    make("BertModel")
+    edit_config(num_hidden_layers=1)
+    with pytest.warns(Notice, match="no layer uses encoder.layer.1"):
+        Model("checkpoint")
+    weights = Path("checkpoint/model.safetensors")
+    weights.write_bytes(weights.read_bytes()[:-9])
+    with pytest.raises(FormatError, match="cut short"):
+        Model("checkpoint")
+    weights.rename("checkpoint/pytorch_model.bin")
+    with pytest.raises(FormatError, match="pickle"):
+        Model("checkpoint")
+
+
+def test_a_checkpoint_may_bring_an_architecture_of_its_own():
+    Path("checkpoint").mkdir()
+    Path("checkpoint/config.json").write_text('{"model_type": "mine", "sizes": {"out": 2}}')
+    Path("checkpoint/architecture.ini").write_text(
+        "[_weights]\nout.* = Head.*\n[x]\ntype = input | input_shape = 3\n"
+        "[out]\ntype = fully_connected | unit = ${config:sizes_out} | disable_bias = true"
+    )
+    w = np.arange(6, dtype=np.float32).reshape(2, 3)
+    save_file({"Head.weight": w}, "checkpoint/model.safetensors")
+    assert_close(Model("checkpoint").predict([1, 2, 3]), w @ [1, 2, 3])
+
+
+def test_output_size_gives_a_new_classifier():
+    make("ResNetForImageClassification")
+    model = import_model("checkpoint", output_size=5, input_shape="3:8:8", freeze="stages")
+    model.set_dataset((PIXELS, [0, 4, 2]))
+    model.run()
+    model.save("tuned", "transformers")
+    tuned = transformers.AutoModelForImageClassification.from_pretrained("tuned")
+    assert_close(model.predict(PIXELS), theirs(tuned, PIXELS))
+    before, after = (load_file(f"{x}/model.safetensors") for x in ("checkpoint", "tuned"))
+    assert all((after[key] == before[key]).all() for key in after if "stages" in key)
+
+
+def test_a_backbone_alone_is_the_checkpoint_and_another_head_is_not_saved_as_one():
+    peer = make("GPT2LMHeadModel")
+    text = "[base]\nbackbone = checkpoint\ninput_shape = 7\n"
+    alone, extended = Model(text.encode()), Model(f"{text}[top]\ntype = abs".encode())
+    alone.compile()
+    extended.compile()
+    assert_close(alone.predict(IDS), theirs(peer, IDS))
+    with pytest.raises(FormatError, match="as the template"):
+        alone.save("tuned", "transformers")
+    with pytest.raises(FormatError, match="none of its classes has the model's layers"):
+        extended.save("tuned", "transformers", template="checkpoint")
+    with pytest.raises(FormatError, match="exists, and is no checkpoint"):
+        alone.save(".", "transformers", template="checkpoint")
+
+
+@pytest.mark.parametrize("suffix", ["safetensors", "ini", "onnx"])
+def test_a_checkpoint_is_converted_like_any_model(suffix):
+    peer = make("LlamaForCausalLM", tie_word_embeddings=True)
+    assert main(["convert", "checkpoint", f"m.{suffix}", "--input-shape", "7"]) == 0
+    model = Model(f"m.{suffix}")
+    if suffix == "ini":
+        model.compile()
+    assert_close(model.predict(IDS), theirs(peer, IDS))
