@@ -10,7 +10,9 @@ from nntrain.compiler.rematerialize import FEW_PASSES, default_cost, remateriali
 from nntrain.compiler.schedule import Phase, schedule
 from nntrain.compiler.target import Target
 from nntrain.errors import ConfigError
-from nntrain.graph import Copy, Site, Value, building
+from nntrain.graph import Copy, Input, Site, Value, building
+
+_LEAN_COST = FEW_PASSES * 2**4
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ def compile_graph(graph: Graph, target: Target, kernels: Kernels) -> Program:
     program = _planned(_optimized(graph, target, kernels, default_cost(graph)), target, kernels)
     if target.budget is None or program.plan.size <= target.budget:
         return program
+    _refuse_if_hopeless(target.budget, graph, program, kernels)
     return _within(target.budget, graph, program, kernels)
 
 
@@ -54,6 +57,18 @@ def _optimized(graph: Graph, target: Target, kernels: Kernels, max_cost: float) 
 def _planned(graph: Graph, target: Target, kernels: Kernels) -> Program:
     phases = schedule(graph.nodes, target, kernels)
     return Program(graph, target, phases, plan_memory(graph, phases, target.batch, kernels))
+
+
+def _refuse_if_hopeless(budget: int, graph: Graph, usual: Program, kernels: Kernels) -> None:
+    """Spare the search if the budget cannot even hold the inputs, as every program must.
+
+    The size that the error names is then that of a lean program, which the search also tries.
+    """
+    inputs = (node.op.spec for node in usual.graph.nodes if isinstance(node.op, Input))
+    target = replace(usual.target, max_tile=1)
+    if budget < sum(spec.nbytes * (target.batch if spec.per_sample else 1) for spec in inputs):
+        leaner = _optimized(graph, usual.target, kernels, _LEAN_COST)
+        raise BudgetError(min(usual.plan.size, _planned(leaner, target, kernels).plan.size))
 
 
 def _within(budget: int, graph: Graph, usual: Program, kernels: Kernels) -> Program:

@@ -17,6 +17,10 @@ from nntrain.training.run import Run, costs
 from nntrain.training.saving import save_state
 from nntrain.training.signals import DeferredSignals
 
+_RECORDS_PER_STEP = 100
+"""A checkpoint holds every epoch's record, so one after each epoch would take quadratic time. It
+waits until there has been a step for each so many records."""
+
 
 def check_replaceable(path: Path) -> None:
     """Refuse to overwrite the checkpoint of an unfinished run, and warn about any other file."""
@@ -50,6 +54,7 @@ class WeightSaver(Listener):
 
     def __init__(self, learner: Learner, run: Run) -> None:
         self._learner, self._run = learner, run
+        self._best: Record | None = None
 
     def _save(self, path: Path | None) -> None:
         if path and self._learner.engine.leads:
@@ -69,7 +74,9 @@ class WeightSaver(Listener):
             # Without a monitor, the best epoch is chosen as in NNTrainer.
             usual = ["valid_accuracy", "valid_loss"] if "valid_loss" in record else ["loss"]
             keys = [settings.monitor] if settings.monitor else usual
-            if min(self._run.history.records, key=lambda each: costs(each, keys)) is record:
+            rivals = [self._best, record] if self._best else self._run.history.records
+            self._best = min(rivals, key=lambda each: costs(each, keys))
+            if self._best is record:
                 self._save(settings.save_best_path)
 
 
@@ -92,6 +99,8 @@ class Checkpointer(Listener):
         self._ranks = learner.engine.ranks
         self._period = learner.settings.checkpoint_steps
         self._written = self._progress(is_over(learner.stepper, run))
+        self._epoch_written = -1
+        """The number of steps at the last checkpoint that ended an epoch."""
 
     def _progress(self, finished: bool) -> tuple[int, int, bool]:
         return self._run.steps, self._learner.stepper.epochs, finished
@@ -111,7 +120,13 @@ class Checkpointer(Listener):
             self._write(finished=False)
 
     def epoch_ended(self, record: Record) -> None:
-        self._write(is_over(self._learner.stepper, self._run))
+        steps, over = (
+            self._run.steps - self._epoch_written,
+            is_over(self._learner.stepper, self._run),
+        )
+        if over or steps * _RECORDS_PER_STEP >= len(self._run.history.records):
+            self._epoch_written = self._run.steps
+            self._write(over)
 
     def epochs_ended(self) -> None:
         if self._written != self._progress(finished=True):  # A listener stopped the run.
