@@ -12,7 +12,7 @@ from support import ROOT
 
 ORDER = """
 extend cli api report training files interop formats network metrics data optim layers
-runtime backends compiler ops graph config errors version
+runtime backends compiler ops graph config errors forks version
 """.split()  # noqa: SIM905
 PACKAGE = ROOT / "nntrain"
 

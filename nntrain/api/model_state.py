@@ -1,13 +1,12 @@
 """The state behind a `Model`, which sessions and commands work on too."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from nntrain import files, formats
+from nntrain import files, forks, formats
 from nntrain.api.parts import Parts
 from nntrain.api.properties import Properties
 from nntrain.config import Section, bind
@@ -15,7 +14,7 @@ from nntrain.errors import Error, Problems, StateError
 from nntrain.network import Network, Settings
 from nntrain.network.auto import KEYS, is_auto, resolve_auto
 from nntrain.training import Learner
-from nntrain.training.saving import load_weights, open_learner
+from nntrain.training.saving import PackedLearner, load_weights, open_learner
 
 if TYPE_CHECKING:
     from nntrain.report.summary import Summary
@@ -27,10 +26,18 @@ class Guard:
     """A thread waits for another thread's call to end. If that call is a run, it is refused."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = forks.Lock()
         self.running = False
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Guard, ()  # Nobody is using a copy yet.
+
     def __enter__(self) -> None:
+        if self.running and self._lock.orphaned:
+            raise StateError(
+                "this process was forked while another thread was training the model; "
+                "fork before or after the run"
+            )
         while not self._lock.acquire(timeout=0.02):
             if self.running:
                 raise StateError("another thread is training the model; wait until its run ends")
@@ -46,7 +53,7 @@ class Guard:
     @contextmanager
     def run(self) -> Iterator[None]:
         """Mark the model as training. The caller holds the lock."""
-        self.running = True
+        self.running, self._lock.orphaned = True, False
         try:
             yield
         finally:
@@ -69,6 +76,14 @@ class ModelState(Properties):
         """What its file held, until it is compiled."""
         self.loads_save_path = False
         """Whether compiling reads the weights at `save_path`."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self.lock:
+            return vars(self) | {"learner": self.learner and PackedLearner.of(self.learner)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.learner = state["learner"] and state["learner"].unpack(self.parts)
 
     def schema_of(self, section: Section) -> tuple[type, str]:
         return Settings, "the model"

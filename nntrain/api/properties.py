@@ -4,11 +4,11 @@ Each public object is a thin shell around a state object. nntrain's own modules 
 objects, so that none of what they need becomes a part of the public API.
 """
 
-import threading
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
+from nntrain import forks
 from nntrain.config import Section, entries_of, properties_of, to_text
 from nntrain.config.binding import read_values
 from nntrain.errors import ConfigError, Origin, StateError, suggest
@@ -20,7 +20,7 @@ class Properties:
 
     noun: ClassVar[str]
     extra_keys: ClassVar[tuple[str, ...]] = ()
-    lock: AbstractContextManager[Any] = threading.RLock()
+    lock: AbstractContextManager[Any] = forks.Lock()
     """A change reads the section and then writes it, so threads must take turns."""
 
     def __init__(self, section: Section) -> None:

@@ -2,7 +2,6 @@
 
 import math
 import struct
-import threading
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from nntrain import forks
 from nntrain.config import AtLeast, AtMost, ByteSize, InputPath
 from nntrain.data.decoder import is_channels_first
 from nntrain.data.files import reading
@@ -114,7 +114,7 @@ class AudioDecoder(FileDecoder):
         return csr_array(np.array(bands))
 
 
-_WARNING_FILTERS = threading.Lock()
+_WARNING_FILTERS = forks.Lock()
 
 
 def read_wav(path: Path) -> tuple[Array, int]:

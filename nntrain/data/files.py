@@ -5,7 +5,6 @@ Files are not memory-mapped: mapped pages count as resident, so memory would gro
 
 import math
 import os
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -16,12 +15,13 @@ from typing import Any
 
 import numpy as np
 
+from nntrain import forks
 from nntrain.data.ports import Array, Shape
 from nntrain.errors import DataError
 
 MAX_BYTES_IN_MEMORY = 4 << 20
 """A file up to this size is simply held in memory."""
-_SEEKING = threading.Lock()
+_SEEKING = forks.Lock()
 
 
 @contextmanager

@@ -1,13 +1,15 @@
 """Moving a learner's weights and training state into files, and back."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from nntrain import formats
+from nntrain.data import Preprocessing
 from nntrain.errors import Origin, located
 from nntrain.formats import model_file
 from nntrain.formats.contents import check_fit
-from nntrain.network import Network
+from nntrain.network import Description, Network
 from nntrain.training import state
 from nntrain.training.datasets import Parts
 from nntrain.training.learner import Learner
@@ -68,6 +70,36 @@ def save_state(learner: Learner, path: Path, extra: state.State | None = None) -
     model_file.write(
         path, network, replace(contents, metadata=whole.metadata(), arrays=whole.arrays)
     )
+
+
+@dataclass(frozen=True)
+class PackedLearner:
+    """A learner as plain data, for pickling. Programs, memory and the back end are built anew."""
+
+    description: Description
+    contents: formats.Contents
+    learned: Preprocessing | None
+    inherited: Preprocessing | None
+    assigned: bool
+
+    @classmethod
+    def of(cls, learner: Learner) -> Self:
+        stored, engine, data = state.capture(learner.stepper), learner.engine, learner.data
+        contents = replace(
+            learner.opened,
+            weights={name: x.copy() for name, x in engine.weights.items()},
+            trained=learner.trained,
+            metadata=stored.metadata(),
+            arrays={name: x.copy() for name, x in stored.arrays.items()},
+        )
+        description = learner.network.description
+        return cls(description, contents, data.learned, data.inherited, engine.assigned)
+
+    def unpack(self, parts: Parts) -> Learner:
+        learner = open_learner(Network(self.description), self.contents, parts)
+        learner.data.learned, learner.data.inherited = self.learned, self.inherited
+        learner.engine.assigned = self.assigned
+        return learner
 
 
 def parallelism(learner: Learner) -> dict[str, int]:

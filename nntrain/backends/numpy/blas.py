@@ -5,13 +5,14 @@ work on one core. The thread count is process-wide, so the running models are co
 """
 
 import functools
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import numpy  # noqa: F401, which loads the library
 from threadpoolctl import ThreadpoolController
+
+from nntrain import forks
 
 
 @functools.cache
@@ -30,7 +31,7 @@ def small_product() -> int:
     return 100**3 if kinds & {"SkylakeX", "Cooperlake", "SapphireRapids"} else 0
 
 
-_lock = threading.Lock()
+_lock = forks.Lock()
 _running = 0
 _found: list[int] = []
 
