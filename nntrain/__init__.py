@@ -1,22 +1,27 @@
 """Train neural networks on CPUs from an INI file."""
 
-from nntrain.api.callbacks import Callback, RunState
-from nntrain.api.handles import create_dataset, create_layer, create_optimizer, create_scheduler
-from nntrain.api.importing import import_model
-from nntrain.api.int8 import Int8Report, export_int8
-from nntrain.api.model import Model
-from nntrain.api.session import Session
-from nntrain.errors import (
-    ConfigError,
-    DataError,
-    Error,
-    FormatError,
-    Notice,
-    StateError,
-    TrainingError,
-)
-from nntrain.training import History
+import importlib
+from typing import TYPE_CHECKING
+
 from nntrain.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from nntrain.api.callbacks import Callback, RunState
+    from nntrain.api.handles import create_dataset, create_layer, create_optimizer, create_scheduler
+    from nntrain.api.importing import import_model
+    from nntrain.api.int8 import Int8Report, export_int8
+    from nntrain.api.model import Model
+    from nntrain.api.session import Session
+    from nntrain.errors import (
+        ConfigError,
+        DataError,
+        Error,
+        FormatError,
+        Notice,
+        StateError,
+        TrainingError,
+    )
+    from nntrain.training import History
 
 __all__ = [
     "Callback",
@@ -40,3 +45,27 @@ __all__ = [
     "export_int8",
     "import_model",
 ]
+
+_MODULES = (
+    "errors",
+    "api.callbacks",
+    "api.handles",
+    "api.importing",
+    "api.int8",
+    "api.model",
+    "api.session",
+    "training",
+)
+
+
+def __getattr__(name: str) -> object:
+    """Import a public name on first use, so that the command can catch Ctrl-C while it starts."""
+    for module in _MODULES if name in __all__ else ():
+        if found := getattr(importlib.import_module(f"nntrain.{module}"), name, None):
+            globals()[name] = found
+            return found
+    raise AttributeError(f"module 'nntrain' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -2,17 +2,18 @@
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import pkgutil
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from nntrain.cli import commands
 from nntrain.errors import Error, Notice, log
-from nntrain.runtime.ranks import job
+from nntrain.runtime.ranks import launched_rank
 from nntrain.training.distributed import exit_status
 from nntrain.version import VERSION
 
@@ -65,23 +66,45 @@ def _messages_on_stderr() -> Iterator[None]:
         log.setLevel(level)
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
-    options = _parser(arguments[0] if arguments else None).parse_args(arguments or ["--help"])
+@contextmanager
+def _standard_output() -> Iterator[None]:
+    """Escape what the output's encoding lacks, and raise here if the output cannot be written."""
+    if sys.stdout is None:  # It was closed.
+        sys.stdout = io.StringIO()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with _messages_on_stderr():
+        yield
+    finally:
+        try:
+            sys.stdout.flush()
+        except OSError:
+            # Python would try again while it exits, and complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise
+
+
+def run(arguments: Sequence[str]) -> int:
+    try:
+        with _standard_output():
+            parser = _parser(arguments[0] if arguments else None)
+            options = parser.parse_args(arguments or ["--help"])
             # Under an MPI launcher only `train` is shared; the first rank does any other command.
-            if arguments[0] == "train" or not ((ranks := job()) and ranks.rank):
-                options.run(options)
-        sys.stdout.flush()
-    except (Error, KeyboardInterrupt) as error:
-        print(error if isinstance(error, Error) else "interrupted", file=sys.stderr)
-        return exit_status(error)
+            if arguments[0] == "train" or not launched_rank():
+                with _messages_on_stderr():
+                    options.run(options)
+    except Error as error:
+        return _fail(str(error), exit_status(error))
     except MemoryError:
-        print("out of memory; lower batch_size, or set memory_budget in [Model]", file=sys.stderr)
+        return _fail("out of memory; lower batch_size, or set memory_budget in [Model]")
+    except BrokenPipeError:  # The reader, such as `head`, has gone.
         return 1
-    except BrokenPipeError:
-        # The reader, such as `head`, has gone. Python would complain again while it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
+    except OSError as error:
+        return _fail(f"{error.filename or 'input or output failed'}: {error.strerror or error}")
     return 0
+
+
+def _fail(message: str, status: int = 1) -> int:
+    with suppress(OSError):  # Standard error may be on the same full disk.
+        print(message, file=sys.stderr)
+    return status

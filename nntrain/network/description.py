@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -177,8 +178,12 @@ def _canonical(
             return (path.relative_to(str(base)) if is_inside else path).as_posix()
         return tuple(map(relocate, value)) if type(value) is tuple else value
 
+    # A model from Windows keeps the paths of its data, although they cannot be opened here.
+    entries = section.entries.items() if registry is sources and os.name != "nt" else ()
+    foreign = {key: x.value for key, x in entries if re.match(r'"?[A-Za-z]:[\\/]', x.value)}
+    section = section.with_values(**dict.fromkeys(foreign, "."))
     if registry is None:
         values = read_values(Settings, section, "the model")
     else:
         values = {"type": registry.kind_of(section), **registry.check(section.without("name"))}
-    return {key: to_text(relocate(value)) for key, value in values.items()}
+    return {key: to_text(relocate(value)) for key, value in values.items()} | foreign

@@ -7,13 +7,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nntrain.errors import ConfigError, require
+from nntrain.errors import ConfigError, require, warn
 from nntrain.graph import Array
 
 T = TypeVar("T")
 
-_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
-"""Of MPICH and Intel MPI, of Open MPI, and of srun."""
+_SLURM = ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID")
+_LAUNCHERS = (("PMI_SIZE", "PMI_RANK"), ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"), _SLURM)
+"""The variables with the size and the rank: of MPICH and Intel MPI, of Open MPI, and of srun.
+
+The first that is set counts, since mpiexec may be started from a shell that srun started.
+"""
 
 
 class Ranks:
@@ -66,15 +70,36 @@ class Ranks:
         self._world.Abort(status)
 
 
+def _launcher() -> tuple[str, str]:
+    return next((names for names in _LAUNCHERS if _number(names[0])), _SLURM)
+
+
+def _number(variable: str) -> int:
+    return int(text) if (text := os.environ.get(variable, "")).isdecimal() else 0
+
+
+def launched_rank() -> int:
+    """The rank that a launcher gave this process, or 0. MPI is not started for this."""
+    size, rank = map(_number, _launcher())
+    return rank if size > 1 else 0
+
+
 @functools.cache
 def job() -> Ranks | None:
     """The ranks that a launcher started, if it started several."""
-    stated = max(
-        int(size) if (size := os.environ.get(name, "")).isdecimal() else 1
-        for name in _SIZE_VARIABLES
-    )
-    if stated < 2:
+    if (stated := _number(_launcher()[0])) < 2:
         return None
+    try:
+        return _connect(stated)
+    except ConfigError as error:
+        # The shell of `srun --pty` states the size of its whole step, and is one process.
+        if _launcher() != _SLURM or launched_rank():
+            raise
+        warn(f"this process trains alone, although {_SLURM[0]} is {stated}: {error}")
+        return None
+
+
+def _connect(stated: int) -> Ranks:
     try:
         ranks = Ranks(require("mpi4py.MPI", "mpi", f"a job of {stated} ranks"))
     except RuntimeError as error:  # mpi4py found no library.
