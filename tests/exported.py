@@ -14,6 +14,7 @@ from nntrain.data import Preprocessing
 from nntrain.formats import Contents
 from nntrain.interop.exporting import simplified
 from nntrain.interop.exporting.runtimes import run_in_batches, to_shape
+from nntrain.interop.ms import container
 from nntrain.interop.ms import export as ms_export
 from nntrain.interop.onnx import export as onnx_export
 from nntrain.interop.tflite import export as tflite_export
@@ -92,14 +93,18 @@ class Case:
     def in_ms(self):
         """It also runs in the real runtime, if MINDSPORE_LITE_PYTHON names a Python with that."""
         content = ms_export.encode(self.network, self.contents)
-        model, inputs = self.imported(content)
+        self.imported(content)
         if python := os.environ.get("MINDSPORE_LITE_PYTHON"):
             Path("case.ms").write_bytes(content)
-            difference = runpy.run_path(ROOT / "tools/check_ms.py")["difference"]
-            assert difference(python, "case.ms", model, inputs) < 1e-4
+            file = container.parse(content)
+            shapes = [file.tensors[index].shape[1:] for index in file.inputs]
+            fed = [to_file(x, (len(x), *shape)) for x, shape in zip(self.inputs, shapes)]
+            outputs = runpy.run_path(ROOT / "tools/check_ms.py")["run"](python, "case.ms", fed)
+            pairs = zip(outputs, self.outputs, strict=True)
+            self.check([to_shape(y, (0, 3, 1, 2), ours.shape) for y, ours in pairs])
 
     def imported(self, content):
-        """The model that a file opens as, and its inputs: those that an output depends on."""
+        """Check the model that a file opens as. It has only the inputs that an output needs."""
         model, given = Model(content), dict(zip(self.network.trace.inputs, self.inputs))
         inputs = tuple(given[x.name] for x in model.inputs)
         outputs = model.predict(inputs)
@@ -107,7 +112,6 @@ class Case:
         # A file's vector does not tell along which of the model's axes it lay.
         assert [y.squeeze().shape for y in outputs] == [y.squeeze().shape for y in self.outputs]
         self.check([y.reshape(ours.shape) for y, ours in zip(outputs, self.outputs)])
-        return model, inputs
 
     def simplified(self):
         simple, contents = simplified(self.network, self.contents)

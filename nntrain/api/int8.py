@@ -54,11 +54,17 @@ class Int8Report(NamedTuple):
 
 
 def export_int8(
-    model: Model, path: PathLike, format: str | None = None, *, template: Source | None = None
+    model: Model,
+    path: PathLike,
+    format: str | None = None,
+    *,
+    template: Source | None = None,
+    integer_inputs: bool = False,
 ) -> Int8Report:
     """Write a `.tflite` or `.onnx` file with int8 weights and activations.
 
-    It calibrates on the training set, and measures on the set that `Model.evaluate` uses.
+    It calibrates on the training set, and measures on the set that `Model.evaluate` uses. The
+    other arguments are those of `Model.save`.
     """
     import tempfile  # It is slow to import, and this module loads with the package.
 
@@ -83,7 +89,11 @@ def export_int8(
     with tempfile.TemporaryDirectory() as folder:
         unquantized = Path(folder, path.name)
         files.write(
-            unquantized, network, replace(contents, calibration=None), format, template=original
+            unquantized,
+            network,
+            replace(contents, calibration=None, integer_inputs=integer_inputs),
+            format,
+            template=original,
         )
         before = unquantized.read_bytes()
     with located(Origin(str(path))):

@@ -205,14 +205,21 @@ class Model(Configurable[ModelState]):
     # Files
 
     def save(
-        self, path: PathLike, format: str | None = None, *, template: Source | None = None
+        self,
+        path: PathLike,
+        format: str | None = None,
+        *,
+        template: Source | None = None,
+        integer_inputs: bool = False,
     ) -> None:
         """Write the model, in the extension's format or in `format`, such as `ini_with_bin`.
 
         With `template`, a file of that format, the result is a copy of it with the model's weights.
+        With `integer_inputs`, an export takes token numbers and other indices as integers.
         """
         with self._state.using() as learner:
-            learner.save(as_path(path), format, None if template is None else as_source(template))
+            original = None if template is None else as_source(template)
+            learner.save(as_path(path), format, original, integer_inputs)
 
     def load(self, source: Source, format: str | None = None) -> None:
         """Read a model into an empty one, or weights into a compiled one.

@@ -36,6 +36,8 @@ class Contents:
     arrays: Mapping[str, Array] = field(default_factory=dict)
     calibration: Callable[[], Sequence[Array]] | None = None
     """Returns raw training samples for each input, if there are any, to calibrate int8 on."""
+    integer_inputs: bool = False
+    """Whether an export is to take integers in the inputs that hold only indices."""
 
 
 def check_fit(weights: Mapping[str, Array], network: Network, *, complete: bool = True) -> None:

@@ -14,8 +14,9 @@ from nntrain import files, formats
 from nntrain.config import Section, bind
 from nntrain.data import Feed, Preprocessing
 from nntrain.data.subset import read_inputs
-from nntrain.errors import Error, StateError
+from nntrain.errors import Error, FormatError, Origin, StateError
 from nntrain.graph import Array
+from nntrain.interop.foreign import FOREIGN
 from nntrain.network import Network, Settings
 from nntrain.training import state
 from nntrain.training.datasets import ModelData, Parts
@@ -126,7 +127,16 @@ class Learner:
         return network, contents
 
     def save(
-        self, path: Path, format: str | None = None, template: Path | bytes | None = None
+        self,
+        path: Path,
+        format: str | None = None,
+        template: Path | bytes | None = None,
+        integer_inputs: bool = False,
     ) -> None:
         format = files.format_of(path, format)
-        files.write(path, *self.snapshot(format), format, template=template)
+        if integer_inputs and format not in FOREIGN:
+            message = f"integer_inputs (--integer-inputs) is for exports, not for a .{format} file"
+            raise FormatError(f"{message}; leave it out", Origin(str(path)))
+        network, contents = self.snapshot(format)
+        contents = replace(contents, integer_inputs=integer_inputs)
+        files.write(path, network, contents, format, template=template)

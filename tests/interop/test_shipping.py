@@ -10,6 +10,7 @@ from exported import Case, chain, run_in_micro
 from layer_samples import lone
 
 import nntrain
+from nntrain.cli import main
 from nntrain.interop.tflite import export
 from nntrain.interop.tflite.quantize import quantize
 from nntrain.interop.tflite.runtime import Runtime
@@ -139,6 +140,26 @@ def test_a_nearly_dead_dense_layer_keeps_its_bias_in_int8(rng):
 
 
 @pytest.mark.parametrize("format", FORMATS)
+def test_a_frozen_file_trains_its_adapter_and_is_written_with_it_merged(format, rng):
+    model_of(4, "fully_connected | unit=3").save(path := f"m.{format}")
+    x = rng.normal(size=(64, 4)).astype("f")
+    np.savez("data.npz", x=x, y=x[:, :3])
+    before = nntrain.Model(path)
+    (name,) = {key.rpartition(".")[0] for key in before.weights()}
+    keys = [f"{name}.lora_rank=2", f"{name}.lora_alpha=6", "Model.epochs=20"]
+    keys += ["train_set.type=npz", "train_set.path=data.npz"]
+    options = ["--loss", "mse", "--freeze", "*", "--save", f"t.{format}", "--save", "t.safetensors"]
+    assert main(["train", path, *options, *(x for key in keys for x in ("--set", key))]) == 0
+    tuned, merged = nntrain.Model("t.safetensors"), nntrain.Model(f"t.{format}")
+    for key, weight in before.weights().items():
+        np.testing.assert_array_equal(tuned.weights()[key], weight)
+    old, new = (np.mean((each.predict(x).squeeze() - x[:, :3]) ** 2) for each in (before, tuned))
+    assert new < 0.9 * old
+    assert merged.weights().keys() == before.weights().keys()
+    np.testing.assert_allclose(merged.predict(x), tuned.predict(x), atol=1e-5)
+
+
+@pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize(
     ("column", "mean", "spread"), [("b", 1.7e9, 100), ("b", 52.52, 0.001), ("y", 1.7e9, 100)]
 )
@@ -159,3 +180,18 @@ def test_a_column_that_float32_cannot_hold_is_named(column, mean, spread, format
         ) as got:
             model.save(f"m.{format}")
         assert len(got) == 1
+
+
+def test_integer_inputs_are_refused_where_they_cannot_be_had():
+    index = "slice | axis=3 | start_index=1 | end_index=2"
+    steps = (index, "embedding | in_dim=3 | out_dim=2", "add | input_layers=l1,x")
+    mixed, tokens = model_of(2, *steps), model_of(2, steps[1])
+    tokens.save("floats.onnx")
+    for model, path, message in [
+        (mixed, "m.onnx", "no input holds only indices"),
+        (tokens, "m.safetensors", "is for exports"),
+        (nntrain.Model("floats.onnx"), "m.onnx", "keeps the original's types"),
+    ]:
+        with pytest.raises(nntrain.FormatError, match=message):
+            model.save(path, integer_inputs=True)
+        assert not Path(path).exists()

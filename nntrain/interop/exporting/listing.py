@@ -30,17 +30,16 @@ def list_operators(
     avoided: Collection[str] = (),
     channels_last: bool = True,
     integer: Any = np.int32,
-    integer_inputs: bool = False,
 ) -> Listing:
     """Lower a model to operators of the given `kinds`. If it needs others, the error names all.
 
     The `avoided` kinds are used only where no others can do their work. Indices have the type
-    `integer`, and with `integer_inputs` so do the inputs that hold them.
+    `integer`, and with `contents.integer_inputs` so do the inputs that hold them.
     """
     trace, preprocessing = network.lower(training=False), contents.preprocessing or Preprocessing()
     preferred, listing = {*kinds} - {*avoided}, Listing([], [], [])
     translator = Translator(contents.weights, preferred, channels_last, np.dtype(integer))
-    whole = _index_inputs(trace) if integer_inputs else ()
+    whole = _index_inputs(trace) if contents.integer_inputs else ()
     for index, (name, x) in enumerate(trace.inputs.items()):
         translator.layer = name
         order, shape = _file_layout(x, channels_last)

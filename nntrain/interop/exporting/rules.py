@@ -32,6 +32,9 @@ from nntrain.ops.routing import Concat
 from nntrain.ops.standardization import Standardize
 from nntrain.ops.window import Im2Col
 
+_LARGEST_ONE_HOT = 2**22
+"""The most cells of a matrix that selects a sample's rows, in a format with no operator for it."""
+
 
 @rule(Copy)
 def _copy(t: Translator, op: Copy, y: Value, x: Value) -> Result:
@@ -87,6 +90,12 @@ def _gather(t: Translator, op: Gather, y: Value, table: Value, indices: Value) -
         tensor, frame = t.along(indices, [])
         inputs = [t.fetch(t.view_of(table), (0, 1)), tensor]
         return t.make("gather", inputs, y.shape, (*frame, y.ndim - 1), axes=(0,))
+    count, height = indices.spec.size, table.shape[1]
+    is_lacking = "gather_elements" not in t.kinds and indices not in t.constants
+    if is_lacking and count * height <= _LARGEST_ONE_HOT:
+        column = indices.astype(FLOAT).reshape(BATCH, count, 1)
+        one_hot = column.map(np.equal, np.arange(height, dtype=FLOAT)).astype(FLOAT)
+        return (one_hot @ table).reshape(*y.shape)
     if table.shape[2] > 1:
         return take_along(table, indices.reshape(BATCH, indices.spec.size, 1), 1).reshape(*y.shape)
     rows, shape = (

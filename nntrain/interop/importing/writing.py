@@ -85,6 +85,11 @@ def write_back(
     original: Original, network: Network, contents: Contents, inference: bool = False
 ) -> bytes:
     """Return the original file with the model's weights in it."""
+    if contents.integer_inputs:
+        raise FormatError(
+            "a file that is written back keeps the original's types; "
+            "save it without integer_inputs (--integer-inputs)"
+        )
     source, preprocessing = Source(original), contents.preprocessing or Preprocessing()
     inside, samples = preprocessing, contents.calibration
     if pixels := metadata.pixel_scaling(preprocessing):

@@ -47,11 +47,9 @@ _WINDOWED = ("convolve", "convolve_transposed", "max_pool", "average_pool")
 _REDUCTIONS = {"sum": Reduce.SUM, "mean": Reduce.MEAN, "min": Reduce.MIN}
 
 
-def encode(network: Network, contents: Contents, integer_inputs: bool = False) -> bytes:
+def encode(network: Network, contents: Contents) -> bytes:
     kinds = _DIRECT.keys() | _WRITERS.keys()
-    listing = list_operators(
-        network, contents, "MindSpore Lite", kinds, integer_inputs=integer_inputs
-    )
+    listing = list_operators(network, contents, "MindSpore Lite", kinds)
     return container.serialize(_Writer(listing).file())
 
 

@@ -43,16 +43,10 @@ _DIRECT = {
 """Operators that need no attribute."""
 
 
-def encode(network: Network, contents: Contents, integer_inputs: bool = False) -> bytes:
+def encode(network: Network, contents: Contents) -> bytes:
     kinds = _DIRECT.keys() | _WRITERS.keys()
     listing = list_operators(
-        network,
-        contents,
-        "ONNX",
-        kinds,
-        channels_last=False,
-        integer=np.int64,
-        integer_inputs=integer_inputs,
+        network, contents, "ONNX", kinds, channels_last=False, integer=np.int64
     )
     if sum(x.data.nbytes for x in listing.tensors if x.data is not None) >= 2**31 - 2**24:
         raise FormatError("its weights exceed the 2 GB of an ONNX file; save it as .safetensors")

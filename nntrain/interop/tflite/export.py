@@ -37,11 +37,9 @@ _DIRECT = {
 _REDUCTIONS = {"sum": "SUM", "mean": "MEAN", "max": "REDUCE_MAX", "min": "REDUCE_MIN"}
 
 
-def encode(network: Network, contents: Contents, integer_inputs: bool = False) -> bytes:
+def encode(network: Network, contents: Contents) -> bytes:
     kinds = _DIRECT.keys() | _WRITERS.keys()
-    listing = list_operators(
-        network, contents, "TFLite", kinds, avoided=["power"], integer_inputs=integer_inputs
-    )
+    listing = list_operators(network, contents, "TFLite", kinds, avoided=["power"])
     writer = _Writer(listing)
     report_unsupported(writer.flat, writer.layers)
     return writer.flat.pack()

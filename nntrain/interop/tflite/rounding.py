@@ -23,12 +23,9 @@ def make_room_for_bias(flat: Flat, operator: Any, ranges: Ranges) -> None:
     A bias is counted in the input's step times the filter's, and the largest weight sets the
     latter. The change moves the filter's output by about 1e-4 of its bias at most.
     """
-    kind = flat.kind(operator)
-    inputs = (
-        operator.inputs[2:0:-1] + operator.inputs[3:]
-        if kind == "TRANSPOSE_CONV"
-        else operator.inputs
-    )
+    kind, inputs = flat.kind(operator), operator.inputs
+    if kind == "TRANSPOSE_CONV":  # Its inputs are the output's shape, the filters, x and the bias.
+        inputs = [inputs[2], inputs[1], *inputs[3:]]
     if kind not in (*_OUTPUT_AXES, "TRANSPOSE_CONV") or len(inputs) < 3:
         return
     found, weights, bias = ranges.get(flat.name(inputs[0])), *map(flat.data, inputs[1:])
