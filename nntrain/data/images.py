@@ -135,6 +135,8 @@ def _opened(path: Path) -> Iterator[Any]:
     with _decoding(path) as pillow:
         pillow.init()
         with pillow.open(path, formats=[name for name in _FORMATS if name in pillow.OPEN]) as image:
+            if (image.format, image.mode) == ("TIFF", "I"):
+                raise ValueError("its pixels are signed or 32-bit integers, of no agreed range")
             yield image
 
 

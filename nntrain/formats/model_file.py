@@ -26,6 +26,7 @@ _PATH_KEYS = ("save_path", "save_best_path", "checkpoint", "tensorboard", "weigh
 """These keys are not saved: a model that is passed on must not use its author's paths."""
 _RUN_KEYS = ("backend", "threads", "checkpoint_steps")
 """These keys are saved only in a checkpoint, from which a run is resumed."""
+_NUMPY_TYPES = {"BOOL", "F16", "F32", "F64", *(f"{k}{n}" for k in "IU" for n in (8, 16, 32, 64))}
 
 
 def recognizes(head: bytes) -> bool:
@@ -83,7 +84,9 @@ def read(source: Path | bytes, origin: Origin) -> Contents:
     """Read a model. A file from another tool gives its tensors as weights, and no description."""
     tensors, metadata = _load(source)
     if not (ours := _own_metadata(metadata)):
-        return Contents(weights=tensors, trained=True)
+        # Of tied weights, `save_model` stores one, and maps the others' names to it.
+        tied = {name: tensors[kept] for name, kept in metadata.items() if kept in tensors}
+        return Contents(weights=tied | tensors, trained=True)
     if (version := ours.get("version")) != str(VERSION):
         raise FormatError(
             f"it has format version {version}, and this nntrain reads {VERSION}; upgrade nntrain"
@@ -131,7 +134,7 @@ def _load(source: Path | bytes) -> tuple[dict[str, Array], dict[str, str]]:
         if isinstance(source, Path):
             with safetensors.safe_open(source, "numpy") as file:
                 names = file.keys()
-                if all(file.get_slice(name).get_dtype() != "BF16" for name in names):
+                if all(file.get_slice(name).get_dtype() in _NUMPY_TYPES for name in names):
                     return {name: file.get_tensor(name) for name in names}, file.metadata() or {}
             source = source.read_bytes()
         entries = safetensors.deserialize(source)  # It checks the header, but gives no metadata.
@@ -142,6 +145,8 @@ def _load(source: Path | bytes) -> tuple[dict[str, Array], dict[str, str]]:
 def _tensor(dtype: str, shape: list[int], data: bytes) -> Array:
     if dtype == "BF16":  # NumPy lacks the type, which is the upper half of a float32.
         return (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32).reshape(shape)
+    if dtype not in _NUMPY_TYPES:
+        raise FormatError(f"it has tensors of the type {dtype}; save them as F32, F16 or BF16")
     kind = "?" if dtype == "BOOL" else f"<{dtype[0].lower()}{int(dtype[1:]) // 8}"
     return np.frombuffer(data, kind).reshape(shape)
 
