@@ -131,6 +131,9 @@ class Parts:
         self._stray_scheduler: Section | None = None  # A file may have one without an optimizer.
         self._opened: dict[str, Dataset] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_opened": {}}  # A copy opens its data for itself.
+
     def adopt(self, description: Description) -> None:
         """Make a part for each section of a file."""
         self.layers = {s.name: LayerPart(s.without("name")).claim() for s in description.layers}
