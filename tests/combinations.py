@@ -208,10 +208,7 @@ def check(case):
         wanted["loss"] *= 2 if "weighted" in case else 1
         for key in wanted.keys() & {"loss", "accuracy", "mae"}:
             _assert_close(record[key], wanted[key], share * wanted[key], key)
-        kind = case.get("export")
-        if kind == "ms" and "padded" in case:
-            model.save("exported.ms")  # Only an import could check its values, and that lacks Cast.
-        elif kind:
+        if kind := case.get("export"):
             # A .bin file of an FP16 model holds its weights in 16 bits.
             share = 0.15 if "int8" in kind else 0.002 if kind == "ini" and "half" in case else 1e-5
             exported = _exported(model, kind, inputs)[:, :, :STEPS]

@@ -9,6 +9,7 @@ from nntrain.data.augment import Augmentation, Picture
 from nntrain.data.content import open_python, source_type
 from nntrain.data.feed import Feed, SampleFeed
 from nntrain.data.labels import check_units
+from nntrain.data.outliers import warn_of_outlier
 from nntrain.data.ports import Array, Rows, Shape, Signature, as_sample_shape, chunks, is_frame
 from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import Samples, Selection, Shapes
@@ -102,12 +103,23 @@ class Dataset:
 
         if learned is None:
             known = self._with_scalings(known, signature, blocks, samples.granularity)
+            self._review(arrays, rows, signature, known)
         depth = self.source.buffer_size
         feed = partial(SampleFeed, signature, known, self.origin, samples, arrays, depth)
         if name != "train":
             return {name: feed(rows)}
         train = feed(rows, seed % 2**64, self.source.shuffle, self._augmentation(signature, arrays))
         return {"train": train, "valid": feed(held)} if len(held) else {"train": train}
+
+    def _review(
+        self, arrays: Sequence[Rows], rows: Selection, signature: Signature, fitted: Preprocessing
+    ) -> None:
+        if fitted.decoder and fitted.decoder.kind != "csv":
+            return  # Pictures and sounds are bounded, and slow to read.
+        codings = fitted.input_codings + fitted.label_codings
+        for array, port, coding in zip(arrays, signature.inputs + signature.labels, codings):
+            if coding.scaling:
+                warn_of_outlier(array, rows, coding.scaling, port, self.origin)
 
     def _augmentation(self, signature: Signature, arrays: Sequence[Rows]) -> Augmentation | None:
         source = self.source

@@ -69,7 +69,9 @@ def with_frozen(contents: Contents, patterns: Iterable[str]) -> Contents:
     for pattern in patterns:
         inside = fnmatch.filter(named, f"{pattern}.*")
         for name in inside + fnmatch.filter(named, pattern) or matching(pattern, named):
-            named[name] = frozen(named[name], weights=True, statistics=True)
+            # An adapter is there to be trained, and keeps its layer's own weights frozen.
+            has_adapter = "lora_rank" in named[name]
+            named[name] = frozen(named[name], weights=not has_adapter, statistics=True)
     return replace(contents, description=replace(contents.description, layers=(*named.values(),)))
 
 

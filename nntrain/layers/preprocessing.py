@@ -35,7 +35,7 @@ class Masking(Layer):
             raise ShapeError("needs one number for each row as its second input")
         compared = marks.reshape(*x.shape[:-1], 1) if marks else x
         differs = scope.verbatim(compared).map(np.not_equal, self.mask_value)
-        mask = differs.max(-1, keepdims=True).astype(x.dtype)
+        mask = differs.astype(x.dtype).max(-1, keepdims=True)
         return scope.masked(x * mask, mask)
 
 

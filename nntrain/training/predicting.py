@@ -7,11 +7,12 @@ from typing import Any, TextIO
 import numpy as np
 
 from nntrain import formats
-from nntrain.data import Feed
+from nntrain.data import Feed, Preprocessing, Signature
 from nntrain.data.predictions import PredictionWriter
-from nntrain.data.raw_inputs import open_inputs
+from nntrain.data.raw_inputs import kind_of, open_inputs
+from nntrain.data.subset import read_inputs
 from nntrain.errors import ConfigError
-from nntrain.graph import Array
+from nntrain.graph import Array, Role
 from nntrain.training.engine import Engine, Mode
 from nntrain.training.learner import Learner
 from nntrain.training.metrics import link_function
@@ -21,10 +22,10 @@ def predict_files(
     learner: Learner, inputs: Sequence[Path], output: Path | TextIO, **table_keys: str
 ) -> int:
     """Write the predictions to a file, or as CSV to a stream, and return their number."""
-    engine, signature = learner.engine, learner.network.signature
+    engine = learner.engine
     if isinstance(output, Path):
         _check_output(output, inputs, len(engine.network.trace.outputs))
-    feeds = [open_inputs(path, signature, learner.preprocessing, **table_keys) for path in inputs]
+    feeds = [_open(learner, path, table_keys) for path in inputs]
     if not isinstance(output, Path):
         _write_table(output, engine, feeds)
     elif (suffix := output.suffix.lower()) == ".csv":
@@ -37,6 +38,16 @@ def predict_files(
         with formats.replacing(output) as path:
             _write_arrays(path, suffix, engine, feeds)
     return sum(feed.count or 0 for feed in feeds)
+
+
+def _open(learner: Learner, path: Path, table_keys: dict[str, str]) -> Feed:
+    def read(signature: Signature, learned: Preprocessing) -> Feed:
+        return open_inputs(path, signature, learned, **table_keys)
+
+    network = learner.network
+    if kind_of(path) == "file":  # Records do not tell which inputs they hold.
+        return read(network.signature, learner.preprocessing)
+    return read_inputs(read, network.signature, learner.preprocessing, network.needed_inputs)[1]
 
 
 def _check_output(output: Path, sources: Sequence[Path], outputs: int) -> None:
@@ -52,8 +63,9 @@ def _check_output(output: Path, sources: Sequence[Path], outputs: int) -> None:
 def _predictions(engine: Engine, feed: Feed) -> Iterator[tuple[Array, list[Array]]]:
     """Yield each batch's rows, and its outputs in the labels' original units."""
     runner = engine.runner(Mode.PREDICT)
+    buffers = [runner.named(Role.DATA)[port.name] for port in feed.signature.inputs]
     with engine.running():
-        for batch in feed.batches(runner.inputs, ()):
+        for batch in feed.batches(buffers, ()):
             runner.run(batch)
             outputs = [y[: batch.count].copy() for y in runner.outputs]
             yield batch.rows, feed.learned.outputs(outputs)

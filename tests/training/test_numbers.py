@@ -183,6 +183,14 @@ def test_a_huge_cell_before_a_normalization_names_the_layer(half, cli):
     assert not list(Path().rglob("*.safetensors"))
 
 
+@pytest.mark.parametrize(("row", "port"), [("9.96921e36,3", "x"), ("3,-1e20", "norm")])
+def test_a_huge_cell_that_standardizing_would_hide_is_named(row, port, cli):
+    Path("rows.csv").write_text("a,y\n" + "".join(f"{n},{n}\n" for n in range(99)) + row)
+    Path("huge.ini").write_text(HUGE.replace("false", "true\nscale_labels = true"))
+    err = cli("train huge.ini --no-save").err
+    assert f"'{port}' (1:1:1) gets" in err and "in sample 99" in err
+
+
 def test_a_session_refuses_a_step_whose_variance_overflows(build):
     model = build("1", "loss=mse | batch_size=2", norm="batch_normalization")
     with pytest.raises(nntrain.TrainingError, match=r"norm\.moving_variance"):
@@ -210,7 +218,7 @@ def test_infinity_in_a_large_record_file_names_the_record(keys, cli, line, monke
 def test_no_format_saves_what_is_not_finite(name, weight, build):
     model = build(
         "1",
-        "loss=mse | save_path=w.bin",
+        "loss=mse | batch_size=2 | save_path=w.bin",
         out="fully_connected | unit=1",
         norm="batch_normalization",
     )

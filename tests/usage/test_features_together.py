@@ -155,6 +155,13 @@ def test_a_new_adapter_trains_in_a_frozen_backbone(sections, overrides, moving, 
     assert {name for name, x in model.weights("out").items() if (x != before[name]).any()} == moving
 
 
+def test_freezing_everything_leaves_adapters_to_train(cli, line):
+    options = "--set out.lora_rank=1 --freeze * --save tuned.safetensors"
+    assert cli(f"train {line()} {options}").status == 0
+    weights = nntrain.Model("tuned.safetensors").weights()
+    assert weights["out.weight"] == 0 != weights["out.lora_a"]
+
+
 def test_a_text_encoders_padding_stays_out_of_the_mean():
     onnx_graphs.graph(
         """(int64[N, T] input_ids, int64[N, T] attention_mask) => (float[N, T, 3] states) {
@@ -246,6 +253,15 @@ def test_predictions_do_not_ask_for_the_weights_of_samples(weighted):
         np.testing.assert_allclose(weighted.predict(x), expected, rtol=1e-6)
     with pytest.raises(nntrain.DataError, match="lack the column 'b'"):
         weighted.predict({"a": [3]})
+
+
+def test_files_to_predict_on_need_no_weights_of_samples(weighted, cli):
+    Path("new.csv").write_text("b,a\n0,0\n2,1\n")
+    np.save("new.npy", [[0.0, 0], [1, 2]])
+    expected = list(map(float, predictions(cli, "weighted.safetensors rows.csv")[:2]))
+    for name in ("new.csv", "new.npy"):
+        actual = map(float, predictions(cli, f"weighted.safetensors {name}"))
+        assert list(actual) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("suffix", ["onnx", "tflite", "ms", "safetensors"])
