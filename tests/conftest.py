@@ -36,7 +36,7 @@ def native_cache(request):
 
             chosen = None if name == "host" else getattr(machine, name)
             patch.setattr(
-                "nntrain.training.engine.backend_for", lambda _: backend.NativeBackend(chosen)
+                "nntrain.training.engine.backend_for", lambda *_: backend.NativeBackend(chosen)
             )
         yield
 

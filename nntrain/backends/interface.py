@@ -1,6 +1,6 @@
 """What the runtime asks of a back end."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from contextlib import AbstractContextManager
 from typing import Protocol
 
@@ -19,11 +19,14 @@ def run_calls(calls: Iterable[Call]) -> None:
 class LoadedProgram(Protocol):
     """A program whose buffers have their addresses."""
 
+    fallbacks: Set[Site]
+    """Where it leaves work to NumPy, because its own back end has no kernel."""
+
     def calls(self, phases: range, count: int) -> list[Call]:
         """What runs these phases on the first `count` samples. The calls allocate no arrays."""
 
-    def timed(self, count: int) -> Callable[[], Mapping[Site, float]]:
-        """What runs all phases, and returns each layer's seconds as a mean over the workers."""
+    def timed(self, phases: range, count: int) -> Callable[[], Mapping[Site, float]]:
+        """What runs these phases, and returns each layer's seconds as a mean over the workers."""
 
 
 class Backend(Kernels, Protocol):
@@ -31,8 +34,8 @@ class Backend(Kernels, Protocol):
 
     def load(self, program: Program, memory: Memory) -> LoadedProgram: ...
 
-    def running(self) -> AbstractContextManager[None]:
-        """The settings under which its calls must be made."""
+    def running(self, only: LoadedProgram | None = None) -> AbstractContextManager[None]:
+        """The settings under which its calls must be made, or those of `only` one program."""
 
     def close(self) -> None:
         """End its threads."""

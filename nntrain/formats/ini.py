@@ -35,6 +35,8 @@ def write_with_bin(path: Path, network: Network, contents: Contents) -> None:
 
 
 def _sections(path: Path, network: Network, description: Description) -> list[Section]:
+    # The machine that reads the file may have no compiler.
+    description = replace(description, model=description.model.without("backend"))
     description = translated(network, description)
     return list(without_default_keys(description, description.canonical(path.parent)))
 

@@ -26,11 +26,13 @@ _LEAST_STEPS = 3
 def profile(engine: Engine, mode: Mode, seconds: float) -> dict[str, Any]:
     """The timings of `profile --json`: medians over the steps that fit into `seconds`."""
     runner, size = engine.runner(mode), engine.target.batch
-    update = partial(Stepper(engine).update.apply, 0, 0.0) if mode is Mode.TRAIN else None
+    executable, updater = runner.executable, Stepper(engine).update
+    phases = executable.program.phases
+    update = partial(updater.apply, 0, 0.0) if mode is Mode.TRAIN else None
     with engine.running():
         _make_up_samples(engine, runner)
         runner.run(Batch(size, size, 0, np.arange(size)), grad_scale=1 / size)
-        step = partial(_step, runner.executable.loaded.timed(size), update)
+        step = partial(_step, executable.loaded.timed(range(len(phases)), size), update)
         step()  # Pages are touched, and caches filled.
         steps, end = list[Times](), perf_counter() + seconds
         while len(steps) < _LEAST_STEPS or perf_counter() < end:
@@ -39,17 +41,21 @@ def profile(engine: Engine, mode: Mode, seconds: float) -> dict[str, Any]:
     def median(site: Site) -> float:
         return statistics.median(times[site] for times in steps)
 
+    in_numpy = {site.layer for site in executable.loaded.fallbacks}
     return {
+        "backend": engine.network.settings.backend,
         "training": mode is Mode.TRAIN,
         "batch_size": size,
-        "threads": max((phase.workers for phase in runner.executable.program.phases), default=1),
+        "threads": max((phase.workers for phase in phases), default=1),
         "steps": len(steps),
         "step_seconds": median(_WHOLE),
         "update_seconds": median(_UPDATE),
+        "update_falls_back": updater.falls_back,
         "layers": [
             row
             | {"forward_seconds": median(Site(row["name"]))}
             | {"backward_seconds": median(Site(row["name"], backward=True))}
+            | {"falls_back": row["name"] in in_numpy}
             for row in layer_stats(engine.network)
         ],
     }
@@ -111,8 +117,11 @@ def profile_blocks(timings: dict[str, Any]) -> list[Block]:
             other("waiting", max(rest, 0)),
         ],
     )
+    in_numpy = [row["name"] for row in rows if row["falls_back"]]
+    in_numpy += ["the optimizer"] * timings["update_falls_back"]
     return [
         table,
+        *[f"For lack of a C form, NumPy ran parts of: {', '.join(in_numpy)}"] * bool(in_numpy),
         f"{whole * 1e3:,.3f} ms to {'train on' if timings['training'] else 'predict'} a batch of "
         f"{size:,}, or {size / whole:,.0f} samples a second, on {timings['threads']} thread(s); "
         f"medians of {timings['steps']:,} steps",

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from nntrain.backends import Backend, allocate
 from nntrain.backends.numpy import NumpyBackend
 from nntrain.compiler import BudgetError, Graph, Program, Target, compile_graph
+from nntrain.errors import ConfigError
 from nntrain.graph import Array, Key, Role
 from nntrain.layers import Trace
 from nntrain.network import Network, Settings
@@ -39,12 +40,16 @@ def target_for(settings: Settings, ranks: Ranks | None = None) -> Target:
     return replace(target, batch=-(-target.batch // ranks.size), threads=threads, cache=cache)
 
 
-def backend_for(settings: Settings) -> Backend:
+def backend_for(settings: Settings, ranks: Ranks | None = None) -> Backend:
+    if ranks and len(set(ranks.gather(settings.backend))) > 1:
+        raise ConfigError("the ranks have different back ends; give all of them the same 'backend'")
     if settings.backend == "numpy":
         return NumpyBackend()
     from nntrain.backends.c.backend import NativeBackend
+    from nntrain.backends.c.machine import this_machine
 
-    return NativeBackend()
+    # All ranks must compile the same program, and each can run the narrowest of their vectors.
+    return NativeBackend(min(ranks.gather(this_machine())) if ranks else None)
 
 
 def _lay_out(network: Network, dtype: np.dtype[Any]) -> tuple[WeightStore, Stages]:
@@ -91,7 +96,7 @@ class Engine:
         """Go on with the same layers and weights, under other settings."""
         before = self.backend, self.target, self._budgeted
         if network.settings.backend != self.network.settings.backend:
-            self.backend = backend_for(network.settings)
+            self.backend = backend_for(network.settings, self.ranks)
         self.network = network
         self.target = target_for(network.settings, self.ranks)
         self._budgeted = self._budget()
@@ -103,7 +108,8 @@ class Engine:
     def join(self, ranks: Ranks | None) -> None:
         """Take a share of each batch from now on; with None, all of it again."""
         if ranks is not self.ranks:
-            self.ranks = ranks
+            self.backend, self.ranks = backend_for(self.network.settings, ranks), ranks
+            self._programs.clear()
             self._runners.clear()
             self.reconfigure(self.network)
 
@@ -268,7 +274,7 @@ class Engine:
     def _apply(self, runner: Runner, inputs: Sequence[Array]) -> list[Array]:
         """A runner's outputs for any number of samples."""
         results = [np.empty((len(inputs[0]), *y.shape[1:]), y.dtype) for y in runner.outputs]
-        with self.running():
+        with self.backend.running(runner.executable.loaded):
             for batch in runner.fill(inputs):
                 runner.run(batch)
                 for result, y in zip(results, runner.outputs):

@@ -7,6 +7,7 @@ from nntrain import formats
 from nntrain.errors import DataError, Problems
 from nntrain.training.checkpoints import Checkpointer, WeightSaver, check_replaceable
 from nntrain.training.engine import Mode
+from nntrain.training.hints import NativeHint
 from nntrain.training.history import History
 from nntrain.training.learner import Learner
 from nntrain.training.loop import Listener, Loop, evaluate, fingerprints, plan_schedule
@@ -64,7 +65,9 @@ def fit(
     run = resumed or Run(monitored(learner.network, feeds))
     with DeferredSignals() as signals:
         savers = WeightSaver(learner, run), Checkpointer(learner, run, signals, checkpoint, rescue)
-        history = Loop(stepper, feeds, run, [*savers, *listeners]).fit()
+        history = Loop(
+            stepper, feeds, run, [*savers, NativeHint(learner.network), *listeners]
+        ).fit()
     if "test" in feeds:
         history.test = evaluate(learner.engine, feeds["test"], "test_")
     for listener in listeners:

@@ -40,6 +40,8 @@ def resume(learner: Learner, path: Path | None) -> Run | None:
             f"the run had {ranks} process(es) of {threads} thread(s); with other numbers, it goes "
             "on to the same result only to rounding"
         )
+    if any(change[:2] == ("Model", "backend") for change in changed):
+        note("on another back end, the run goes on to the same result only to rounding")
     if changed:
         note(f"changed since the checkpoint: {'; '.join(map(str, changed))}")
     if is_over(stepper, run):

@@ -42,6 +42,11 @@ class Updater:
         """The sum of the gradients that no update has used yet."""
         return self._array(ACCUMULATED)
 
+    @property
+    def falls_back(self) -> bool:
+        """Whether the back end has left a stage to NumPy."""
+        return any(executable.loaded.fallbacks for executable in self._loaded.values())
+
     def clear(self) -> None:
         """Zero the optimizer's state and the accumulated gradient."""
         for array in self._arrays.values():

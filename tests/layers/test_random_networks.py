@@ -1,5 +1,6 @@
 """Seeded networks of mixed layers: whatever the compiler picks, the numbers are the plain ones."""
 
+import os
 import random
 from contextlib import suppress
 
@@ -7,6 +8,8 @@ import numpy as np
 import pytest
 
 from nntrain import ConfigError
+from nntrain.backends.c.backend import NativeBackend
+from nntrain.backends.numpy import NumpyBackend
 from nntrain.compiler import BudgetError
 
 from harness import Probe, assert_same, network
@@ -60,6 +63,16 @@ def test_threads_budgets_and_short_batches_change_nothing(seed):
         ours = Probe(net, batch, threads=threads, budget=budget)
         for count in (batch, rng.randrange(1, batch)):
             assert_same(ours.run(count), plain.run(count))
+
+
+@pytest.mark.parametrize("seed", range(40 if os.environ.get("NNTRAIN_THOROUGH") else 2))
+def test_both_back_ends_agree(seed):
+    net, rng = draw(seed)
+    batch, threads = rng.randint(2, 15), rng.randint(1, 4)
+    ours = Probe(net, batch, np.float32, backend=NativeBackend(), threads=threads)
+    theirs = Probe(net, batch, np.float32, backend=NumpyBackend())
+    for count in (batch, rng.randrange(2, batch + 1)):
+        assert_same(ours.run(count), theirs.run(count), 1e-4)
 
 
 @pytest.mark.parametrize("seed", range(8))

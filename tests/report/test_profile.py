@@ -7,7 +7,7 @@ import pytest
 
 import nntrain
 from nntrain.api.model import learner_of
-from nntrain.backends.numpy import binding
+from nntrain.backends.numpy import NumpyBackend, binding
 from nntrain.compiler import Target
 from nntrain.report import profile
 from nntrain.training import Engine, Mode
@@ -31,6 +31,7 @@ def test_time_goes_to_the_layers_that_work(cli, small):
 def test_a_worker_books_each_call_to_its_layer(small, monkeypatch):
     monkeypatch.setattr(binding, "perf_counter", itertools.count().__next__)
     engine = learner_of(nntrain.Model(small, overrides="Model.threads=1")).engine
+    engine.backend = NumpyBackend()
     figures = profile.profile(engine, Mode.PREDICT, 0)
     assert [row["forward_seconds"] for row in figures["layers"]] == pytest.approx([0, 1, 1])
 

@@ -147,6 +147,15 @@ def test_kills_at_random_moments_and_in_the_middle_of_saves(start, cli, same):
     assert list(Path().glob(".*")) == []
 
 
+def test_a_native_run_resumes_to_the_same_bits_after_a_kill(start, cli, same):
+    Path("model.ini").write_text(MODEL.replace("[Model]", "[Model]\nbackend = native"))
+    process = start()
+    process.stdout.readline()
+    process.kill()
+    assert process.wait() == -signal.SIGKILL
+    assert_ends_as_if_unbroken(cli, same)
+
+
 def test_a_full_disk_leaves_the_last_checkpoint(start, cli):
     assert cli(f"{COMMAND} --set Model.epochs=1").status == 0
     before = Path("run.safetensors").read_bytes()

@@ -103,6 +103,17 @@ assert history.epoch == [1, 2]
 if job().rank:  # After the run, each rank is on its own again.
     assert abs(model.evaluate()["loss"] - history.test["test_loss"]) < 1e-5
 """
+OTHER_CPU = """\
+import sys
+from nntrain.backends.c import machine
+from nntrain.cli import main
+from nntrain.runtime.ranks import job
+
+if job().rank:
+    machine.this_machine = lambda: machine.SCALAR
+    {mishap}
+sys.exit(main())
+"""
 TRAIN = "train model.ini --json"
 
 
@@ -152,6 +163,14 @@ def test_a_job_gives_the_result_of_one_process(launch, cli, same, ranks, options
     result = launch(ranks, f"{TRAIN} {options} --save job.safetensors")
     assert result.stderr.count("saved") == 1
     assert_as_one_process(cli, same, result, options)
+
+
+@needs_mpi
+def test_native_ranks_agree_on_vectors_and_refuse_a_rank_on_numpy(launch, cli, same):
+    line = f"{TRAIN} --set Model.backend=native --save job.safetensors"
+    mixed = launch(2, line, "sys.argv += ['--set', 'Model.backend=numpy']", OTHER_CPU)
+    assert mixed.returncode == 2 and "different back ends" in mixed.stderr
+    assert_as_one_process(cli, same, launch(2, line, code=OTHER_CPU), "")
 
 
 @needs_mpi

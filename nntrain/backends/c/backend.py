@@ -7,6 +7,7 @@ from nntrain.backends.c import selection
 from nntrain.backends.c.kernels import has_kernel, needs_of
 from nntrain.backends.c.loading import CompiledProgram, ThreadPool
 from nntrain.backends.c.machine import Machine, this_machine
+from nntrain.backends.interface import LoadedProgram
 from nntrain.backends.memory import Memory
 from nntrain.backends.numpy import NumpyBackend
 from nntrain.compiler import Graph, Needs, Program, Speeds, Target
@@ -37,8 +38,9 @@ class NativeBackend:
             program, memory, self.machine, self._pool, self._numpy.load(program, memory)
         )
 
-    def running(self) -> AbstractContextManager[None]:
-        return nullcontext()
+    def running(self, only: LoadedProgram | None = None) -> AbstractContextManager[None]:
+        """NumPy's settings cost as much as a small prediction, so one in C alone skips them."""
+        return nullcontext() if only and not only.fallbacks else self._numpy.running()
 
     def close(self) -> None:
         self._pool.close()

@@ -5,7 +5,8 @@ import functools
 import itertools
 import os
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Set
 from functools import partial
 
 import numpy as np
@@ -15,7 +16,7 @@ from nntrain.backends.c.hosted import HostedSource, runs_in_c
 from nntrain.backends.c.machine import Machine
 from nntrain.backends.c.printer import header
 from nntrain.backends.c.program import merge_tasks
-from nntrain.backends.interface import Call, LoadedProgram, run_calls
+from nntrain.backends.interface import Call, LoadedProgram
 from nntrain.backends.memory import Memory
 from nntrain.compiler import Program
 from nntrain.graph import Array, Site
@@ -24,11 +25,8 @@ from nntrain.ops.indexing import Indices
 
 @functools.cache
 def _threads() -> ctypes.CDLL:
-    library, address, count = (
-        ctypes.CDLL(str(toolchain.build(header("threads.c")))),
-        ctypes.c_void_p,
-        ctypes.c_ssize_t,
-    )
+    library = toolchain.load(header("threads.c"))
+    address, count = ctypes.c_void_p, ctypes.c_ssize_t
     library.nntrain_open.restype = address
     library.nntrain_close.argtypes = [address]
     library.nntrain_run.argtypes = [address, address, count, address, count]
@@ -37,20 +35,27 @@ def _threads() -> ctypes.CDLL:
 
 
 class ThreadPool:
-    """The threads of threads.c. They start when they are first needed, and anew after a fork."""
+    """The threads of threads.c. They start when needed, and anew after a fork or `close`."""
 
     def __init__(self) -> None:
         self._process, self._pool = 0, 0
-        self.close: Callable[[], object] = lambda: None
+        self._finalizer: Callable[[], object] = lambda: None
 
     def run(self, phases: int, length: int, memory: int, count: int) -> None:
         if self._process != os.getpid():
-            self._process, self._pool = os.getpid(), _threads().nntrain_open()
-            if not self._pool:
-                raise MemoryError
-            self.close = finalizer = weakref.finalize(self, _close, self._pool, self._process)
-            finalizer.atexit = False  # A daemon thread may still be in a step.
+            self._open()
         _threads().nntrain_run(self._pool, phases, length, memory, count)
+
+    def _open(self) -> None:
+        if not (pool := _threads().nntrain_open()):
+            raise MemoryError
+        self._finalizer = finalizer = weakref.finalize(self, _close, pool, os.getpid())
+        finalizer.atexit = False  # A daemon thread may still be in a step.
+        self._pool, self._process = pool, os.getpid()
+
+    def close(self) -> None:
+        self._process = 0
+        self._finalizer()
 
 
 def _close(pool: int, process: int) -> None:
@@ -70,8 +75,11 @@ class CompiledProgram:
         """`fallback` runs the phases that have no C form, on the same memory."""
         self._program, self._memory, self._pool, self._fallback = program, memory, pool, fallback
         self._source = source = HostedSource(program, machine)
-        self._library = ctypes.CDLL(str(toolchain.build(source.text, machine.flags)))
+        self._library = toolchain.load(source.text, machine.flags)
         del source.text
+        self.fallbacks: Set[Site] = {
+            node.site for phase in program.phases if not runs_in_c(phase) for node in phase.nodes
+        }
         self._faults = np.zeros(len(source.checks))
         self._table = np.zeros(hosted.FIRST_EXTERNAL + len(source.externals), np.uintp)
         self._table[[hosted.ARENA, hosted.FAULTS]] = (
@@ -84,15 +92,18 @@ class CompiledProgram:
 
     def calls(self, phases: range, count: int) -> list[Call]:
         calls: list[Call] = []
+        for in_c, run in self._runs(phases):
+            calls += [self._foreign_call(run, count)] if in_c else self._fallback.calls(run, count)
+        if not self._faults.size:
+            return calls
+        # A run that was interrupted may have left a fault behind.
+        return [partial(self._faults.fill, 0), *calls, self._check_indices]
+
+    def _runs(self, phases: range) -> Iterator[tuple[bool, range]]:
+        """Consecutive phases that run in C, or that do not."""
         for in_c, run in itertools.groupby(phases, lambda n: runs_in_c(self._program.phases[n])):
-            first, *rest = run
-            numbers = range(first, first + len(rest) + 1)
-            calls += (
-                [self._foreign_call(numbers, count)]
-                if in_c
-                else self._fallback.calls(numbers, count)
-            )
-        return [*calls, self._check_indices] if self._faults.size else calls
+            numbers = list(run)
+            yield in_c, range(numbers[0], numbers[-1] + 1)
 
     def _foreign_call(self, phases: range, count: int) -> Call:
         tasks = np.array(list(self._tasks(phases, count)), np.uintp)
@@ -120,22 +131,36 @@ class CompiledProgram:
 
     def _check_indices(self) -> None:
         if self._faults.any():
-            faults, self._faults[:] = self._faults.tolist(), 0
+            faults = self._faults.tolist()
             op, index = next((node.op, x) for node, x in zip(self._source.checks, faults) if x)
             assert isinstance(op, Indices)
             raise op.error(index)
 
-    def timed(self, count: int) -> Callable[[], Mapping[Site, float]]:
-        phases, source = self._program.phases, self._source
-        seconds = np.zeros((max((phase.workers for phase in phases), default=1), source.row))
+    def timed(self, phases: range, count: int) -> Callable[[], Mapping[Site, float]]:
+        runs = [
+            (self._timed_in_c if in_c else self._fallback.timed)(run, count)
+            for in_c, run in self._runs(phases)
+        ]
+
+        def run() -> Mapping[Site, float]:
+            seconds: dict[Site, float] = defaultdict(float)
+            for site, taken in itertools.chain(*(each().items() for each in runs)):
+                seconds[site] += taken
+            return seconds
+
+        return run
+
+    def _timed_in_c(self, phases: range, count: int) -> Callable[[], Mapping[Site, float]]:
+        source = self._source
+        seconds = np.zeros((max(self._program.phases[n].workers for n in phases), source.row))
         stopwatch = np.array([_address(_threads().nntrain_clock), seconds.ctypes.data], np.uintp)
-        calls = self.calls(range(len(phases)), count)
+        call = self._foreign_call(phases, count)
 
         def run() -> Mapping[Site, float]:
             seconds.fill(0)
             self._table[hosted.STOPWATCH] = stopwatch.ctypes.data
             try:
-                run_calls(calls)
+                call()
             finally:
                 self._table[hosted.STOPWATCH] = 0
             totals = seconds.sum(0).tolist()

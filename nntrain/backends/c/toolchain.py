@@ -1,13 +1,16 @@
 """Finding a C compiler, and keeping the libraries that it has built."""
 
+import ctypes
 import hashlib
 import importlib.util
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +22,8 @@ from nntrain.errors import ConfigError, TrainingError
 
 CACHE_BYTES = 256 << 20
 """Beyond this, the libraries that were used longest ago are removed."""
+_ABANDONED_SECONDS = 24 * 3600
+"""A folder of a build that is older than this was left by a process that was killed."""
 
 # No -ffast-math: NaN must reach the check for finite gradients.
 FLAGS = (
@@ -79,6 +84,17 @@ def _unusable(folder: Path, reason: str | None) -> ConfigError:
     )
 
 
+def load(source: str, flags: Sequence[str] = ()) -> ctypes.CDLL:
+    path = build(source, flags)
+    try:
+        return ctypes.CDLL(str(path))
+    except OSError as error:
+        raise ConfigError(
+            f"cannot load compiled code: {error}; CC must compile for this machine, and programs "
+            f"must be allowed to run from {path.parent}, which XDG_CACHE_HOME moves"
+        ) from None
+
+
 def build(source: str, flags: Sequence[str] = ()) -> Path:
     """The shared library of this source. Its name holds a hash of its inputs and of its content."""
     compiler, folder = find_compiler(), cache_folder()
@@ -91,7 +107,9 @@ def build(source: str, flags: Sequence[str] = ()) -> Path:
                 return path
             path.unlink()
     try:
-        with tempfile.TemporaryDirectory(dir=folder) as temporary:
+        with tempfile.TemporaryDirectory(
+            ".build", dir=folder, ignore_cleanup_errors=True
+        ) as temporary:
             built = compile_c(
                 source, [*compiler, *FLAGS, *flags], Path(temporary, f"program{_SUFFIX}")
             )
@@ -105,20 +123,42 @@ def build(source: str, flags: Sequence[str] = ()) -> Path:
 def compile_c(source: str, command: Sequence[str], output: Path) -> Path:
     (file := output.with_suffix(".c")).write_text(source, encoding="utf-8")
     libraries = [] if os.name == "nt" else ["-lm", "-pthread"]
+    try:
+        status, messages = _run([*command, file, "-o", output, *libraries], output.parent)
+    except OSError as error:
+        status, messages = 1, str(error)
+    if status or not output.exists():
+        raise TrainingError(
+            "the C compiler failed; set CC to a recent gcc or clang, or write 'backend = numpy'. "
+            f"The command was {shlex.join(command)}, and it said:\n{messages[-2000:]}"
+        )
+    return output
+
+
+def _run(command: Sequence[str | Path], scratch: Path) -> tuple[int, str]:
+    """Run a compiler so that it leaves neither files nor processes behind."""
     # In a session of its own, it is safe from the Ctrl-C that a run wants to finish its step after.
-    result = subprocess.run(
-        [*command, file, "-o", output, *libraries],
-        capture_output=True,
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=os.environ | dict.fromkeys(("TMPDIR", "ZIG_LOCAL_CACHE_DIR"), str(scratch.absolute())),
         text=True,
         errors="replace",
         start_new_session=True,
-    )
-    if result.returncode or not output.exists():
-        raise TrainingError(
-            "the C compiler failed; set CC to a recent gcc or clang, or write 'backend = numpy'. "
-            f"The command was {shlex.join(command)}, and it said:\n{result.stderr[-2000:]}"
-        )
-    return output
+    ) as process:
+        try:
+            messages, _ = process.communicate()
+        except BaseException:
+            if sys.platform == "win32":
+                process.kill()
+            else:
+                with suppress(ProcessLookupError):  # A compiler's work is done by its children.
+                    os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            raise
+    return process.returncode, messages
 
 
 def _digest(content: bytes) -> str:
@@ -126,6 +166,10 @@ def _digest(content: bytes) -> str:
 
 
 def _prune(folder: Path) -> None:
+    with suppress(OSError):
+        for path in folder.glob("*.build"):
+            if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(path)
     with suppress(OSError):
         statuses = {path: path.stat() for path in folder.glob(f"*{_SUFFIX}")}
         total = 0

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from nntrain.backends.interface import LoadedProgram
 from nntrain.backends.memory import Memory
 from nntrain.backends.numpy.binding import BoundProgram
 from nntrain.backends.numpy.blas import single_threaded_blas
@@ -38,7 +39,7 @@ class NumpyBackend:
         return BoundProgram(program, memory, self._workers)
 
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self, only: LoadedProgram | None = None) -> Iterator[None]:
         with single_threaded_blas(), kernel_settings():
             yield
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from functools import partial
 from time import perf_counter
 
@@ -30,6 +30,8 @@ def node_calls(
 
 
 class BoundProgram:
+    fallbacks: Set[Site] = frozenset()
+
     def __init__(self, program: Program, memory: Memory, workers: Workers) -> None:
         self._program, self._memory, self._workers = program, memory, workers
 
@@ -40,8 +42,7 @@ class BoundProgram:
             calls += bare[0] if len(bare) == 1 else [partial(self._workers.run, bare)]
         return calls
 
-    def timed(self, count: int) -> Callable[[], Mapping[Site, float]]:
-        phases = range(len(self._program.phases))
+    def timed(self, phases: range, count: int) -> Callable[[], Mapping[Site, float]]:
         rounds = [list(map(_Stopwatch, lists)) for lists in self.rounds(phases, count)]
 
         def run() -> Mapping[Site, float]:

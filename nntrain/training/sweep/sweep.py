@@ -131,9 +131,9 @@ def _monitor(base: Learner, asked: str | None) -> str:
 
 
 def _subject(base: Learner) -> dict[str, object]:
-    """Return what a study's trials must share with this sweep. The threads may differ."""
+    """Return what a study's trials must share with this sweep. The machine may differ."""
     description = base.network.description
-    description = replace(description, model=description.model.without("threads"))
+    description = replace(description, model=description.model.without("backend", "threads"))
     digest = 0
     for weight in base.engine.weights.values() if base.engine.assigned else ():
         digest = zlib.crc32(weight.tobytes(), digest)
