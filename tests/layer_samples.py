@@ -94,7 +94,9 @@ SAMPLES = {
         kind: [("", IMAGE)]
         for kind in ("negative", "abs", "sqrt", "exp", "log", "sin", "cos", "tan", "erf")
     },
-    "pow": [(f"exponent={exponent}", IMAGE) for exponent in (0, 2, 3, -1.5)],
+    **{kind: [("", IMAGE)] for kind in ("expm1", "log1p", "sign")},
+    "round": [(f"mode={mode}", IMAGE) for mode in ("nearest", "floor", "ceil", "trunc")],
+    "pow": [*((f"exponent={n}", IMAGE) for n in (0, 2, 3, -1.5)), ("", ["2:3:4", "4"])],
     "clip": [("min=-0.5 | max=0.3", IMAGE), ("max=0", IMAGE), ("", IMAGE)],
     "rescale": [("scale=2 | offset=-1", IMAGE)],
     "matmul": [("", ["2:3:4", "2:4:5"]), ("", ["4", "2:4:3"]), ("", ["3:4", "4"])],
@@ -158,7 +160,7 @@ def whole(count):
 
 
 DOMAINS = {
-    **{kind: {0: lambda x: abs(x) + 0.2} for kind in ("sqrt", "log", "pow")},
+    **{kind: {0: lambda x: abs(x) + 0.2} for kind in ("sqrt", "log", "log1p", "pow")},
     "embedding": {0: whole(3)},
     "gather": {1: whole(3)},
     "mol_attention": {3: whole(5)},

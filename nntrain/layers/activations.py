@@ -17,7 +17,11 @@ def leaky_relu(x: Value, alpha: float = 0.01) -> Value:
 
 def log_softmax(x: Value, axis: int = -1) -> Value:
     shifted = x - x.max(axis, keepdims=True)
-    return shifted - shifted.map(np.exp).sum(axis, keepdims=True).map(np.log)
+    powers = shifted.map(np.exp)
+    # The largest power is 1. Summing without it keeps the digits of a nearly certain class.
+    ones = powers.map(np.floor)
+    excess = (powers - ones).sum(axis, keepdims=True) + (ones.sum(axis, keepdims=True) - 1)
+    return shifted - excess.map(np.log1p)
 
 
 def elu(x: Value, alpha: float = 1) -> Value:

@@ -79,6 +79,9 @@ _register_ufuncs(
     abs="The absolute value of each element.",
     exp="The exponential of each element.",
     log="The natural logarithm of each element.",
+    expm1="exp(x) - 1, which keeps its precision near 0.",
+    log1p="ln(1 + x), which keeps its precision near 0.",
+    sign="-1, 0 or 1, by the sign of each element. Its gradient is 0.",
 )
 _register_ufuncs(
     Unary,
@@ -89,6 +92,18 @@ _register_ufuncs(
     cos="The cosine of each element, in radians.",
     tan="The tangent of each element, in radians.",
 )
+
+
+@layers.register("round")
+@dataclass(frozen=True, kw_only=True)
+class Round(Pointwise):
+    """Rounds each element to a whole number. Its gradient is 0."""
+
+    mode: Literal["nearest", "floor", "ceil", "trunc"] = "nearest"
+    """The direction: `nearest` takes halves to the even number, and `trunc` goes toward 0."""
+
+    def lower(self, scope: Scope, x: Value) -> Value:
+        return x.map(np.rint if self.mode == "nearest" else getattr(np, self.mode))
 
 
 @layers.register("compare")
@@ -125,12 +140,16 @@ class ErrorFunction(Pointwise):
 @layers.register("pow")
 @dataclass(frozen=True, kw_only=True)
 class Power(InPlace):
-    """Each element to a fixed power."""
+    """Each element to a fixed power, or to that of a second input, broadcast as in `add`."""
 
     exponent: float = 1.0
-    """The power."""
+    """The fixed power."""
 
-    def lower(self, scope: Scope, x: Value) -> Value:
+    def lower(self, scope: Scope, x: Value, exponents: Value | None = None) -> Value:
+        if exponents is not None:
+            if self.exponent != 1:
+                raise PropertyError("exponent", "pow takes either exponent or a second input")
+            return fold(np.power, x, exponents)
         # NumPy's general power is slow, most of all on negative numbers.
         return x**2 * x if self.exponent == 3 else x**self.exponent
 
