@@ -25,7 +25,7 @@ def warn_of_likely_mistakes(
 ) -> None:
     """`decays` says whether the optimizer applies a layer's own weight decay."""
     model = description.model
-    # A file without lines is a saved model, whose order is the one that it was trained with.
+    # A file without lines is a saved or imported model, which was trained in this order and shape.
     settled = model.origin.source and not any(each.origin.line for each in description.layers)
     for key, found in (("input_layers", trace.inputs), ("label_layers", trace.labels)):
         if len(found) > 1 and key not in model and not settled:
@@ -34,14 +34,20 @@ def warn_of_likely_mistakes(
             warn(message, model.origin)
     for name, label in trace.labels.items():
         node, shape = layers[name], label.value.shape[1:]
-        if node.kind == "fully_connected" and len(shape) == 3 and min(shape[:2]) > 1:
+        if (
+            node.kind == "fully_connected"
+            and len(shape) == 3
+            and min(shape[:2]) > 1
+            and not settled
+        ):
             message = f"the output is {show(shape)}, as fully_connected maps only the width"
             warn(f"{message}; add a flatten layer before it", node.section.origin)
     for node in layers.values():
         _check_sharing(node, weight_owner(node, layers))
         if not decays(node.layer):
             _check_no_decay(node)
-        _check_softmax(node, layers, trace, settings.loss)
+        if not settled:
+            _check_softmax(node, layers, trace, settings.loss)
         if node.kind in _AUGMENTATIONS:
             _check_labels_stay(node, trace)
         if node.kind == "batch_normalization" and description.optimizer and trace.losses:
