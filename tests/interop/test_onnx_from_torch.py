@@ -102,3 +102,57 @@ def test_recurrent(cell, keys, batch, free):
     before = model.weights()
     tune(model, path, x.numpy())
     assert all((before[name] != x).any() for name, x in model.weights().items())
+
+
+class Function(nn.Module):
+    def __init__(self, function, module):
+        super().__init__()
+        self.function, self.module = function, module
+
+    def forward(self, x):
+        return self.function(self.module, x)
+
+
+@pytest.mark.parametrize(("batch", "free"), [(1, ()), (3, ()), (3, (1,))])
+def test_an_lstm_with_its_steps_first_takes_its_batch_first(batch, free):
+    network = Function(lambda lstm, x: lstm(x)[0], nn.LSTM(2, 4, 2, bidirectional=True))
+    path = export(network, {"x": torch.randn(5, batch, 2)}, "m.onnx", False, free)
+    model, x = nntrain.import_model(path, loss="mse", batch_size=4), torch.randn(4, 5, 2)
+    expected = network(x.transpose(0, 1)).transpose(0, 1).detach()
+    np.testing.assert_allclose(model.predict(x.numpy())[:, 0], expected, atol=1e-5)
+    nntrain.Session(model, train_mode=True).step(x.numpy(), np.zeros((4, 5, 8)))
+    model.save("tuned.onnx")
+    tuned = run("tuned.onnx", x[:batch].numpy().swapaxes(0, 1)).swapaxes(0, 1)
+    np.testing.assert_allclose(model.predict(x[:batch].numpy())[:, 0], tuned, atol=1e-5)
+
+
+def test_standardization_goes_into_a_file_with_its_steps_first():
+    network = Function(lambda gru, x: gru(x)[0][-1], nn.GRU(2, 4))
+    path = export(network, {"x": torch.randn(5, 5, 2)}, "m.onnx", False, (1,))
+    x = (torch.randn(5, 5, 2) + torch.arange(10).reshape(5, 2)).numpy()
+    np.savez("data.npz", x=x, y=np.zeros((5, 4)))
+    data = ["train_set.type=npz", "train_set.path=data.npz", "train_set.standardize=true"]
+    model = nntrain.import_model(path, loss="mse", overrides=data)
+    model.run("epochs=1")
+    model.save("tuned.onnx")
+    theirs = run("tuned.onnx", x.swapaxes(0, 1))
+    np.testing.assert_allclose(model.predict(x).squeeze(), theirs, atol=1e-5)
+
+
+def attend(norm, x):
+    """Attention of four heads of six steps, in which some queries may see no key."""
+    y = norm(x).repeat(1, 1, 1, 2)
+    visible = (x[..., :1] > 0) & (x[..., 1:2].transpose(2, 3) > 0)
+    y = nn.functional.scaled_dot_product_attention(y, y, y, visible)
+    return torch.einsum("bhtd,bhtd->bt", y.masked_fill(y.isinf(), 0), y)
+
+
+@pytest.mark.parametrize(("dynamo", "opset"), [(False, 17), (True, 23)])
+def test_group_normalization_and_attention_with_hidden_rows(dynamo, opset):
+    network, x = Function(attend, nn.GroupNorm(2, 4)).eval(), torch.randn(3, 4, 6, 2)
+    nn.init.normal_(network.module.weight), nn.init.normal_(network.module.bias)
+    torch.onnx.export(network, (x,), "m.onnx", dynamo=dynamo, opset_version=opset, verbose=False)
+    model = nntrain.import_model("m.onnx", loss="cross", batch_size=3)
+    np.testing.assert_allclose(model.predict(x.numpy()).squeeze(), network(x).detach(), atol=1e-4)
+    nntrain.Session(model, train_mode=True).step(x.numpy(), np.arange(3))
+    assert all(np.isfinite(each).all() for each in model.weights().values())

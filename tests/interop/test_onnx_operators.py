@@ -114,6 +114,19 @@ CASES = [
     (IMAGE, 'y = Pad<mode="reflect">(x, pads)', {"pads": [0, 0, 1, 2, 0, 0, 2, 1]}),
     ("8,3,2", "y = DepthToSpace<blocksize=2>(x)", {}),
     ("8,3,2", 'y = DepthToSpace<blocksize=2, mode="CRD">(x)', {}),
+    ("2,4,6", "y = SpaceToDepth<blocksize=2>(x)", {}),
+    (SEQUENCE, "y = Tile(x, counts)", {"counts": [1, 2, 3]}),
+    (SEQUENCE, "y = MatMul(x, v)", {"v": (6,)}),
+    (SEQUENCE, "y = MatMul(v, x)", {"v": (5,)}),
+    (IMAGE, "y = MatMul(x, w)", {"w": (4, 6, 2)}),
+    (IMAGE, "y = MatMul(w, x)", {"w": (4, 2, 7)}),
+    (SEQUENCE, 'y = Einsum<equation="bti,ihk->bhtk">(x, w)', {"w": (6, 2, 3)}),
+    (SEQUENCE, 'y = Einsum<equation="hkd,bhk->bd">(w, x)', {"w": (5, 6, 2)}),
+    (SEQUENCE, 'y = Einsum<equation="hkd,bhk->bdh">(w, x)', {"w": (5, 6, 2)}),
+    (SEQUENCE, 'y = Einsum<equation="...qi,ij,...kj">(x, w, x)', {"w": (6, 6)}),
+    (IMAGE, 'y = Einsum<equation="bchw->bwc">(x)', {}),
+    (SEQUENCE, "y = CumSum<exclusive=1, reverse=1>(x, axis)", {"axis": 1}),
+    (SEQUENCE, "y = LayerNormalization<axis=1>(x, g)", {"g": (5, 6)}),
     ("1,6", "y = Expand(x, shape)", {"shape": [1, 4, 1]}),
     ("2,3,4,5", "t = Transpose<perm=[0,3,1,4,2]>(x) y = Reshape(t, shape)", {"shape": [0, 8, -1]}),
     (
@@ -172,12 +185,56 @@ def test_indices_may_count_the_samples(nodes, indices, rng):
     assert_agree(nntrain.Model(path), path, rng.random((2, 3), np.float32))
 
 
-def test_only_an_embedding_takes_fractions_as_whole_numbers():
+def test_a_cast_to_whole_numbers_drops_fractions():
     text = "(float[N,2] x) => (y) {{ i = Cast<to=7>(x) y = {} }}"
     path = graph(text.format("Gather(w, i)"), w=(4, 3))
     assert_agree(nntrain.Model(path), path, np.float32([[0.9, 3.2]]))
-    with pytest.raises(nntrain.FormatError, match="rounded to whole"):
-        nntrain.Model(graph(text.format("Add(i, i)")))
+    path = graph(text.format("Add(i, i)"))
+    assert_agree(nntrain.Model(path), path, np.float32([[-1.9, 3.7]]))
+
+
+@pytest.mark.parametrize(
+    ("nodes", "arrays", "x", "expected"),
+    [
+        ("r = Sqrt(x) n = IsNaN(r) y = Where(n, c, r)", {"c": 0.0}, [4, -1], [2, 0]),
+        ("y = Pow(x, c)", {"c": [2.0, 3.0]}, [3, -2], [9, -8]),
+        ("r = Div(x, c) y = IsInf<detect_negative=0>(r)", {"c": 0.0}, [1, -1, 0], [1, 0, 0]),
+        ("n = Less(x, z) y = Where(n, c, x)", {"z": 0.0, "c": -np.inf}, [1, -1], [1, -np.inf]),
+        ("n = Less(x, z) y = Where(n, c, x)", {"z": 0.0, "c": np.nan}, [1, -1], [1, np.nan]),
+        ("y = Mul(x, c)", {"c": np.inf}, [1, -1], [np.inf, -np.inf]),
+        ("y = Pad(x, at, c)", {"at": [0, 1, 0, 0], "c": -np.inf}, [1, 2], [-np.inf, 1, 2]),
+        ("y = Clip(x, low, high)", {"low": 2.0, "high": 1.0}, [0, 3], [1, 1]),
+        ("i = Cast<to=7>(x) y = Div(i, c)", {"c": 41}, [41, -81], [1, -1]),
+        ("i = Cast<to=2>(x) y = Add(i, i)", {}, [200, 3], [144, 6]),
+        ("h = Cast<to=10>(x) y = Cast<to=1>(h)", {}, [2049, 1], [2048, 1]),
+        ("y = Round(x)", {}, [0.5, 1.5, -2.5], [0, 2, -2]),
+    ],
+)
+def test_edge_cases_follow_the_specification(nodes, arrays, x, expected):
+    path = graph(f"(float[N,{len(x)}] x) => (y) {{ {nodes} }}", **arrays)
+    np.testing.assert_array_equal(nntrain.Model(path).predict([x]).ravel(), expected)
+
+
+def test_a_mode_that_no_converter_reads_is_refused():
+    with pytest.raises(nntrain.FormatError, match="Relu 'y' needs the attribute ceiling"):
+        nntrain.Model(graph("(float[N,4] x) => (y) { y = Relu<ceiling=6>(x) }"))
+
+
+def test_a_file_without_a_batch_takes_its_input_as_one_sample(rng):
+    nodes = "h = MatMul(w, x) s = Softmax<axis=0>(h) y = Mul(s, g)"
+    path = graph(f"(float[4] x) => (float[3] y) {{ {nodes} }}", w=(3, 4), g=(3,))
+    model, x = nntrain.import_model(path, loss="mse", batch_size=2), rng.random((2, 4), np.float32)
+    nntrain.Session(model, train_mode=True).step(x, np.zeros((2, 3)))
+    model.save("tuned.onnx")
+    expected = [run("tuned.onnx", sample) for sample in x]
+    np.testing.assert_allclose(model.predict(x).squeeze(), expected, atol=1e-6)
+    assert not np.allclose(expected[0], run(path, x[0]), atol=1e-6)
+
+
+def test_an_imported_model_gets_no_advice_on_its_layers(recwarn):
+    path = graph("(float[N,3,4,5] x) => (y) { y = MatMul(x, w) }", w=(5, 2))
+    nntrain.import_model(path, loss="mse")
+    assert not recwarn.list
 
 
 def test_a_lookup_among_equal_numbers_is_a_constant():

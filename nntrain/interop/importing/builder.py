@@ -104,6 +104,12 @@ class Builder:
 
     def __init__(self, options: ImportOptions, sizes: Mapping[str, int] | None = None) -> None:
         self.options, self._sizes = options, sizes
+        self.file_reshapings: Callable[[], Sequence[Reshaping]] = tuple
+        """Returns the reshapes at the file's own input size, by importing it a second time."""
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget all that was added, so that the importer can read the file in another way."""
         self.drafts: dict[str, Draft] = {}
         self.inputs: list[str] = []
         self.outputs: list[tuple[str, Tensor]] = []
@@ -116,8 +122,8 @@ class Builder:
         self.reshaped = False
         """Whether an input or a head has another size than in the file."""
         self.reshapings: list[Reshaping] = []
-        self.file_reshapings: Callable[[], Sequence[Reshaping]] = tuple
-        """Returns the reshapes at the file's own input size, by importing it a second time."""
+        self.notes: list[str] = []
+        """What to tell the user, once, of how the model differs from the file."""
         self.metadata: Mapping[str, str] = {}
         """The file's metadata entries."""
         self.trace = Trace(False, np.dtype(np.float32), 0)
@@ -147,7 +153,7 @@ class Builder:
             yield
         except UnsupportedError as error:
             message = f"{self._node} needs {error.message}, which nntrain lacks"
-            raise FormatError(f"{message}; export the model without it") from None
+            raise FormatError(f"{message}; export the model without it") from error
         except (FormatError, OptionError):
             raise
         except (Error, *_DATA_ERRORS) as error:
@@ -155,8 +161,11 @@ class Builder:
             if self.reshaped or self.heads:
                 message = f"{self._node} does not take the new size: {reason}"
                 raise OptionError(f"{message}. Check input_shape and output_layer") from None
-            message = f"{self._node} does not fit its inputs: {reason}"
-            raise FormatError(f"{message}. The file may be corrupt; use another copy") from None
+            # Whether the file or the importer is at fault cannot be told from here.
+            raise FormatError(
+                f"nntrain cannot import {self._node} with these inputs: {reason}. If the file runs "
+                "in its own runtime, export the model without that node"
+            ) from None
         finally:
             self._node = outer
 

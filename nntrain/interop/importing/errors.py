@@ -10,5 +10,12 @@ class UnsupportedError(FormatError):
     """
 
 
+class AcrossSamplesError(UnsupportedError):
+    """A node combines different samples, if the batch is the axis that the importer took it for."""
+
+    def __init__(self, message: str = "an operation across the samples of a batch") -> None:
+        super().__init__(message)
+
+
 def corrupt(problem: str) -> FormatError:
     return FormatError(f"it is cut short or corrupt: {problem}; use another copy")

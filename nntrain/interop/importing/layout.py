@@ -14,7 +14,7 @@ import numpy as np
 from nntrain.graph import Shape
 from nntrain.graph.spec import show
 from nntrain.interop.importing.builder import Builder
-from nntrain.interop.importing.errors import UnsupportedError
+from nntrain.interop.importing.errors import AcrossSamplesError, UnsupportedError
 from nntrain.interop.importing.reshaping import resolve
 from nntrain.interop.importing.tensors import Axes, Const, Tensor
 
@@ -24,7 +24,7 @@ RANK = 4
 def _plain_axes(x: Tensor) -> tuple[Axes, int]:
     """Return the plain layout of a tensor, and the rank in which it is stored."""
     groups = [group or (-1,) for group in x.axes]
-    count = sum(map(len, groups)) - 1
+    count = sum(axis != 0 for group in groups for axis in group)
     rank = max(RANK, count + 1)
     places = iter(range(rank - count, rank))
     return tuple(tuple(axis and next(places) for axis in group) for group in groups), rank
@@ -32,6 +32,17 @@ def _plain_axes(x: Tensor) -> tuple[Axes, int]:
 
 def plain(b: Builder, x: Tensor) -> Tensor:
     return arranged(b, x, *_plain_axes(x))
+
+
+def batch_first(b: Builder, x: Tensor) -> Tensor:
+    """Return the plain layout, for a layer whose operator takes the first axis for the batch."""
+    if x.batch_axis < 0 and x.shape[0] == 1:
+        x = x.squeeze(0).with_batch()
+    if x.batch_axis != 0:
+        raise AcrossSamplesError
+    if x.axes[0] != (0,):
+        raise UnsupportedError(f"other axes folded into the batch of {x.shape}")
+    return plain(b, x)
 
 
 def _moves(x: Tensor, axes: Axes) -> dict[int, int] | None:
@@ -53,7 +64,7 @@ def arranged(b: Builder, x: Tensor, axes: Axes, rank: int) -> Tensor:
     """Return the same tensor of the file, stored in the given layout."""
     moves = _moves(x, axes)
     if moves is None:
-        raise UnsupportedError("an operation across the samples of a batch")
+        raise AcrossSamplesError
     sizes = {new: x.stored[old] for old, new in moves.items()}
     order = sorted(moves, key=moves.__getitem__)
     if order != sorted(order):
@@ -96,7 +107,7 @@ def stored_axes(x: Tensor, axes: Sequence[int]) -> list[int]:
     """Return the stored axes behind some of the file's axes. The batch axis is refused."""
     stored = [each for axis in x.normalize_axes(axes) for each in x.axes[axis]]
     if 0 in stored:
-        raise UnsupportedError("an operation across the samples of a batch")
+        raise AcrossSamplesError
     return stored
 
 
@@ -111,6 +122,8 @@ def with_last(b: Builder, x: Tensor, axis: int) -> Tensor:
 
 def reshape(b: Builder, x: Tensor, shape: Sequence[int]) -> Tensor:
     """As `numpy.reshape`. `shape` is the file's, so it includes the file's batch size."""
+    if x.batch_axis < 0:
+        return reshape(b, x.with_batch(), (1, *shape)).without_batch().squeeze(0)
     shape = resolve(b, x, tuple(map(int, shape)))
     order = [axis for group in x.axes for axis in group]
     before = math.prod(x.stored[axis] for axis in order[: order.index(0)])
@@ -140,7 +153,7 @@ def _batch_axis(shape: Shape, before: int, batch: int) -> int:
         and math.prod(shape[: axis + 1]) % (before * batch) == 0
     ]
     if not fitting:
-        raise UnsupportedError("a reshape that mixes the samples of a batch")
+        raise AcrossSamplesError("a reshape that mixes the samples of a batch")
     if before == 1:
         return fitting[0]
     # A batch of 1 fits in several places. The last axis, of the features, is the least likely.
@@ -149,6 +162,8 @@ def _batch_axis(shape: Shape, before: int, batch: int) -> int:
 
 def constant(b: Builder, const: Const, like: Tensor, **properties: Any) -> Tensor:
     """Add a weight layer for a constant that broadcasts against `like`, in the same layout."""
+    if like.batch_axis < 0:
+        return replace(constant(b, const, like.with_batch(), **properties), axes=like.axes)
     const = const.reshape(*[1] * (like.ndim - const.ndim), *const.shape)
     at, group = like.batch_axis, like.axes[like.batch_axis]
     if const.shape[at] > 1:
@@ -172,5 +187,5 @@ def _of_one_sample(const: Const, axis: int, parts: list[int], batch: int) -> Con
     array = const.array.reshape(*const.shape[:axis], *parts, *const.shape[axis + 1 :])
     first = array.take([0], axis + batch)
     if not (array == first).all():
-        raise UnsupportedError("a constant that differs between the samples of a batch")
+        raise AcrossSamplesError("a constant that differs between the samples of a batch")
     return const.viewed(first, lambda x: np.broadcast_to(x, array.shape).reshape(const.shape))

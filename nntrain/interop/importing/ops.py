@@ -12,8 +12,9 @@ import numpy as np
 
 from nntrain.graph import Array
 from nntrain.interop.importing.builder import Builder
-from nntrain.interop.importing.errors import UnsupportedError
+from nntrain.interop.importing.errors import AcrossSamplesError, UnsupportedError
 from nntrain.interop.importing.layout import aligned, constant, stored_axes, with_last
+from nntrain.interop.importing.layout import batch_first as batch_first
 from nntrain.interop.importing.layout import plain as plain
 from nntrain.interop.importing.layout import reshape as reshape
 from nntrain.interop.importing.tensors import Const, Operand, Tensor
@@ -43,9 +44,9 @@ def _unless_default(default: int, sizes: Sizes) -> list[int] | None:
 
 
 def _image(b: Builder, x: Tensor) -> Tensor:
-    if x.ndim != 4 or x.axes[0] != (0,):
+    if x.ndim != 4:
         raise UnsupportedError(f"a window over {x.shape}, which is no batch of images")
-    return plain(b, x)
+    return batch_first(b, x)
 
 
 def _window(stride: Sizes, padding: Sizes | str, dilation: Sizes = (1, 1)) -> dict[str, Any]:
@@ -174,22 +175,33 @@ def dense(b: Builder, x: Tensor, w: Const, bias: Const | None = None) -> Tensor:
 
 
 def matmul(b: Builder, x: Operand, y: Operand) -> Tensor:
+    """As `numpy.matmul`: a vector is a row on the left and a column on the right."""
+    if y.ndim == 1:
+        return matmul(b, x, y.unsqueeze(1)).squeeze(-1)
+    if x.ndim == 1:
+        return matmul(b, x.unsqueeze(0), y).squeeze(-2)
     if isinstance(x, Tensor) and isinstance(y, Const) and y.ndim == 2:
         return dense(b, x, y)
     if isinstance(y, Tensor) and isinstance(x, Const) and x.ndim == 2:
         turn = (*range(y.ndim - 2), -1, -2)
         return dense(b, y.transpose(*turn), x.transpose(1, 0)).transpose(*turn)
-    if not (isinstance(x, Tensor) and isinstance(y, Tensor) and x.ndim == y.ndim > 2):
-        raise UnsupportedError(f"a product of {x.shape} and {y.shape}")
-    x, y = plain(b, x), plain(b, y)
-    if x.axes != y.axes or x.batch_axis >= x.ndim - 2:
-        raise UnsupportedError("an operation across the samples of a batch")
-    return replace(b.layer("matmul", [x, y]), axes=x.axes)
+    rank = max(x.ndim, y.ndim)
+    pair = [
+        plain(b, each.unsqueeze(*range(rank - each.ndim))) if isinstance(each, Tensor) else each
+        for each in (x, y)
+    ]
+    like, *others = (each for each in pair if isinstance(each, Tensor))
+    if any(each.axes != like.axes for each in others) or like.batch_axis >= rank - 2:
+        raise AcrossSamplesError
+    operands = [each if isinstance(each, Tensor) else constant(b, each, like) for each in pair]
+    return replace(b.layer("matmul", operands), axes=like.axes)
 
 
 def embedding(b: Builder, indices: Tensor, table: Const) -> Tensor:
     """Look up rows of a table. The result has the shape of `indices` and one more axis."""
     rows, width = table.shape
+    if (last := b.drafts[indices.source.layer]).properties.get("mode") == "trunc":
+        indices = replace(indices, source=last.sources[0])  # An embedding drops fractions itself.
     flat = reshape(b, indices, (b.batch, -1))
     y = b.layer("embedding", [plain(b, flat)], {"embedding": table}, in_dim=rows, out_dim=width)
     return reshape(b, y, (*indices.shape, width))
@@ -258,6 +270,15 @@ def layer_norm(
     )
 
 
+def group_norm(
+    b: Builder, x: Tensor, gamma: Const, beta: Const, *, groups: int, epsilon: float
+) -> Tensor:
+    image = batch_first(b, x.unsqueeze(*range(2, 6 - x.ndim)))
+    keys: dict[str, Any] = {"groups": groups, "epsilon": _finite(max(epsilon, 1e-30))}
+    y = b.layer("group_normalization", [image], {"gamma": gamma, "beta": beta}, **keys)
+    return reshape(b, y, x.shape)
+
+
 # Element by element
 
 
@@ -289,7 +310,9 @@ def elu(b: Builder, x: Tensor, alpha: float = 1) -> Tensor:
 
 
 def clip(b: Builder, x: Tensor, low: float | None, high: float | None) -> Tensor:
-    low, high = (None if n is None or abs(n) > 1e38 else float(n) for n in (low, high))
+    """Hold `x` between two limits. Where they contradict each other, the upper one holds."""
+    high = None if high is None or high > 1e38 else float(high)
+    low = None if low is None or low < -1e38 else float(low if high is None else min(low, high))
     if (low, high) in ((0, None), (0, 6), (None, None)):
         return activation(b, x, "none" if low is None else "relu6" if high else "relu")
     return _axis_preserving(b, "clip", x, min=low and _finite(low), max=high and _finite(high))
@@ -312,9 +335,9 @@ def softmax(b: Builder, x: Tensor, axis: int, log: bool = False) -> Tensor:
     return _axis_preserving(b, "activation", x, activation=name, axis=along)
 
 
-def unary(b: Builder, x: Tensor, kind: str) -> Tensor:
-    """Add a layer that has no properties, such as `abs`, `exp` or `negative`."""
-    return _axis_preserving(b, kind, x)
+def unary(b: Builder, x: Tensor, kind: str, **keys: Any) -> Tensor:
+    """Add a layer that acts on each element, such as `abs`, `exp` or `negative`."""
+    return _axis_preserving(b, kind, x, **keys)
 
 
 def power(b: Builder, x: Tensor, exponent: float) -> Tensor:
@@ -330,6 +353,8 @@ def rescale(b: Builder, x: Tensor, scale: float = 1, offset: float = 0) -> Tenso
 
 def arithmetic(b: Builder, kind: str, x: Operand, y: Operand) -> Tensor:
     """`add`, `subtract`, `multiply`, `divide`, `maximum` or `minimum`, with broadcasting."""
+    if kind == "divide" and isinstance(y, Const) and not y.array.all():
+        return elementwise(b, kind, [x, y])  # Zero has no reciprocal to multiply by.
     if isinstance(x, Const) and kind not in ("subtract", "divide"):
         x, y = y, x
     if isinstance(x, Tensor) and _is_scalar(y, x, kind == "add" and _lacks_bias(b, x)):
@@ -339,20 +364,21 @@ def arithmetic(b: Builder, kind: str, x: Operand, y: Operand) -> Tensor:
         if kind == "subtract":
             return rescale(b, y, -1, x.array.item())
         return rescale(b, power(b, y, -1), x.array.item())
-    return _elementwise(b, kind, [x, y])
+    return elementwise(b, kind, [x, y])
 
 
 def compare(b: Builder, relation: str, x: Operand, y: Operand) -> Tensor:
     """Give 1 where a relation such as `less_equal` holds, and 0 elsewhere."""
-    return _elementwise(b, "compare", [x, y], relation=relation)
+    return elementwise(b, "compare", [x, y], relation=relation)
 
 
 def where(b: Builder, *given: Operand) -> Tensor:
     """As `numpy.where`: the operands are a condition and two choices."""
-    return _elementwise(b, "where", given)
+    return elementwise(b, "where", given)
 
 
-def _elementwise(b: Builder, kind: str, given: Sequence[Operand], **keys: Any) -> Tensor:
+def elementwise(b: Builder, kind: str, given: Sequence[Operand], **keys: Any) -> Tensor:
+    """Add a layer that broadcasts its inputs against each other."""
     start = "ones" if kind in ("multiply", "divide") else "zeros"
     operands = _broadcast(b, given, max(x.ndim for x in given), (), start)
     return replace(b.layer(kind, operands, **keys), axes=operands[0].axes)
@@ -364,7 +390,9 @@ def _lacks_bias(b: Builder, x: Tensor) -> bool:
 
 def _is_scalar(x: Operand, other: Tensor, may_be_bias: bool) -> bool:
     """Whether `x` is a fixed scalar, and not the trainable bias of a layer with one output."""
-    if isinstance(x, Tensor) or x.array.size > 1 or x.ndim > other.ndim:
+    if isinstance(x, Tensor) or x.array.size != 1 or x.ndim > other.ndim:
+        return False
+    if not np.isfinite(x.array).all():  # A layer's keys take only finite numbers.
         return False
     return x.key is None or not x.ndim or not may_be_bias
 
@@ -448,6 +476,13 @@ def take(b: Builder, x: Tensor, indices: Array, axis: int) -> Tensor:
         return y.squeeze(axis)
     shape = (*x.shape[:axis], *np.shape(indices), *x.shape[axis + 1 :])
     return y if shape == y.shape else reshape(b, y, shape)
+
+
+def take_along(b: Builder, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """As `numpy.take_along_axis`, with indices from 0."""
+    x, indices = aligned(b, [x, indices], [axis])
+    y = b.layer("gather", [x, indices], axis=stored_axes(x, [axis])[0])
+    return replace(y, axes=x.axes)
 
 
 def tile(b: Builder, x: Tensor, counts: Sizes, axes: Sizes = ()) -> Tensor:

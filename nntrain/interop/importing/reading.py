@@ -80,6 +80,8 @@ def read(
     model = _settings(b, origin, [each for each in overrides if target_of(each) == "model"])
     outputs, loss = add_outputs(b, model.get("loss"))
     drafts = simplify(b.drafts, outputs)
+    for message in b.notes:
+        note(message)
     if sizes and (renewed := [name for name, draft in drafts.items() if draft.renewed]):
         note(f"for the new sizes, these layers start anew: {', '.join(renewed)}")
     inputs = [name for name in b.inputs if name in drafts]

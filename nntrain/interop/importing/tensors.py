@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from nntrain.graph import Array, Shape
+from nntrain.interop.importing.errors import AcrossSamplesError
 from nntrain.layers import Connection
 
 Axes = tuple[tuple[int, ...], ...]
@@ -94,7 +95,8 @@ class Tensor:
     """For each axis of the file, the stored axes that it is made of.
 
     An axis of size 1 may have none. Only the one that holds the batch may have several, as when
-    attention folds its heads into it. Stored axes that are not named have size 1.
+    attention folds its heads into it. Stored axes that are not named have size 1. In a
+    file without a batch, whose inputs are one sample as a whole, no axis holds the stored axis 0.
     """
 
     @property
@@ -107,7 +109,16 @@ class Tensor:
 
     @property
     def batch_axis(self) -> int:
-        return next(axis for axis, group in enumerate(self.axes) if 0 in group)
+        """The axis that holds the batch, or -1 in a file without a batch."""
+        return next((axis for axis, group in enumerate(self.axes) if 0 in group), -1)
+
+    def with_batch(self) -> Self:
+        """Put the batch before the axes of a tensor that has none."""
+        return replace(self, axes=((0,), *self.axes))
+
+    def without_batch(self) -> Self:
+        """Keep the shape, but let no axis hold the batch, which must be of size 1."""
+        return replace(self, axes=tuple(tuple(filter(None, group)) for group in self.axes))
 
     def normalize_axes(self, axes: Iterable[int]) -> tuple[int, ...]:
         """Convert axes that may be negative to their non-negative form."""
@@ -133,8 +144,10 @@ class Tensor:
         """Drop axes of size 1: by default, all but the batch."""
         ones = [n for n, size in enumerate(self.shape) if size == 1 and n != self.batch_axis]
         gone = self.normalize_axes(axes) or ones
+        if self.batch_axis in gone:
+            raise AcrossSamplesError
         if not set(gone) <= set(ones):
-            raise ValueError(f"{self.shape} cannot lose the axes {list(axes)} and keep its samples")
+            raise ValueError(f"{self.shape} cannot lose the axes {list(axes)}")
         return replace(self, axes=tuple(x for n, x in enumerate(self.axes) if n not in gone))
 
 

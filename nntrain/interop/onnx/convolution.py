@@ -1,9 +1,11 @@
 """ONNX's convolutions, pooling and resizing. A 1-D signal is treated as an image of one row."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from nntrain.interop.importing import Builder, Const, Tensor, UnsupportedError, ops
+from nntrain.interop.importing.node import Converter
 from nntrain.interop.onnx.node import OnnxNode
 
 _COORDINATES = {
@@ -46,7 +48,7 @@ def _window(node: OnnxNode, kernel: Sequence[int]) -> dict[str, Any]:
     return {"stride": stride, "padding": padding}
 
 
-def conv(b: Builder, node: OnnxNode) -> Tensor:
+def _conv(b: Builder, node: OnnxNode) -> Tensor:
     x, w = _image(node), _filters(node)
     keys = _window(node, w.shape[2:]) | {"dilation": _pair(node, "dilations", 1)}
     return _to_input_rank(
@@ -54,7 +56,7 @@ def conv(b: Builder, node: OnnxNode) -> Tensor:
     )
 
 
-def conv_transpose(b: Builder, node: OnnxNode) -> Tensor:
+def _conv_transpose(b: Builder, node: OnnxNode) -> Tensor:
     if node.get("output_shape") or node.get("auto_pad", "").startswith("SAME"):
         raise UnsupportedError("padding that follows from the output's shape")
     x, w = _image(node), _filters(node)
@@ -66,7 +68,7 @@ def conv_transpose(b: Builder, node: OnnxNode) -> Tensor:
     return _to_input_rank(node, ops.conv_transpose(b, x, w, node.optional_const(2), **keys))
 
 
-def pool(kind: str, b: Builder, node: OnnxNode) -> Tensor:
+def _pool(kind: str, b: Builder, node: OnnxNode) -> Tensor:
     if _pair(node, "dilations", 1) != [1, 1]:
         raise UnsupportedError("pooling with dilation")
     size = _pair(node, "kernel_shape", 1)
@@ -77,7 +79,7 @@ def pool(kind: str, b: Builder, node: OnnxNode) -> Tensor:
     return _to_input_rank(node, ops.pool(b, _image(node), kind, size, **keys))
 
 
-def resize(b: Builder, node: OnnxNode) -> Tensor:
+def _resize(b: Builder, node: OnnxNode) -> Tensor:
     mode, is_old = node.get("mode", "nearest"), node.opset < 11
     coordinates = node.get(
         "coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel"
@@ -85,7 +87,8 @@ def resize(b: Builder, node: OnnxNode) -> Tensor:
     rounding = node.get("nearest_mode", "floor" if is_old else "round_prefer_floor")
     sizes = _resized(node, node.numbers(1 if is_old else 2, "scales"), node.numbers(3))
     form = (mode, coordinates, rounding if mode == "nearest" else "")
-    is_closest = mode == "nearest" and "half_pixel" in coordinates and rounding.startswith("round")
+    is_centred = coordinates in ("half_pixel", "pytorch_half_pixel", "half_pixel_symmetric")
+    is_closest = mode == "nearest" and is_centred and rounding.startswith("round")
     if is_closest and not any(new % old for new, old in zip(sizes, node.x.shape)):
         form = ("nearest", "asymmetric", "floor")  # Whole factors have no ties: cells repeat.
     if (
@@ -97,9 +100,11 @@ def resize(b: Builder, node: OnnxNode) -> Tensor:
     if sizes[:2] != list(node.x.shape[:2]):
         raise UnsupportedError("resizing of the batch or the channels")
     kind, size = "nearest" if mode == "nearest" else "bilinear", [1, *sizes[2:]][-2:]
-    return _to_input_rank(
-        node, ops.resize(b, _image(node), size, kind, coordinates=_COORDINATES[form])
-    )
+    x = _image(node)
+    for axis, new in enumerate(size, 2):
+        if new == 1 and coordinates == "pytorch_half_pixel":  # A lone cell is the first cell.
+            x = ops.slice(b, x, axis, 0, 1)
+    return _to_input_rank(node, ops.resize(b, x, size, kind, coordinates=_COORDINATES[form]))
 
 
 def _resized(node: OnnxNode, scales: list[float] | None, sizes: list[int] | None) -> list[int]:
@@ -111,3 +116,13 @@ def _resized(node: OnnxNode, scales: list[float] | None, sizes: list[int] | None
             raise UnsupportedError("resizing by a factor that gives no whole size")
         shape[axis] = int(size)
     return shape
+
+
+OPERATORS: dict[str, Converter[OnnxNode]] = {
+    "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
+    "MaxPool": partial(_pool, "max"),
+    "AveragePool": partial(_pool, "average"),
+    "Resize": _resize,
+    "Upsample": _resize,
+}

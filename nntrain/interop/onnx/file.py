@@ -60,7 +60,7 @@ class Input:
     name: str
     shape: tuple[int, ...]
     """A free size is 0."""
-    is_integer: bool
+    dtype: np.dtype
 
 
 @dataclass(frozen=True)
@@ -98,8 +98,10 @@ def _corrupt(reason: str) -> FormatError:
 
 def _opset(model: Any) -> int:
     versions = [each.version for each in model.opset_import if each.domain in ("", "ai.onnx")]
-    if not (model.graph.output and versions):
-        raise _corrupt("it has no graph" if versions else "it names no operator set")
+    if not (model.graph.output and model.opset_import):
+        raise _corrupt("it names no operator set" if model.graph.output else "it has no graph")
+    if not versions:  # All of its operators are of other domains, and will be refused by name.
+        return OLDEST_OPSET
     if versions[0] < OLDEST_OPSET:
         raise FormatError(
             f"it has operator set {versions[0]}, and nntrain reads {OLDEST_OPSET} and later; "
@@ -140,9 +142,13 @@ def _read(folder: Path | None, location: str, offset: int, size: int) -> bytes:
         return file.read(size)
 
 
+def type_name(number: int) -> str:
+    return package().TensorProto.DataType.Name(number)
+
+
 def _dtype(tensor: Any) -> type:
     if tensor.data_type not in DTYPES:
-        kind = package().TensorProto.DataType.Name(tensor.data_type)
+        kind = type_name(tensor.data_type)
         raise FormatError(f"{tensor.name!r} is of type {kind}; export the model in float32")
     return DTYPES[tensor.data_type]
 
@@ -156,13 +162,15 @@ def _array(tensor: Any) -> Array:
 
 def _parsed(model: Any, opset: int) -> File:
     graph = model.graph
+    if graph.sparse_initializer:
+        raise FormatError("it has sparse initializers; export the model with dense ones")
     constants = {str(tensor.name): _array(tensor) for tensor in graph.initializer}
     nodes = []
     for index, proto in enumerate(graph.node):
         node = _node(proto, index)
         if node.operator == "Constant":
-            (value,) = node.attributes.values()
-            constants[node.outputs[0]] = _literal(value)
+            ((form, value),) = node.attributes.items()
+            constants[node.outputs[0]] = _literal(form, value)
         else:
             nodes.append(node)
     inputs = [_input(each) for each in graph.input if each.name not in constants]
@@ -171,7 +179,9 @@ def _parsed(model: Any, opset: int) -> File:
     return File(model, opset, inputs, outputs, nodes, constants)
 
 
-def _literal(value: Any) -> Array:
+def _literal(form: str, value: Any) -> Array:
+    if form in ("sparse_value", "value_string", "value_strings"):
+        raise FormatError(f"it has a Constant with a {form}; export the model with dense numbers")
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise ValueError("a constant holds no numbers")
@@ -201,11 +211,11 @@ def _attribute(proto: Any) -> Any:
 def _input(proto: Any) -> Input:
     tensor = proto.type.tensor_type
     if tensor.elem_type not in DTYPES or not tensor.HasField("shape"):
-        raise FormatError(
-            f"its input {proto.name!r} is not a numeric array with a shape; export it as one"
-        )
+        lacked = tensor.elem_type and tensor.elem_type not in DTYPES
+        what = f"of type {type_name(tensor.elem_type)}" if lacked else "no array with a shape"
+        raise FormatError(f"its input {proto.name!r} is {what}; export it as an array of float32")
     shape = tuple(max(dimension.dim_value, 0) for dimension in tensor.shape.dim)
-    return Input(str(proto.name), shape, np.dtype(DTYPES[tensor.elem_type]).kind != "f")
+    return Input(str(proto.name), shape, np.dtype(DTYPES[tensor.elem_type]))
 
 
 def _check_order(nodes: Iterable[ParsedNode], given: Iterable[str], outputs: Iterable[str]) -> None:

@@ -11,7 +11,6 @@ import numpy as np
 from nntrain.graph import Array
 from nntrain.interop.importing import Builder, Const, Operand, UnsupportedError, folding
 from nntrain.interop.onnx import shapes
-from nntrain.interop.onnx.file import DTYPES
 from nntrain.interop.onnx.node import OnnxNode
 
 Fold = Callable[[OnnxNode], Array]
@@ -64,7 +63,8 @@ def _gather_nd(node: OnnxNode) -> Array:
 def _reduce(function: Callable[..., Array]) -> Fold:
     def fold(node: OnnxNode) -> Array:
         axes = tuple(node.numbers(1, "axes", ())) or None
-        return function(node.array(0), axes, keepdims=bool(node.get("keepdims", 1)))
+        x = node.array(0)
+        return function(x, axes, keepdims=bool(node.get("keepdims", 1))).astype(x.dtype)
 
     return fold
 
@@ -89,6 +89,7 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "Log": np.log,
     "Sin": np.sin,
     "Cos": np.cos,
+    "IsNaN": np.isnan,
     "Floor": np.floor,
     "Ceil": np.ceil,
     "Reciprocal": np.reciprocal,
@@ -113,13 +114,16 @@ _FOLDS: dict[str, Fold] = {
     **{name: _elementwise(function) for name, function in _FUNCTIONS.items()},
     "Identity": lambda node: node.array(0),
     "Dropout": lambda node: node.array(0),
-    "Cast": lambda node: node.array(0).astype(DTYPES[node.get("to")], copy=False),
-    "CastLike": lambda node: node.array(0).astype(node.array(1).dtype, copy=False),
+    **dict.fromkeys(
+        ("Cast", "CastLike"), lambda node: node.array(0).astype(node.dtype, copy=False)
+    ),
     "Shape": _shape,
     "Size": lambda node: np.array(math.prod(node.operand(0).shape)),
     "Mod": lambda node: _elementwise(np.fmod if node.get("fmod") else np.mod)(node),
     "ReduceProd": _reduce(np.prod),
     "ReduceSum": _reduce(np.sum),
+    "ReduceMax": _reduce(np.max),
+    "ReduceMin": _reduce(np.min),
     "ConstantOfShape": _constant_of_shape,
     "Range": _range,
     "Trilu": _trilu,
@@ -146,7 +150,7 @@ def fold(b: Builder, node: OnnxNode) -> Operand | Sequence[Operand]:
         if node.kind in _SELECTIONS:
             indices = source_indices(b, node)
             return result if _repeats(indices, b.batch) else source.select(indices)
-        if node.kind in ("Cast", "Dropout") and result.array.dtype.kind == "f":
+        if node.kind in ("Cast", "CastLike", "Dropout") and result.array.dtype.kind == "f":
             return replace(source, array=result.array)
     return result
 

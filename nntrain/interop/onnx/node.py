@@ -5,23 +5,58 @@ from typing import Any
 
 import numpy as np
 
-from nntrain.interop.importing import Operand, folding
+from nntrain.interop.importing import Operand, UnsupportedError, folding
 from nntrain.interop.importing.node import ForeignNode
-from nntrain.interop.onnx.file import ParsedNode
+from nntrain.interop.onnx.file import DTYPES, ParsedNode, type_name
+
+RELATIONS = {"Equal": "equal", "Less": "less", "Greater": "greater", "Xor": "not_equal"}
+RELATIONS |= {"LessOrEqual": "less_equal", "GreaterOrEqual": "greater_equal"}
+
+_WITHOUT_EFFECT = {
+    *("kernel_shape", "hidden_size", "num_outputs", "q_num_heads", "kv_num_heads", "spatial"),
+    *("stash_type", "softmax_precision", "saturate", "round_mode", "storage_order"),
+    *("seed", "ratio", "activation_alpha", "activation_beta"),
+    *("cubic_coeff_a", "exclude_outside", "extrapolation_value"),
+}
+"""Attributes that repeat a shape, ask for a precision, or act only in a mode that is refused."""
 
 
 class OnnxNode(ForeignNode):
-    """`is_integer` says that the first input holds integers, which layers store as floats."""
+    """`dtypes` has the file's type of each input. Layers hold whole numbers as floats."""
 
     def __init__(
         self,
         parsed: ParsedNode,
         inputs: Sequence[Operand | None],
         opset: int,
-        is_integer: bool = False,
+        dtypes: Sequence[np.dtype] = (),
     ) -> None:
         super().__init__(parsed.operator, inputs, parsed.outputs, parsed.attributes)
-        self.opset, self.is_integer = opset, is_integer
+        self.opset, self.dtypes = opset, dtypes
+        self._unread = dict(parsed.attributes)
+
+    def get(self, attribute: str, default: Any = None) -> Any:
+        self._unread.pop(attribute, None)
+        return super().get(attribute, default)
+
+    def refuse_unread_attributes(self) -> None:
+        """Refuse a mode that the converter passed over, such as one of a newer operator set."""
+        for name, value in self._unread.items():
+            if name not in _WITHOUT_EFFECT and np.any(np.asarray(value) != 0):
+                raise UnsupportedError(f"the attribute {name}")
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The file's type of the first output."""
+        if self.kind == "Cast":
+            if (number := self.get("to")) not in DTYPES:
+                raise UnsupportedError(f"the type {type_name(number)}")
+            return np.dtype(DTYPES[number])
+        if self.kind in (*RELATIONS, "IsNaN", "IsInf"):
+            return np.dtype(bool)
+        if self.kind in ("ArgMax", "ArgMin"):
+            return np.dtype(np.int64)
+        return self.dtypes[self.kind in ("CastLike", "Where")]
 
     def numbers(self, index: int, attribute: str = "", default: Any = None) -> Any:
         """Return a list that is an input today, and was an attribute in older operator sets."""

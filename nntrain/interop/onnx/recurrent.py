@@ -21,10 +21,11 @@ def recurrent(b: Builder, node: OnnxNode) -> list[Tensor]:
     operator, direction = node.kind, node.get("direction", "forward")
     count, _, unit = node.const(2).shape
     _check_form(node, count)
-    x = node.x.transpose(1, 0, 2)
+    is_batch_first = node.get("layout")
+    x = node.x if is_batch_first else node.x.transpose(1, 0, 2)
     y = b.layer(
         operator.lower(),
-        [ops.plain(b, x.unsqueeze(1))],
+        [ops.batch_first(b, x.unsqueeze(1))],
         _weights(node),
         unit=unit,
         return_sequences=True,
@@ -39,16 +40,14 @@ def recurrent(b: Builder, node: OnnxNode) -> list[Tensor]:
         ops.take(b, ops.slice(b, y, 1, index, index + 1), np.array(step), 0)
         for index, step in enumerate(ends)
     ]
-    return [y, ops.concat(b, last, 0)]
+    final = ops.concat(b, last, 0)
+    return [y.transpose(2, 0, 1, 3), final.transpose(1, 0, 2)] if is_batch_first else [y, final]
 
 
 def _check_form(node: OnnxNode, directions: int) -> None:
     usual = _ACTIVATIONS[node.kind] * directions
     if node.get("activations", usual) != usual:
         raise UnsupportedError("activations other than the usual ones")
-    for attribute in ("clip", "input_forget", "layout"):
-        if node.get(attribute):
-            raise UnsupportedError(f"the attribute {attribute}")
     if node.has_input(4):
         raise UnsupportedError("a length for each sequence")
     for given in node.inputs[5:]:

@@ -28,7 +28,7 @@ def write_back(file: File, tuned: Tuned) -> bytes:
     editor.remove_dead_code()
     _put_metadata(file.model, tuned.metadata)
     for port, _ in tuned.scalings:
-        _add_scaling(editor, port, tuned.tensors[port.name].ndim)
+        _add_scaling(editor, port, tuned.tensors[port.name])
     if sum(x.nbytes for x in file.constants.values()) > LARGEST_FILE:
         raise FormatError("an ONNX file holds 2 GB at most; save the model as .safetensors")
     return file.model.SerializeToString()
@@ -62,7 +62,7 @@ class _Editor:
             self.initializers[name].CopyFrom(self.onnx.numpy_helper.from_array(array, name))
             for listed in self.graph.input:  # Old files list their initializers as inputs.
                 if listed.name == name:
-                    _resize(listed, array.shape, 0)
+                    _resize(listed, array.shape)
             return
         new = self.add(name, array)
         for slot in slots:
@@ -132,7 +132,7 @@ def _put_shapes(editor: _Editor, file: File, tensors: Mapping[str, Any]) -> None
     del editor.graph.value_info[:]
     for each in (*editor.graph.input, *editor.graph.output):
         if isinstance(tensor := tensors.get(each.name), Tensor):
-            _resize(each, tensor.shape, 1)
+            _resize(each, tensor.shape, tensor.batch_axis)
     for node in file.nodes:
         if node.operator == "Reshape" and isinstance(y := tensors.get(node.output), Tensor):
             written = OnnxNode(
@@ -143,10 +143,10 @@ def _put_shapes(editor: _Editor, file: File, tensors: Mapping[str, Any]) -> None
                 editor.put(node.inputs[1:], np.array(shape, np.int64))
 
 
-def _resize(value: Any, shape: Sequence[int], start: int) -> None:
-    """Set the declared sizes from axis `start` on. Those that the file leaves free stay free."""
-    for dimension, size in list(zip(value.type.tensor_type.shape.dim, shape))[start:]:
-        if dimension.dim_value > 0:
+def _resize(value: Any, shape: Sequence[int], batch_axis: int = -1) -> None:
+    """Set the declared sizes but the batch's. Those that the file leaves free stay free."""
+    for axis, (dimension, size) in enumerate(zip(value.type.tensor_type.shape.dim, shape)):
+        if dimension.dim_value > 0 and axis != batch_axis:
             dimension.dim_value = size
 
 
@@ -157,7 +157,7 @@ def _put_metadata(model: Any, changes: Mapping[str, str | None]) -> None:
             model.metadata_props.add(key=key, value=text)
 
 
-def _add_scaling(editor: _Editor, port: PortScaling, rank: int) -> None:
+def _add_scaling(editor: _Editor, port: PortScaling, tensor: Tensor) -> None:
     """Insert the scaling after an input or before an output. The port keeps its name."""
     graph, helper = editor.graph, editor.onnx.helper
     declared = next(each for each in (*graph.input, *graph.output) if each.name == port.name)
@@ -170,6 +170,9 @@ def _add_scaling(editor: _Editor, port: PortScaling, rank: int) -> None:
             names[:] = [inner if name == port.name else name for name in names]
     chain = (port.name, between, inner) if port.is_input else (inner, between, port.name)
     for index, (kind, x) in enumerate(port.steps(dtype).items()):
-        constant = editor.add(port.name, x.reshape(x.shape[max(x.ndim - rank, 0) :]))
+        x = x.reshape(((1,) * tensor.ndim + x.shape)[x.ndim :])
+        if tensor.batch_axis > 0:
+            x = np.moveaxis(x, 0, tensor.batch_axis)
+        constant = editor.add(port.name, x)
         node = helper.make_node(ARITHMETIC[kind], [chain[index], constant], [chain[index + 1]])
         graph.node.insert(index if port.is_input else len(graph.node), node)
