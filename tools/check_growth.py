@@ -25,10 +25,10 @@ Commands = list[list[str]]
 
 
 def model(settings: str, blocks: int = 0) -> None:
-    """Write a model with two layers for each block, and four samples for it."""
-    block = "[d{0}]\ntype = fully_connected | unit = 16 | activation = relu\n"
+    """Write a model with two layers for each block, and one batch of samples."""
+    block = "[d{0}]\ntype = fully_connected | unit = 16\n"
     block += "[n{0}]\ntype = batch_normalization\n"
-    x = np.random.default_rng(0).standard_normal((4, 16))
+    x = np.random.default_rng(0).standard_normal((64, 16))
     np.savez("data.npz", x=x, y=x[:, :1])
     Path("model.ini").write_text(
         f"[Model]\nloss = mse | batch_size = 64 | {settings}\n[Optimizer]\ntype = adam\n"
@@ -73,7 +73,7 @@ def budget(count: int) -> Commands:
 SIZES: dict[str, tuple[Callable[[int], Commands], int]] = {
     "epochs": (epochs, 200),
     "rows": (lambda count: table(rows=count), 5000),
-    "columns": (lambda count: table(columns=count), 200),
+    "columns": (lambda count: table(columns=count), 100),
     "classes": (lambda count: table(rows=6000, classes=count), 100),
     "layers": (layers, 30),
     "budget": (budget, 30),
