@@ -14,6 +14,8 @@ import nntrain
 from nntrain import FormatError, Model, Notice, import_model
 from nntrain.cli import main
 
+from support import ROOT
+
 SMALL = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4}
 VIT = {**SMALL, "intermediate_size": 24, "image_size": 8, "patch_size": 4}
 TEXT = {**SMALL, "intermediate_size": 24, "vocab_size": 40, "max_position_embeddings": 12}
@@ -272,3 +274,35 @@ def test_a_checkpoint_is_converted_like_any_model(suffix):
     if suffix == "ini":
         model.compile()
     assert_close(model.predict(IDS), theirs(peer, IDS))
+
+
+@pytest.mark.parametrize("name", ["BertModel", "DistilBertForMaskedLM"])
+def test_new_tunes_a_text_classifier_that_transformers_loads(name):
+    make(name)
+    add_tokenizer()
+    assert main(["new", str(ROOT / "models/data/reviews.csv"), "--backbone", "checkpoint"]) == 0
+    assert main(["train", "reviews.ini", "--set", "Model.epochs=1", "--save", "m.safetensors"]) == 0
+    saving = ["m.safetensors", "tuned", "--format", "transformers", "--template", "checkpoint"]
+    assert main(["convert", *saving]) == 0
+    text = "the food was great but the view was dull"
+    scores = transformers.pipeline("text-classification", "tuned")(text, top_k=None)
+    expected = [score["score"] for score in sorted(scores, key=lambda score: score["label"])]
+    assert {score["label"] for score in scores} == {"bad", "good"}
+    assert_close(Model("m.safetensors").predict([text]), np.array(expected))
+
+
+def test_new_puts_a_head_on_a_picture_model(capsys):
+    from PIL import Image
+
+    make("ResNetForImageClassification")
+    settings = {"size": 8, "crop_pct": 0.875, "image_mean": 0.4, "image_std": 0.2}
+    Path("checkpoint/preprocessor_config.json").write_text(json.dumps(settings))
+    for color in ("red", "blue"):
+        Path("photos", color).mkdir(parents=True)
+        for size in range(10, 16):
+            Image.new("RGB", (size, 12), color).save(f"photos/{color}/{size}.png")
+    assert main(["new", "photos", "--backbone", "checkpoint"]) == 0
+    assert main(["train", "photos.ini", "--json", "--no-save"]) == 0
+    assert json.loads(capsys.readouterr().out.splitlines()[-1])["valid_accuracy"] == 1
+    assert main(["new", str(ROOT / "models/data/reviews.csv"), "--backbone", "checkpoint"]) == 2
+    assert "checkpoint reads pictures, but" in capsys.readouterr().err

@@ -5,6 +5,7 @@ train and test, which hold those.
 
   nntrain new wine.csv --label cultivar
   nntrain new photos --output pets.ini
+  nntrain new reviews.csv --backbone hf:distilbert/distilbert-base-uncased
 """
 
 import argparse
@@ -38,6 +39,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="the INI file; by default it is named after DATA",
     )
+    parser.add_argument(
+        "--backbone",
+        type=Path,
+        metavar="NAME",
+        help="fine-tune this checkpoint, a folder or hf:OWNER/NAME, on pictures or texts",
+    )
     parser.add_argument("--window", metavar="ROWS", help="for a sensor log, the rows in a sample")
     parser.add_argument(
         "--horizon", metavar="ROWS", help="forecast the label this many rows after a window"
@@ -50,6 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from nntrain.data.starter import propose
+    from nntrain.interop.hub.reading import starter_backbone
 
     data = options.data.resolve()
     output = options.output or Path(f"{(data.name if data.is_dir() else data.stem) or 'model'}.ini")
@@ -58,7 +66,8 @@ def run(options: argparse.Namespace) -> None:
     if output.exists():
         raise ConfigError(f"{output} exists already; remove it, or name another with --output")
     keys = {key: value for key in _TABLE_KEYS if (value := vars(options)[key])}
-    text = propose(options.data, output.parent, options.label, **keys)
+    backbone = options.backbone and starter_backbone(options.backbone, output.parent)
+    text = propose(options.data, output.parent, options.label, backbone, **keys)
     with formats.replacing(output) as path:
         path.write_text(text, encoding="utf-8")
     name = f"./{output}" if str(output).startswith("-") else str(output)

@@ -8,7 +8,7 @@ from nntrain.data.files import reading
 from nntrain.data.folders import visible
 from nntrain.data.raw_inputs import NOUNS, kind_of
 from nntrain.data.starter import media, tables
-from nntrain.data.starter.draft import ROLES, Draft
+from nntrain.data.starter.draft import ROLES, Backbone, Draft
 from nntrain.data.tables.paths import SUFFIXES
 from nntrain.errors import DataError
 
@@ -27,7 +27,13 @@ def propose_for_frame(frame: object, labels: Sequence[str] = (), **table_keys: s
     return Proposal(draft.text(), draft.training_keys())
 
 
-def propose(data: Path, folder: Path, labels: Sequence[str] = (), **table_keys: str) -> str:
+def propose(
+    data: Path,
+    folder: Path,
+    labels: Sequence[str] = (),
+    backbone: Backbone | None = None,
+    **table_keys: str,
+) -> str:
     """The text of an INI file that will lie in `folder`. `table_keys` are keys of a table."""
     with reading(data):
         data.stat()
@@ -41,7 +47,11 @@ def propose(data: Path, folder: Path, labels: Sequence[str] = (), **table_keys: 
     if (labels or table_keys) and kind not in SUFFIXES:
         option = min(table_keys, default="label")
         raise DataError(f"--{option} is for tables, but {data} holds {NOUNS[kind]}")
+    if backbone and not (kind in SUFFIXES if backbone.tokenizer else kind == "images"):
+        reads = "a table's column of text" if backbone.tokenizer else "pictures"
+        raise DataError(f"{backbone.name} reads {reads}, but {data} holds {NOUNS[kind]}")
     draft = Draft(kind, sets, folder)
+    draft.backbone = backbone
     if kind in SUFFIXES:
         tables.propose(draft, labels, table_keys)
     else:

@@ -28,6 +28,17 @@ class Commented(NamedTuple):
     comment: str
 
 
+class Backbone(NamedTuple):
+    """A checkpoint to start from."""
+
+    name: str
+    """As the INI file names it."""
+    tokenizer: str = ""
+    """The content of its `tokenizer.json`, if it reads text and not pictures."""
+    length: int = 0
+    """The most tokens to give it."""
+
+
 class Draft:
     """`sets` are the paths of the data. Without any, the training set is `frame`."""
 
@@ -36,6 +47,7 @@ class Draft:
     ) -> None:
         self.kind, self.sets, self._folder, self.frame = kind, sets, folder, frame
         self.title = ""
+        self.backbone: Backbone | None = None
         self.validation_share: float | None = None if "valid" in sets else 0.15
         self.data: dict[str, Value] = {}
         """The keys of `[train_set]` besides its type, path and split."""
@@ -58,10 +70,8 @@ class Draft:
         return self.shared | self.data | {"validation_split": self.validation_share}
 
     def _set_entries(self, role: str) -> dict[str, Value]:
-        path = self.sets[role].resolve()
-        near = path.is_relative_to(self._folder.resolve().parent)
-        shown = os.path.relpath(path, self._folder.resolve()) if near else path
-        entries: dict[str, Value] = {"type": self.kind, "path": Path(shown).as_posix()}
+        path = path_from(self._folder, self.sets[role])
+        entries: dict[str, Value] = {"type": self.kind, "path": path}
         return entries | (self._training_entries() if role == "train" else self.shared)
 
     def train(
@@ -105,6 +115,13 @@ class Draft:
     def text(self) -> str:
         sets = [_section(f"{role}_set", self._set_entries(role)) for role in self.sets]
         return "\n".join([f"# {_one_line(self.title)}\n", *self._training, *sets, *self._layers])
+
+
+def path_from(folder: Path, path: Path) -> str:
+    """How an INI file in `folder` names a path: relative to itself, if the two are near."""
+    folder, path = folder.resolve(), path.resolve()
+    near = path.is_relative_to(folder.parent)
+    return Path(os.path.relpath(path, folder) if near else path).as_posix()
 
 
 def unsized_signature(classes: bool, *inputs: Port) -> Signature:

@@ -7,6 +7,7 @@ import numpy as np
 from nntrain.data import audio
 from nntrain.data.folders import FolderSamples
 from nntrain.data.ports import format_list
+from nntrain.data.starter import pretrained
 from nntrain.data.starter.draft import Commented, Draft, unsized_signature
 from nntrain.errors import DataError
 
@@ -16,6 +17,9 @@ _FILTERS = (16, 32, 64, 128)
 
 def propose_images(draft: Draft) -> None:
     samples = _open(draft, "pictures")
+    if draft.backbone:
+        pretrained.propose_images(draft, samples.count)
+        return
     channels, *size = draft.dataset().infer_shapes(unsized_signature(classes=True))[0][0]
     height, width = (max(4, round(side * min(1, _MAX_SIDE / max(size)))) for side in size)
     draft.data = {

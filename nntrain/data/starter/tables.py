@@ -8,6 +8,7 @@ import numpy as np
 
 from nntrain.data.dataset import prepare
 from nntrain.data.ports import Port, Signature, format_list
+from nntrain.data.starter import pretrained
 from nntrain.data.starter.columns import LABEL_NAMES, USABLE, Sample, Use
 from nntrain.data.starter.draft import ROLES, Commented, Draft, unsized_signature
 from nntrain.data.tables.cells import find_column, kind_of, name_key
@@ -45,6 +46,10 @@ def propose(draft: Draft, stated: Sequence[str], keys: Mapping[str, str]) -> Non
     reserved |= {readers[0].resolve(source.group)} if source.group else set()
     reserved |= set(readers[0].unnamed)
     uses = sample.uses([name for name in columns if name not in reserved], labels, log=bool(window))
+    if draft.backbone:
+        if window:
+            raise DataError("a backbone reads texts or pictures, and not the windows of a log")
+        uses = {pretrained.text_column(draft, uses, columns): "text"}
     if source.horizon:
         draft.data["time"] = _time_column(sample, uses)
     texts = _choose_columns(draft, readers[0], labels, uses, window)
@@ -63,6 +68,11 @@ def propose(draft: Draft, stated: Sequence[str], keys: Mapping[str, str]) -> Non
         draft.metrics = Commented("mae, r2", "mae is in the label's units; the loss is scaled")
     if window:
         _window_model(draft, window, classes, forecast=bool(source.horizon))
+    elif draft.backbone:
+        draft.data |= {"inputs": texts, "standardize": None}
+        count, _ = _fit(draft, unsized_signature(classes, Port("words", (), categorical=True)))
+        loss = _loss(classes)
+        pretrained.propose_text(draft, columns[texts[0]], count, classes=classes, loss=loss)
     elif texts:
         _text_model(draft, texts[0], [n for n in uses if uses[n] in USABLE[:3]], classes)
     else:

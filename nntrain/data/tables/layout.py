@@ -113,6 +113,8 @@ class Layout(Decoder):
         return Notation(self.decimal, self.separator, orders, units)
 
     def with_labels_of(self, other: Decoder | None) -> Self:
+        if not self.inputs and isinstance(other, type(self)):
+            return other  # This one only brought a checkpoint's tokenizer, which `other` has taken.
         return replace(self, labels=other.labels if isinstance(other, Layout) else ())
 
     def tokenizer_of(self, column: Column) -> Tokenizer:

@@ -85,8 +85,9 @@ class TableSource(Source):
         self, files: Tables, signature: Signature, learned: Preprocessing | None
     ) -> Samples:
         labelled = bool(signature.labels)
-        if learned and isinstance(learned.decoder, Layout):
-            return self._open_as(learned.decoder, files, labelled)
+        known = learned.decoder if learned and isinstance(learned.decoder, Layout) else Layout()
+        if known.inputs:
+            return self._open_as(known, files, labelled)
         named = (*self.label, *self.inputs, *self.ignore, *self.categories, *self.text, self.group)
         wanted = [each.rpartition(":")[2] for each in named if each]
         reader = files.open(wanted or ["label"])
@@ -94,7 +95,7 @@ class TableSource(Source):
         group = reader.resolve(self.group) if self.group else ""
         inputs = self._input_columns(reader, labels, group)
         kinds = self._kinds(reader, inputs, labels, group)
-        draft = self._draft(reader, group)
+        draft = self._draft(reader, group, known.tokenizer)
         table = draft.fill(files, reader, kinds, labelled=labelled)
         note_spellings(table)
         unscaled = [reader.resolve(name) for name in self.unscaled]
@@ -127,9 +128,10 @@ class TableSource(Source):
                     "give the column that name, or train a new model"
                 )
 
-    def _draft(self, reader: TableReader, group: str) -> Layout:
+    def _draft(self, reader: TableReader, group: str, tokenizer: str) -> Layout:
         """The layout without its columns, which are fitted once the training rows are known."""
-        tokenizer = ""
+        if tokenizer and not self.text:
+            raise DataError("the backbone reads text; name its column with 'text = COLUMN'")
         if self.tokenizer:
             with reading(self.tokenizer):
                 tokenizer = self.tokenizer.read_text("utf-8-sig")

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import cast
 
 from nntrain.config import Section
+from nntrain.data.starter.draft import Backbone, path_from
+from nntrain.data.tables.layout import Layout
 from nntrain.errors import ConfigError, FormatError, Origin, located, note, warn
 from nntrain.formats.contents import Contents, abridged
 from nntrain.graph import Array, Shape
@@ -15,7 +17,7 @@ from nntrain.graph.spec import show
 from nntrain.graph.traversal import reachable
 from nntrain.interop.foreign import Imported
 from nntrain.interop.hub.architecture import Architecture
-from nntrain.interop.hub.folder import folder_of
+from nntrain.interop.hub.folder import CONFIG, folder_of, is_checkpoint, is_hub_name
 from nntrain.interop.hub.options import options_of
 from nntrain.interop.hub.preprocessing import for_new_data, picture_size, preprocessing_of
 from nntrain.interop.hub.tensors import StoredTensor, stored_tensors
@@ -129,6 +131,24 @@ def read_backbone(source: Path, output_layer: str | None, shapes: Sequence[Shape
             trained=True,
             preprocessing=preprocessing_of(checkpoint.folder, network.signature),
         )
+
+
+def starter_backbone(source: Path, folder: Path) -> Backbone:
+    """What `nntrain new` needs of a checkpoint, for an INI file that will lie in `folder`."""
+    if not is_checkpoint(source):
+        message = f"it is no checkpoint; name a folder with a {CONFIG}, or hf:OWNER/NAME"
+        raise FormatError(message, Origin(str(source)))
+    name = source.as_posix() if is_hub_name(source) else path_from(folder, source)
+    with opened(source) as checkpoint:
+        if CLASSIFICATION not in checkpoint.architecture.tasks:
+            raise FormatError("its architecture has no classifier; choose an encoder such as BERT")
+        signature = Network(checkpoint.architecture.describe(CLASSIFICATION)).signature
+        decoder = preprocessing_of(checkpoint.folder, signature).decoder
+        if not decoder:
+            raise FormatError("it does not say how to read texts or pictures; use another copy")
+    if isinstance(decoder, Layout):
+        return Backbone(name, decoder.tokenizer, signature.inputs[0].size)
+    return Backbone(name)
 
 
 def _resized(description: Description, shapes: Mapping[str | None, Shape]) -> Description:

@@ -28,6 +28,7 @@ from nntrain.interop.hub.reading import CLASSIFICATION, Checkpoint, opened
 from nntrain.layers import Activation, Connection, Loss
 from nntrain.network import Network
 from nntrain.network.wiring import Wired
+from nntrain.ops.activation import Sigmoid
 
 _TRAINING_KEYS = (
     "input_layers", "input_shape", "shared_from", "trainable", "freeze_statistics", "momentum",
@@ -169,11 +170,17 @@ def _config(
         config["architectures"] = checkpoint.architecture.tasks[task][:1]
     if task != CLASSIFICATION:
         return config
-    count = next(iter(network.trace.outputs.values())).shape[-1]
+    ((output, y),) = network.trace.outputs.items()
+    count, label = y.shape[-1], network.trace.labels.get(output)
+    if label and not is_timm:
+        losses = f"{network.settings.loss} {network.layers[output].kind}"
+        each_alone = count > 1 and (isinstance(y.node.op, Sigmoid) or "sigmoid" in losses)
+        kind = "multi_label_classification" if each_alone else None
+        config["problem_type"] = kind if label.categorical else "regression"
     if not classes and count == int(checkpoint.options["num_labels"]):
         return config
     names = list(classes[-count:]) if classes else [f"LABEL_{number}" for number in range(count)]
-    for key in ("num_labels", "_num_labels", "problem_type", "label_descriptions"):
+    for key in ("num_labels", "_num_labels", "label_descriptions"):
         config.pop(key, None)
     if is_timm:
         return config | {"num_classes": count, "label_names": names}
