@@ -126,6 +126,25 @@ def test_an_lstm_with_its_steps_first_takes_its_batch_first(batch, free):
     np.testing.assert_allclose(model.predict(x[:batch].numpy())[:, 0], tuned, atol=1e-5)
 
 
+@pytest.mark.parametrize(("batch", "free"), [(1, ()), (3, (1,))])
+def test_an_lstm_gives_its_cell_state(batch, free):
+    def everything(lstm, x):
+        steps, (hidden, cell) = lstm(x)
+        return torch.cat([steps[0], steps[-1], hidden[0], hidden[1], cell[0], cell[1]], 1)
+
+    network = Function(everything, nn.LSTM(2, 4, bidirectional=True))
+    x = torch.randn(5, batch, 2)
+    path = export(network, {"x": x}, "m.onnx", False, free)
+    model, samples = nntrain.import_model(path, loss="mse", batch_size=batch), x.swapaxes(0, 1)
+    before = model.predict(samples.numpy())[:, 0, 0]
+    np.testing.assert_allclose(before, network(x).detach(), atol=1e-5)
+    nntrain.Session(model, train_mode=True).step(samples.numpy(), np.ones((batch, 32)))
+    model.save("tuned.onnx")
+    after = run("tuned.onnx", x.numpy())
+    np.testing.assert_allclose(model.predict(samples.numpy())[:, 0, 0], after, atol=1e-5)
+    assert not np.allclose(before, after, atol=1e-5)
+
+
 def test_standardization_goes_into_a_file_with_its_steps_first():
     network = Function(lambda gru, x: gru(x)[0][-1], nn.GRU(2, 4))
     path = export(network, {"x": torch.randn(5, 5, 2)}, "m.onnx", False, (1,))

@@ -77,6 +77,7 @@ class _GraphImporter:
         self.weights = {name for name, array in file.constants.items() if array.dtype.kind == "f"}
         self.dtypes = {each.name: each.dtype for each in file.inputs}
         self.needed = {*file.outputs, *(slot.name for node in nodes for slot in node.inputs)}
+        self.needed.discard("")
         self.masks = AttentionMasks(nodes)
         self.features: set[str] = set()
         """The values that depend on a weight."""
@@ -99,6 +100,7 @@ class _GraphImporter:
         inputs = [self._operand(slot) for slot in parsed.inputs]
         dtypes = [self._dtype(slot.name) for slot in parsed.inputs]
         node = OnnxNode(parsed, inputs, self.file.opset, dtypes)
+        node.used = self.needed
         if any(isinstance(tensors.get(slot.name), Tensor) for slot in _value_inputs(parsed)):
             self._freeze_constants(parsed, node)
             self.masks.make_finite(parsed, node)

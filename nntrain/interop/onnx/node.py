@@ -1,6 +1,6 @@
 """An ONNX node as the table of operators reads it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,8 @@ class OnnxNode(ForeignNode):
     ) -> None:
         super().__init__(parsed.operator, inputs, parsed.outputs, parsed.attributes)
         self.opset, self.dtypes = opset, dtypes
+        self.used: Collection[Hashable] = parsed.outputs
+        """The values that the graph reads. A converter may leave other outputs out."""
         self._unread = dict(parsed.attributes)
 
     def get(self, attribute: str, default: Any = None) -> Any:
