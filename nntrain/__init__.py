@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from nntrain.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from nntrain.api.c_source import CReport, export_c
     from nntrain.api.callbacks import Callback, RunState
     from nntrain.api.handles import create_dataset, create_layer, create_optimizer, create_scheduler
     from nntrain.api.importing import import_model
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from nntrain.training import History
 
 __all__ = [
+    "CReport",
     "Callback",
     "ConfigError",
     "DataError",
@@ -42,12 +44,14 @@ __all__ = [
     "create_layer",
     "create_optimizer",
     "create_scheduler",
+    "export_c",
     "export_int8",
     "import_model",
 ]
 
 _MODULES = (
     "errors",
+    "api.c_source",
     "api.callbacks",
     "api.handles",
     "api.importing",

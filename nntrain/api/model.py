@@ -222,7 +222,7 @@ class Model(Configurable[ModelState]):
             learner.save(as_path(path), format, original, integer_inputs)
 
     def load(self, source: Source, format: str | None = None) -> None:
-        """Read a model into an empty one, or weights into a compiled one.
+        """Read a model into an empty one, or weights or a device's state into a compiled one.
 
         With `format="ini_with_bin"`, `compile` then reads the weights at the file's `save_path`.
         """
@@ -235,7 +235,10 @@ class Model(Configurable[ModelState]):
                 if format in ("ini", "ini_with_bin") or path.suffix.lower() == ".ini":
                     message = "an INI file goes into an empty model; make one with Model(path)"
                     raise StateError(message)
-                load_weights(learner, files.read_weights(source, learner.network, format))
+                if not format and files.is_device_state(source):
+                    self._load_device_state(learner, source)
+                else:
+                    load_weights(learner, files.read_weights(source, learner.network, format))
             elif state.parts.layers or state.parts.optimizer:
                 raise StateError(
                     "only an empty model takes an INI file; for weights, call compile() first"
@@ -243,6 +246,14 @@ class Model(Configurable[ModelState]):
             else:
                 state.adopt(files.read_model(source), source)
                 state.loads_save_path = format == "ini_with_bin"
+
+    def _load_device_state(self, learner: Learner, source: Path | bytes) -> None:
+        from nntrain.training.on_device import take_back
+
+        with files.opening(source) as (source, _):
+            content = source.read_bytes() if isinstance(source, Path) else source
+            if (grown := take_back(learner, content)) is not learner:
+                self._state.set_learner(grown)
 
 
 def learner_of(model: Model) -> Learner:

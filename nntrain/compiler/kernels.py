@@ -20,10 +20,12 @@ class Needs(NamedTuple):
     """How often it goes through its shared inputs for one tile, such as a sequence's steps."""
     max_workers: int | None = None
     """The most workers among which it pays to partition it."""
+    partitions: bool = True
+    """Whether it may leave its loop to take the whole batch at once, which costs memory."""
     accumulates: bool = False
     """Whether it adds a tile's sums to those of earlier tiles by itself."""
     runs_alone: bool = False
-    """Whether it needs a phase to itself, as another back end runs it."""
+    """Whether it needs a phase to itself, as it does if another back end runs it."""
 
 
 class Speeds(NamedTuple):

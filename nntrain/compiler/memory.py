@@ -13,7 +13,7 @@ from nntrain.compiler.graph import Graph
 from nntrain.compiler.kernels import Kernels, Needs
 from nntrain.compiler.packing import Block, aligned, live_bytes, pack
 from nntrain.compiler.schedule import Phase
-from nntrain.graph import Input, Node, Spec, Value
+from nntrain.graph import Input, Node, Role, Spec, Value
 
 
 class Moment(NamedTuple):
@@ -78,9 +78,10 @@ class _Planner:
     def plan(self) -> Plan:
         for node in self.graph.nodes:
             if isinstance(node.op, Input):
-                self.result.values[node.outputs[0]] = Buffer(
-                    node.op.spec, Moment(0, 0), self.end, True
-                )
+                # Samples that the caller does not read back make room after their last use.
+                (x,), is_data = node.outputs, node.op.role is Role.DATA
+                last = self.last_use.get(x, self.end) if is_data else self.end
+                self.result.values[x] = Buffer(x.spec, Moment(0, 0), last, True)
         for number, phase in enumerate(self.phases):
             for index, node in enumerate(phase.nodes):
                 specs = (

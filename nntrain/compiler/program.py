@@ -49,9 +49,9 @@ def compile_graph(graph: Graph, target: Target, kernels: Kernels) -> Program:
 
 def _optimized(graph: Graph, target: Target, kernels: Kernels, max_cost: float) -> Graph:
     if target.plain:
-        return _with_own_results(decompose(graph, lambda node: False))
+        return with_own_results(decompose(graph, lambda node: False))
     graph = decompose(rematerialize(graph, target, kernels, max_cost), kernels.supports)
-    return _with_own_results(kernels.rewrite(graph, target))
+    return with_own_results(kernels.rewrite(graph, target))
 
 
 def _planned(graph: Graph, target: Target, kernels: Kernels) -> Program:
@@ -95,7 +95,7 @@ def _within(budget: int, graph: Graph, usual: Program, kernels: Kernels) -> Prog
     return best
 
 
-def _with_own_results(graph: Graph) -> Graph:
+def with_own_results(graph: Graph) -> Graph:
     """Give each gradient and update a buffer to itself, which can then lie outside the arena."""
     taken: set[Value] = set()
 

@@ -114,7 +114,7 @@ class _Scheduler:
     def partitioned(self, node: Node) -> Phase | None:
         """A phase of its own for a node whose weights outweigh its samples."""
         partition, needs = node.op.partition(*node.specs), self.needs[node]
-        if partition is None or node in self.pinned:
+        if partition is None or node in self.pinned or not needs.partitions:
             return None
         if self.target.eager:
             return Phase([node], self.target.threads, partition=partition)

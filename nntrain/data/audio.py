@@ -24,7 +24,7 @@ from nntrain.errors import DataError
 
 SUFFIXES = (".wav", ".wave")
 _FRAME_SECONDS, _HOP_SECONDS = 0.025, 0.010
-_LOG_OFFSET = 1e-6
+LOG_OFFSET = 1e-6
 _MAX_RATE, _MAX_SECONDS, _MAX_MELS = 384_000, 600, 256
 
 
@@ -86,22 +86,34 @@ class AudioDecoder(FileDecoder):
 
     def log_mel(self, wave: Array) -> Array:
         """The logarithm of the power in each frame and band. Frames have a Hann window."""
-        size = round(_FRAME_SECONDS * self.sample_rate)
-        starts = np.rint(np.arange(self.frames) * _HOP_SECONDS * self.sample_rate).astype(int)
-        padded = np.zeros(starts[-1] + size)
-        wave = wave[: min(len(padded), round(self.duration * self.sample_rate))]
+        window, starts = self.window, self.frame_starts
+        padded = np.zeros(starts[-1] + len(window))
+        wave = wave[: min(len(padded), self.length)]
         padded[: len(wave)] = wave
-        frames = np.lib.stride_tricks.sliding_window_view(padded, size)[starts]
-        spectrum = np.fft.rfft(frames * np.hanning(size + 1)[:-1], self._fft_size)
+        frames = np.lib.stride_tricks.sliding_window_view(padded, len(window))[starts]
+        spectrum = np.fft.rfft(frames * window, self.fft_size)
         power = spectrum.real**2 + spectrum.imag**2
-        return np.log(self._mel_filters @ power.T + _LOG_OFFSET).T.astype(np.float32)
+        return np.log(self.mel_filters @ power.T + LOG_OFFSET).T.astype(np.float32)
 
     @property
-    def _fft_size(self) -> int:
-        return 1 << (round(_FRAME_SECONDS * self.sample_rate) - 1).bit_length()
+    def length(self) -> int:
+        """The values of a sound that are used."""
+        return round(self.duration * self.sample_rate)
+
+    @property
+    def frame_starts(self) -> Array:
+        return np.rint(np.arange(self.frames) * _HOP_SECONDS * self.sample_rate).astype(int)
 
     @cached_property
-    def _mel_filters(self) -> Any:
+    def window(self) -> Array:
+        return np.hanning(round(_FRAME_SECONDS * self.sample_rate) + 1)[:-1]
+
+    @property
+    def fft_size(self) -> int:
+        return 1 << (len(self.window) - 1).bit_length()
+
+    @cached_property
+    def mel_filters(self) -> Any:
         """Triangles, evenly spaced on the mel scale 2595 log10(1 + f / 700), up to half the rate.
 
         The matrix is sparse so that using it needs no BLAS, whose threads the training step owns.
@@ -109,7 +121,7 @@ class AudioDecoder(FileDecoder):
         from scipy.sparse import csr_array
 
         edges = 700 * np.expm1(np.linspace(0, np.log1p(self.sample_rate / 1400), self.mels + 2))
-        hertz = np.fft.rfftfreq(self._fft_size, 1 / self.sample_rate)
+        hertz = np.fft.rfftfreq(self.fft_size, 1 / self.sample_rate)
         bands = [np.interp(hertz, edges[i : i + 3], [0, 1, 0]) for i in range(self.mels)]
         return csr_array(np.array(bands))
 

@@ -3,7 +3,9 @@
 from nntrain.files.dispatch import (
     RUN_MODEL,
     format_of,
+    is_device_state,
     is_foreign,
+    opening,
     original_for,
     read_foreign,
     read_weights,

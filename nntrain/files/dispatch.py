@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from nntrain.data.subset import of_inputs
 from nntrain.errors import ConfigError, FormatError, Origin, located, suggest
 from nntrain.formats import bin as bin_format
-from nntrain.formats import ini, model_file
+from nntrain.formats import device_state, ini, model_file
 from nntrain.formats.atomic import replacing
 from nntrain.formats.contents import Contents, check_finite, check_fit
 from nntrain.interop.foreign import FOREIGN, Imported, Original
@@ -170,11 +170,13 @@ def stored_format(source: Path | bytes) -> str:
     """Tell the format by the extension, or else by the first bytes. The default is INI."""
     if isinstance(source, Path):
         with source.open("rb") as file:
-            if (extension := source.suffix.lower().removeprefix(".")) in _FORMATS:
-                return extension
-            head = file.read(16)
+            head, extension = file.read(16), source.suffix.lower().removeprefix(".")
     else:
-        head = source[:16]
+        head, extension = source[:16], ""
+    if head.startswith(device_state.MAGIC):  # A device's program may well call it `state.bin`.
+        return "state"
+    if extension in _FORMATS:
+        return extension
     if model_file.recognizes(head):
         return "safetensors"
     for name, format in FOREIGN.items():
@@ -197,6 +199,11 @@ def is_foreign(source: Path | bytes) -> bool:
     """Whether it is another runtime's model file."""
     with opening(source) as (source, _):
         return stored_format(source) in FOREIGN
+
+
+def is_device_state(source: Path | bytes) -> bool:
+    with opening(source) as (source, _):
+        return stored_format(source) == "state"
 
 
 def read_foreign(source: Path | bytes, overrides: Sequence[str] = (), **options: Any) -> Contents:
@@ -224,6 +231,8 @@ def read_weights(
         kind = format or stored_format(source)
         if kind == "ini" and isinstance(source, Path) and source.suffix.lower() == ".ini":
             raise FormatError("an INI file holds no weights; name a .safetensors or .bin file")
+        if kind == "state":
+            raise FormatError("it is a device's state; --load it into the model that was converted")
         if kind in ("bin", "ini"):  # A .bin file has no magic number to recognize it by.
             return bin_format.read(_content(source), network)
         if kind in FOREIGN:

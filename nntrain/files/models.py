@@ -43,7 +43,7 @@ def read_model(
             raise ConfigError(_NO_PROFILES)
         if kind in FOREIGN:
             return read_foreign(source, overrides)
-        contents = Contents() if kind == "bin" else model_file.read(source, origin)
+        contents = Contents() if kind in ("bin", "state") else model_file.read(source, origin)
         if contents.description is None:
             raise FormatError(
                 "it holds weights but no layers; open its INI file, and --load this one"

@@ -104,7 +104,8 @@ class PhaseWriter:
     def _operand(self, x: Value, spec: Spec, tile: _Tile, worker: Index) -> Operand:
         if x.base in self._plan.values:
             return self._in_buffer(self._plan.values[x.base], spec, tile, worker)
-        return Operand(self._addresses.external(x.base), spec)
+        skipped = tile.first * x.base.spec.strides[0] if x.base.spec.per_sample else 0
+        return Operand(self._addresses.external(x.base) + skipped, spec)
 
     def _in_buffer(self, buffer: Buffer, spec: Spec, tile: _Tile, worker: Index) -> Operand:
         first_block, block_size = self._blocks

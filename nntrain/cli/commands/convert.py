@@ -2,6 +2,7 @@
 
 nntrain convert runs/digits-1 digits.onnx
 nntrain convert runs/digits-1 digits.tflite --int8
+nntrain convert runs/digits-1 digits.c --train
 nntrain convert model.ini model.safetensors --load weights.bin
 """
 
@@ -9,9 +10,10 @@ import argparse
 from pathlib import Path
 
 from nntrain import files
+from nntrain.api.c_source import export_c
 from nntrain.api.int8 import Int8Report, check_format, export_int8
 from nntrain.cli.options import add_model_arguments, check_trained, open_model
-from nntrain.errors import note
+from nntrain.errors import ConfigError, note
 
 _HEADINGS = {"mae": "mean absolute error", "difference": "mean difference"}
 _SETS = {"train": "training", "valid": "validation"}
@@ -28,9 +30,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="quantize a .tflite or .onnx file, and compare it with float32",
     )
+    add = parser.add_argument_group("for a .c file, which is written with its .h file").add_argument
+    add("--train", action="store_true", help="add the functions that train, save and load")
+    add("--raw", action="store_true", help="take 16-bit sound, a camera's bytes or a table's row")
+    add("--max-classes", type=int, metavar="N", help="let the classifier grow to N classes")
 
 
 def run(options: argparse.Namespace) -> None:
+    if (options.format or options.output.suffix[1:]).lower() == "c" and not options.int8:
+        _write_c(options)
+        return
+    if options.train or options.raw or options.max_classes is not None:
+        raise ConfigError("--train, --raw and --max-classes are for a .c file; name one")
     kind = (check_format if options.int8 else files.format_of)(options.output, options.format)
     model = open_model(options)
     if kind != "ini":
@@ -40,6 +51,19 @@ def run(options: argparse.Namespace) -> None:
     else:
         model.save(options.output, kind, template=options.template)
     note(f"saved {options.output}")
+
+
+def _write_c(options: argparse.Namespace) -> None:
+    check_trained(model := open_model(options))
+    report = export_c(
+        model, options.output, train=options.train, raw=options.raw, max_classes=options.max_classes
+    )
+    print(
+        f"flash          {report.flash:>13,} bytes of constants, and the code\n"
+        f"RAM            {report.ram:>13,} bytes in the struct, and under 1 KB of stack\n"
+        f"multiply-adds  {report.multiply_adds:>13,} in a prediction"
+    )
+    note(f"saved {options.output} and {options.output.with_suffix('.h')}")
 
 
 def _table(report: Int8Report) -> str:

@@ -1,0 +1,9 @@
+void ${name}_init(${name}_model *model) {
+    memset(model, 0, sizeof *model);$first_values
+}
+
+void ${name}_predict(${name}_model *model, $parameters) {
+    char *const arena = (char *)&model->arena;
+    double fault = 0;
+$code
+}
