@@ -1,56 +1,26 @@
-"""Time nntrain beside PyTorch and ONNX Runtime, for the tables of docs/internals/performance.md.
+"""Time nntrain beside its peers, for the tables of docs/internals/performance.md.
 
-Every measurement is a fresh process. The contestants take turns, and a ratio is the median of those
-of the turns, because a shared machine's speed swings from minute to minute. It needs Linux, for
-the peak resident size, and an otherwise idle machine.
+Every contestant has a process of its own. They take turns, and a ratio is the median of those of
+the turns, because a shared machine's speed swings from minute to minute. It needs Linux, for the
+peak resident size, and an otherwise idle machine. JAX comes with the extra `benchmark`.
 """
 
 import argparse
 import compileall
-import json
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import geometric_mean, median
 
 import extras
 import workloads
+from bench import ROOT, Bench, header, row
+from native import PEERS, NativeParts
 
-HERE = Path(__file__).resolve().parent
-ROOT = HERE.parents[1]
 MB = 2**20
 
 
-class Bench:
-    def __init__(self, options: argparse.Namespace, folder: Path) -> None:
-        self.options, self.folder = options, folder
-        self.sizes = {**workloads.WORKLOADS, **extras.EXTRAS}
-
-    def probe(self, *arguments: object) -> dict:
-        line = [sys.executable, HERE / "probes.py", *map(str, arguments)]
-        start = time.perf_counter()
-        result = subprocess.run(
-            line, capture_output=True, text=True, env={**os.environ, "PYTHONPATH": str(ROOT)}
-        )
-        if result.returncode:
-            raise SystemExit(f"{arguments} failed:\n{result.stderr}")
-        return {"wall": time.perf_counter() - start, **json.loads(result.stdout)}
-
-    def turns(self, *contestants: tuple) -> list[tuple[dict, ...]]:
-        """Run the contestants in turn, for several rounds, and return the results of each."""
-        return list(
-            zip(*([self.probe(*each) for each in contestants] for _ in range(self.options.rounds)))
-        )
-
-    def ini(self, name: str) -> Path:
-        return (extras if name in extras.EXTRAS else workloads).prepare(name, self.folder)
-
-    def chosen(self, names) -> list[str]:
-        return [name for name in names if not self.options.only or name in self.options.only]
-
+class NumpyParts(Bench):
     def step_ms(self, name: str, results: tuple[dict, ...]) -> list[float]:
         """The time of a step in each run, in the faster of the two epochs after the first."""
         return [1000 * min(result["seconds"][1:]) / self.sizes[name].steps for result in results]
@@ -170,20 +140,18 @@ class Bench:
             row(f"{layers:,}", f"{seconds:.2f}", f"{1000 * seconds / layers:.2f}")
 
 
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def header(*titles: str) -> None:
-    print()
-    row(*titles)
-    row("---", *["--:"] * (len(titles) - 1))
+GROUPS = {
+    "numpy": ["training", "others", "anatomy", "budget", "predict", "start", "long", "compiling"],
+    "native": ["native_training", "native_predict", "native_start", "native_busy"],
+}
+PARTS = dict.fromkeys(GROUPS["numpy"], NumpyParts) | dict.fromkeys(GROUPS["native"], NativeParts)
 
 
 def main() -> None:
-    parts = ["training", "others", "anatomy", "budget", "predict", "start", "long", "compiling"]
     parser = argparse.ArgumentParser(prog="tools/benchmark", description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--parts", nargs="+", choices=[*PARTS, *GROUPS], default=GROUPS)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, help="of the native back end")
+    parser.add_argument("--folder", type=Path, help="keeps data and compiled code between runs")
     parser.add_argument("--only", nargs="+", metavar="WORKLOAD")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--fashion", type=Path, default="/usr/share/datasets/fashion-mnist")
@@ -194,10 +162,11 @@ def main() -> None:
     )
     print(f"{len(os.sched_getaffinity(0))} cores of {cpu}")
     compileall.compile_dir(ROOT / "nntrain", quiet=1)  # As installing it would.
-    with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(options, Path(folder))
-        for part in options.parts:
-            getattr(bench, part)()
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = (options.folder or Path(temporary)).absolute()
+        folder.mkdir(parents=True, exist_ok=True)
+        for part in (part for name in options.parts for part in GROUPS.get(name, [name])):
+            getattr(PARTS[part](options, folder), part)()
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import statistics
 import sys
 import threading
 import time
+from itertools import islice
 from pathlib import Path
 
 
@@ -47,16 +48,16 @@ def train(ini, *options):
     return {"seconds": seconds, "peak_kib": status_kib("VmHWM"), "before_kib": before}
 
 
-def first_step(ini):
+def first_step(ini, *options):
     from nntrain.training import Stepper
 
-    def leave(*arguments):
-        step(*arguments)
+    def leave(*arguments, **keywords):
+        step(*arguments, **keywords)
         os.write(1, b"{}")
         os._exit(0)
 
     step, Stepper.step = Stepper.step, leave
-    command("train", ini, "--no-save", "--json")
+    command("train", ini, "--no-save", "--json", *options)
 
 
 def import_torch():
@@ -83,7 +84,7 @@ def torch_model(name):
 def torch_train(name, folder):
     import torch_peer
 
-    seconds = torch_peer.train(*torch_model(name), f"{folder}/{name}.dat")
+    seconds = list(islice(torch_peer.epochs(*torch_model(name), f"{folder}/{name}.dat"), 3))
     return {"seconds": seconds, "peak_kib": status_kib("VmHWM")}
 
 
@@ -146,18 +147,24 @@ def _stepper(ini, *overrides):
     return Stepper(Engine(Network(read_model(Path(ini), None, overrides).description)))
 
 
+def step_flops(ini):
+    """The operations of a step, with each op done in the plain way."""
+    from nntrain.training import Mode
+
+    engine = _stepper(ini).engine
+    nodes = [node for node in engine.graph(Mode.TRAIN).nodes if node.per_sample]
+    return {"flops": engine.target.batch * sum(node.op.flops(*node.specs) for node in nodes)}
+
+
 def anatomy(ini, *overrides):
     """The plan, and the workers' time in a step: matrix products, other calls, and the rest."""
     import numpy as np
 
     from nntrain.data import Batch
-    from nntrain.training.graphs import Mode
 
     stepper = _stepper(ini, *overrides)
     engine, runner = stepper.engine, stepper.runner
     program, count = runner.executable.program, runner.batch_size
-    plain = engine.graph(Mode.TRAIN).nodes
-    flops = count * sum(node.op.flops(*node.specs) for node in plain if node.per_sample)
     for array in (*runner.inputs, *runner.labels):
         array[...] = np.random.default_rng(0).random(array.shape)
     batch, loaded = Batch(count, count, 0, np.arange(count)), runner.executable.loaded
@@ -178,7 +185,7 @@ def anatomy(ini, *overrides):
             shares.append([part / whole for part in spent])
     (summary,) = command("summary", ini, "--json", *(f"--set={each}" for each in overrides))
     return {
-        "flops": flops,
+        **step_flops(ini),
         "shares": np.median(shares, 0).tolist(),
         "arena": program.plan.size,
         "live": max(program.plan.live),

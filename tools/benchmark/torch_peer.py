@@ -1,12 +1,12 @@
 """The workloads in PyTorch, tuned as its users would: channels last, and a fused optimizer."""
 
 import time
+from collections.abc import Iterator
 from itertools import pairwise
 
-import numpy as np
 import torch
 from torch import nn
-from workloads import CLASSES, VOCABULARY, Workload
+from workloads import CLASSES, VOCABULARY, Workload, read_records
 
 
 def conv_bn(inputs: int, filters: int, size: int, stride: int, groups: int = 1) -> nn.Module:
@@ -70,27 +70,31 @@ def layers(name: str) -> list[nn.Module]:
     raise SystemExit(f"no workload {name}")
 
 
-def train(model: nn.Sequential, workload: Workload, path: str) -> list[float]:
-    """Train for three epochs on a file of records, and return the seconds that each took."""
+def epochs(
+    model: nn.Sequential, workload: Workload, path: str, compiled: bool = False
+) -> Iterator[float]:
+    """Train on a file of records, and yield the seconds that each epoch took."""
     shape, batch, steps = workload
-    records = torch.from_numpy(np.fromfile(path, np.float32))
-    records = records.view(batch * steps, -1)
-    inputs, labels = records[:, :-CLASSES], records[:, -CLASSES:].argmax(1)
+    torch.set_flush_denormal(True)  # As the other contestants do.
+    inputs, labels = map(torch.from_numpy, read_records(path, workload))
     if isinstance(model[0], nn.Embedding):
         inputs = inputs.long()
     images = len(shape) == 3
     if images:
         model.to(memory_format=torch.channels_last)
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
-    seconds = []
-    for _ in range(3):
+
+    def loss(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+        return nn.functional.cross_entropy(model(x), y)
+
+    forward = torch.compile(loss) if compiled else loss
+    while True:
         start = time.perf_counter()
         for rows in torch.randperm(len(inputs)).view(steps, batch):
-            x = inputs[rows].view(batch, *shape)
+            x = inputs[rows]
             if images:
                 x = x.to(memory_format=torch.channels_last)
             optimizer.zero_grad()
-            nn.functional.cross_entropy(model(x), labels[rows]).backward()
+            forward(x, labels[rows]).backward()
             optimizer.step()
-        seconds.append(time.perf_counter() - start)
-    return seconds
+        yield time.perf_counter() - start

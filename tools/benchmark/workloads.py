@@ -33,11 +33,20 @@ WORKLOADS = {
 
 def write_records(path: Path, workload: Workload, indices: int = 0) -> None:
     """Write one epoch of samples: normal random numbers, or whole numbers below `indices`."""
+    values = workload.batch * workload.steps * (math.prod(workload.shape) + CLASSES)
+    if path.exists() and path.stat().st_size == 4 * values:
+        return
     rng, count = np.random.default_rng(0), workload.batch * workload.steps
     size = (count, math.prod(workload.shape))
     inputs = rng.integers(indices, size=size) if indices else rng.standard_normal(size)
     labels = np.eye(CLASSES)[rng.integers(CLASSES, size=count)]
     np.hstack([inputs, labels]).astype(np.float32).tofile(path)
+
+
+def read_records(path: str, workload: Workload) -> tuple[np.ndarray, np.ndarray]:
+    """Return the samples, in their shape, and their class numbers."""
+    records = np.fromfile(path, np.float32).reshape(workload.batch * workload.steps, -1)
+    return records[:, :-CLASSES].reshape(-1, *workload.shape), records[:, -CLASSES:].argmax(1)
 
 
 def prepare(name: str, folder: Path) -> Path:
