@@ -8,6 +8,7 @@ import zlib
 
 import numpy as np
 import pytest
+from backends.targets import CHOSEN
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from layer_samples import SAMPLES, probe
@@ -24,6 +25,8 @@ from harness import Probe, assert_same, network
 HOST = machine.this_machine()
 MACHINES = [HOST, machine.SCALAR, Machine(4, 32), HOST, Machine(16, 32, HOST.flags)]
 """A compiler splits vectors that are wider than the processor's."""
+if CHOSEN:
+    MACHINES = [CHOSEN.machine] * len(MACHINES)
 THOROUGH = bool(os.environ.get("NNTRAIN_THOROUGH"))
 
 drawn = settings(max_examples=60 if THOROUGH else 5)

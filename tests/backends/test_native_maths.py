@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from backends.targets import CHOSEN
 
 from nntrain.backends import allocate
 from nntrain.backends.c import machine
@@ -10,6 +11,7 @@ from nntrain.compiler import Graph, Target, compile_graph
 from nntrain.graph import BATCH, Input, Key, Role, Spec
 from nntrain.runtime import Executable, WeightStore
 
+MACHINES = [CHOSEN.machine] if CHOSEN else [machine.this_machine(), machine.SCALAR]
 ULPS = {"exp": 2, "expm1": 3, "tanh": 4, "log": 2, "log1p": 3, "sqrt": 1, "sin": 4, "cos": 4}
 EXACT = ["rint", "floor", "ceil", "trunc", "absolute", "sign", "isnan", "isinf", "isfinite"]
 TINY = np.finfo(np.float32).tiny
@@ -23,9 +25,7 @@ X = np.concatenate([_SIZES, -_SIZES, _SPECIAL, np.negative(_SPECIAL)], dtype=np.
 EXPONENTS = [-3, -0.5, 0.3, 3, 4]
 
 
-@pytest.fixture(
-    scope="module", params=[machine.this_machine(), machine.SCALAR], ids=["host", "scalar"]
-)
+@pytest.fixture(scope="module", params=MACHINES, ids=lambda machine: f"width {machine.width}")
 def computed(request):
     x = Input("x", Spec.of((BATCH, X.size), np.float32))()
     results = {name: x.map(getattr(np, name)) for name in (*ULPS, *EXACT)}

@@ -75,7 +75,7 @@ class CompiledProgram:
         """`fallback` runs the phases that have no C form, on the same memory."""
         self._program, self._memory, self._pool, self._fallback = program, memory, pool, fallback
         self._source = source = HostedSource(program, machine)
-        self._library = toolchain.load(source.text, machine.flags)
+        self._build(source.text, machine)
         del source.text
         self.fallbacks: Set[Site] = {
             node.site for phase in program.phases if not runs_in_c(phase) for node in phase.nodes
@@ -89,6 +89,9 @@ class CompiledProgram:
         self._table[hosted.FIRST_EXTERNAL :] = [
             memory.external[x].ctypes.data for x in source.externals
         ]
+
+    def _build(self, source: str, machine: Machine) -> None:
+        self._library = toolchain.load(source, machine.flags)
 
     def calls(self, phases: range, count: int) -> list[Call]:
         calls: list[Call] = []
@@ -106,13 +109,14 @@ class CompiledProgram:
             yield in_c, range(numbers[0], numbers[-1] + 1)
 
     def _foreign_call(self, phases: range, count: int) -> Call:
-        tasks = np.array(list(self._tasks(phases, count)), np.uintp)
+        pairs = [(_address(self._library[name]), n) for name, n in self._tasks(phases, count)]
+        tasks = np.array(pairs, np.uintp)
         return partial(self._run, tasks, tasks.ctypes.data, self._table.ctypes.data, count)
 
     def _run(self, tasks: Array, address: int, table: int, count: int) -> None:
         self._pool.run(address, len(tasks), table, count)
 
-    def _tasks(self, phases: range, count: int) -> Iterator[tuple[int, int]]:
+    def _tasks(self, phases: range, count: int) -> Iterator[tuple[str, int]]:
         """Each function to run, and on how many workers."""
         for number in phases:
             phase = self._program.phases[number]
@@ -125,9 +129,9 @@ class CompiledProgram:
                 if phase.tile
                 else 1
             )
-            yield _address(self._library[f"phase_{number}"]), workers
+            yield f"phase_{number}", workers
             if workers > 1 and (tasks := merge_tasks(phase)):
-                yield _address(self._library[f"merge_{number}"]), tasks
+                yield f"merge_{number}", tasks
 
     def _check_indices(self) -> None:
         if self._faults.any():
