@@ -28,13 +28,13 @@ LEFT_OUT = {
     "counter": lambda y, score, rng: np.arange(ROWS),
     "counter in tens, falling": lambda y, score, rng: 5000 - 10 * np.arange(ROWS),
     "shuffled counter": lambda y, score, rng: 1000 + rng.permutation(ROWS),
-    "counter that restarts": lambda y, score, rng: np.arange(ROWS) % 40,
     "clock": lambda y, score, rng: 1.7e9 + rng.uniform(1, 90, ROWS).cumsum(),
     "clock in ms": lambda y, score, rng: 1_700_000_000_000 + rng.integers(1, 900, ROWS).cumsum(),
     "dates": lambda y, score, rng: pd.date_range("2024-01-01", periods=ROWS).strftime("%d.%m.%Y"),
     "copy": lambda y, score, rng: y,
 }
 NAMED = {
+    "counter that restarts": lambda y, score, rng: np.arange(ROWS) % 40,
     "counter with gaps": lambda y, score, rng: rng.integers(1, 9, ROWS).cumsum(),
     "stopwatch": lambda y, score, rng: np.arange(ROWS) / 50,
     "shuffled clock": lambda y, score, rng: rng.integers(1.6e9, 1.7e9, ROWS),
@@ -69,6 +69,14 @@ def test_sound_tables_get_no_warning(run, name):
     getattr(datasets, f"load_{name}")(as_frame=True).frame.to_csv("t.csv", index=False)
     told = run("new t.csv --label target").err
     assert "warning" not in told and "leaving out" not in told
+
+
+@pytest.mark.parametrize("options", ["", "--window 4 --horizon 1"])
+def test_hours_and_months_are_no_counters(run, rng, options):
+    frame, rows = plain_table(rng, classes=False)[0], np.arange(ROWS)
+    frame.assign(hour=rows % 24, month=rows % 12 + 1).to_csv("t.csv", index=False)
+    told = run(f"new t.csv {options}").err
+    assert "'hour'" not in told and "'month'" not in told
 
 
 def test_a_code_among_the_labels_and_a_label_that_is_a_sum(run, rng):

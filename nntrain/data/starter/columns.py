@@ -75,7 +75,7 @@ class Sample:
         for name in (name for name in names if uses[name] in USABLE and name not in labels):
             if any(pitfalls.is_copy(self.cells[name], self.cells[label]) for label in labels):
                 leaks[name] = "copy of the label"
-            elif uses[name] == "number" and self.is_clock(name, log=log):
+            elif uses[name] == "number" and self._is_clock(name, log=log):
                 leaks[name] = "time"
             elif uses[name] == "number" and self._is_counter(name):
                 leaks[name] = "counts the rows"
@@ -84,15 +84,13 @@ class Sample:
     def _is_counter(self, name: str) -> bool:
         return pitfalls.is_counter(self.numbers[name], sum(self.lengths))
 
-    def is_clock(self, name: str, *, log: bool) -> bool:
-        """Whether numbers tell the time. In a log, all that keep rising do."""
+    def _is_clock(self, name: str, *, log: bool) -> bool:
         values = self.numbers[name]
+        if pitfalls.is_unix_time(values) and pitfalls.is_monotonic(values):
+            return True
         steps = np.sign(np.diff(values))
         named = name.lower() in _TIME_NAMES and abs(np.nansum(steps)) > np.nansum(abs(steps)) / 2
-        steady = pitfalls.is_monotonic(values)
-        if steady and pitfalls.is_unix_time(values):
-            return True
-        return log and bool(named or (steady and np.nansum(steps) > 0))
+        return log and bool(named or pitfalls.ticks(values))
 
     def warn_of_pitfalls(self, uses: Mapping[str, Use], labels: Sequence[str]) -> None:
         """Name the labels and the inputs that look wrong, but that only the user can judge."""

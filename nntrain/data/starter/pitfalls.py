@@ -26,21 +26,26 @@ def _present(values: Array) -> Array:
 
 
 def is_counter(values: Array, row_count: int) -> bool:
-    """Whether whole numbers count the rows: all in any order, or each group's in equal steps."""
-    values = _present(values)
-    if len(values) < _MIN_ROWS or (values % 1).any():
+    """Whether whole numbers count the rows, in any order or in equal steps."""
+    values = np.sort(_present(values))
+    steps = np.diff(values)
+    if len(values) < _MIN_ROWS or (values % 1).any() or not steps.all():
         return False
-    if len(np.unique(values)) == len(values) and np.ptp(values) < 1.5 * row_count:
-        return True
-    steps, counts = np.unique(np.diff(values), return_counts=True)
-    return bool(steps[counts.argmax()]) and counts.max() >= 0.9 * counts.sum()
+    return np.ptp(values) < 1.5 * row_count or np.mean(steps == np.median(steps)) >= 0.9
 
 
 def is_monotonic(values: Array) -> bool:
-    """Whether values keep rising or keep falling, apart from restarts."""
-    steps = np.diff(_present(values))
+    """Whether values keep rising or falling, with few restarts. Hours or months only cycle."""
+    steps = np.diff(values := _present(values))
     restarts, onward = sorted([int(np.sum(steps > 0)), int(np.sum(steps < 0))])
-    return onward >= max(_MIN_ROWS - 1, 19 * restarts, len(steps) / 10)
+    cycles = restarts and len(np.unique(values)) <= 31
+    return not cycles and onward >= max(_MIN_ROWS - 1, 19 * restarts, len(steps) / 10)
+
+
+def ticks(values: Array) -> bool:
+    """Whether values rise in about equal steps, as the clock of a log does."""
+    steps = np.diff(_present(values))
+    return is_monotonic(values) and np.mean(abs(steps - np.median(steps)) < steps / 4) >= 0.9
 
 
 def is_unix_time(values: Array) -> bool:
