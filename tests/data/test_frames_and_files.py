@@ -161,10 +161,11 @@ def test_a_sheet_is_chosen_and_read_as_people_keep_it(bench, notes):
     other = book.create_sheet("Other")
     for row in (["c", "label"], [1, "x"], ["#DIV/0!", "y"], [2, "y"]):
         other.append(row)
+    book.create_sheet("Cover", 0).append(["Exported today"])
     book.save("t.xlsx")
     made = bench(type="excel", path="t.xlsx")
     assert made.read(dtype=np.float64).x.tolist() == [[1.234, 5], [2, 5]]
-    assert "reading the sheet 'Sheet' of 2" in notes.text
+    assert "reading the sheet 'Sheet' of 3" in notes.text
     with pytest.raises(DataError, match=r"t\.xlsx:3: '#DIV/0!'"):
         bench(type="excel", path="t.xlsx", sheet="other")
     with pytest.raises(DataError, match="no sheet 'x'; its sheets are"):

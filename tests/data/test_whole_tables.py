@@ -45,7 +45,7 @@ def test_a_row_of_empty_cells_is_predicted_but_not_trained_on(table, notes):
     assert made.read().x.tolist() == [[1, 2], [3, 6]]
     assert "t.csv:3: rows of empty cells are left out" in notes.text
     assert made.read(read_new(made, "v,w / 1,2 / , / 9,3")).x.tolist() == [[1, 2], [2, 4], [9, 3]]
-    assert read_new(made, "v,w / 1,2 / ,").count == 2
+    assert read_new(made, "v,w / 1,2 / ,").count == read_new(made, "v,w / , / ,").count == 2
     assert read_new(made, "v,w / 1,2 / , / ,").count == 1
     assert "new.csv:3: empty rows at the end are left out" in notes.text
 
@@ -179,6 +179,7 @@ ROWS = st.lists(
 )
 
 
+@pytest.mark.filterwarnings("error::nntrain.errors.Notice")
 @given(
     ROWS,
     st.sampled_from([["n", "text"], ["text", "n"], ["text"], ["n"]]),
@@ -198,13 +199,17 @@ def test_what_csv_and_pandas_wrote_comes_back_whole(
     else:
         frame.to_csv(out, sep=separator, index=writer != "pandas", **options)
     notes.clear()
-    feed = read_new(made, out.getvalue())
-    # Two things cannot be told from the file, and each has its message.
+    # Three things cannot be told from the file, and each has its message.
+    try:
+        feed = read_new(made, out.getvalue())
+    except Notice as notice:
+        assert "row of totals" in str(notice) and rows[-1][0] is None
+        return
     if "empty rows at the end" in notes.text or "they are read as rows" in notes.text:
         return
     header, cells = feed.captions(np.arange(feed.count))
     if "text" in names:  # Spaces around a cell mean nothing.
-        found = [row[header.index("text")].replace(" ", "") for row in cells]
-        assert found == [text.replace(" ", "") for _, text in rows]
+        found = [row[header.index("text")].replace(" ", "").strip() for row in cells]
+        assert found == [text.replace(" ", "").strip() for _, text in rows]
     if "n" in names:
         assert made.read(feed, dtype=np.float64).x.ravel().tolist() == [n or 0 for n, _ in rows]

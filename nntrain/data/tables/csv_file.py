@@ -141,7 +141,7 @@ class CsvFile:
         """Take what the file's first line, its suffix or the wanted names say, or ask CleverCSV."""
         if stated := re.fullmatch(_SEP_LINE, head[0]):
             return stated[1]
-        if name_key(head[0]).strip('"') in wanted:
+        if "\t" not in head[0] and name_key(head[0]).strip('"') in wanted:
             return _ONE_COLUMN
         sample = "".join(line[:2000].rstrip("\r\n") + "\n" for line in head if line.strip())
         if self._tabbed and "\t" in sample:

@@ -82,8 +82,8 @@ class GridReader(TableReader):
             warn(f"{self.path}:{last[0]}: this row of totals is left out")
         elif last:
             yield last
-        if len(empty) == 1:
-            yield empty[0], [""] * width
+        if len(empty) == 1 or not last:
+            yield from ((line, [""] * width) for line in empty)
         elif empty:
             self.remarks["end"] = f"{self.path}:{empty[0]}: empty rows at the end are left out"
 
@@ -105,8 +105,7 @@ class GridReader(TableReader):
             for total, cell in zip(sums, last)
             for divisor in (1, count)
         )
-        filled = sum(bool(cell.strip()) for cell in last)
-        return summarizes or any(sums[at : at + 1]) or filled < len(self.names)
+        return summarizes or any(sums[at : at + 1]) or (at == 0 and _width(last) < len(self.names))
 
     def _check_width(self, row: Row) -> Row:
         (line, cells), width = row, len(self.names)

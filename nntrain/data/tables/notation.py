@@ -135,7 +135,7 @@ def _not_a_number(cell: str, decimal: Decimal) -> str:
     if cells.to_number(cell, decimal) is not None or np.isinf(_float_or_nan(cell)):
         return "is too large for float32; correct the cell, or empty it"
     if cells.is_number(cell):
-        return f"lacks the decimal {decimal} of the other numbers; correct it"
+        return f"lacks the decimal {decimal} of the other numbers; correct it, or set decimal = ..."
     if is_date(cell):
         return "is a date among numbers; correct the cell, or list the column in ignore = ..."
     return (

@@ -139,5 +139,7 @@ class TableFiles(Tables):
         if kind == "jsonl":
             return JsonLinesReader(path, self.encoding)
         if kind == "excel":
-            return GridReader(path, Sheet(path, self.sheet, self.decimal), wanted, self.header)
+            return GridReader(
+                path, Sheet(path, self.sheet, wanted, self.decimal), wanted, self.header
+            )
         return GridReader(path, CsvFile(path, self.encoding, wanted), wanted, self.header)
