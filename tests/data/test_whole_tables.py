@@ -205,6 +205,9 @@ def test_what_csv_and_pandas_wrote_comes_back_whole(
     except Notice as notice:
         assert "row of totals" in str(notice) and rows[-1][0] is None
         return
+    except DataError:
+        assert "they are read as rows" in notes.text
+        return
     if "empty rows at the end" in notes.text or "they are read as rows" in notes.text:
         return
     header, cells = feed.captions(np.arange(feed.count))

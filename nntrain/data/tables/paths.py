@@ -69,7 +69,12 @@ class Tables:
             table.notation.date_orders |= dict.fromkeys([*table.kinds, table.time], self.dates)
         for reader, folder, file in zip(readers, folders, files):
             chunks = reader.chunks() if keep_empty else reader.filled_chunks()
-            table.add(reader, chunks, {FOLDER: folder, FILE: file}, self.decimal, whole_column)
+            try:
+                table.add(reader, chunks, {FOLDER: folder, FILE: file}, self.decimal, whole_column)
+            except DataError:
+                for remark in reader.remarks.values():  # How it was read may be the cause.
+                    note(remark)
+                raise
             for topic, remark in reader.remarks.items():
                 remarks.setdefault(topic, []).append(remark)
         for remark, *others in remarks.values():
