@@ -64,7 +64,8 @@ class Case:
         engine.assign(contents.weights)
         engine.target = type(engine.target)(len(self.inputs[0]), 1)
         inputs = learned.inputs(tuple(self.inputs), network.signature)
-        return learned.outputs(engine.predict(inputs))
+        # Labels' units are restored in float64, and a file's outputs are float32.
+        return [y.astype(np.float32) for y in learned.outputs(engine.predict(inputs))]
 
     def check(self, outputs):
         for theirs, ours in zip(outputs, self.outputs, strict=True):

@@ -1,12 +1,11 @@
-"""Exported models, in ONNX Runtime and in LiteRT, against our own results."""
+"""Exported models, in their runtimes and imported again, against our own results."""
 
 import json
 from dataclasses import dataclass
 
 import numpy as np
-import onnx
-import onnxruntime
 import pytest
+from exported import Case, chain, kinds, run_in_micro
 from layer_samples import DOMAINS, SAMPLES, lone, whole
 
 from nntrain import ConfigError, FormatError, Model
@@ -14,75 +13,12 @@ from nntrain.api.model import learner_of
 from nntrain.data import Preprocessing
 from nntrain.data.preprocessing import Coding
 from nntrain.data.scaling import Scaling
-from nntrain.formats import Contents
-from nntrain.interop.exporting import simplified
-from nntrain.interop.onnx import export as onnx_export
-from nntrain.interop.tflite import export as tflite_export
+from nntrain.interop.tflite.quantize import quantize
 from nntrain.interop.tflite.runtime import Runtime
-from nntrain.interop.tflite.schema import Flat
 from nntrain.layers import Layer, layers
-from nntrain.training import Engine
 
 from harness import network
 from support import ROOT
-
-
-class Case:
-    """A network with random weights and inputs, and our outputs for them."""
-
-    def __init__(self, network, count=3, domains=None, preprocessing=None, positive=()):
-        rng, self.network = np.random.default_rng(0), network
-        weights = {}
-        for name, info in network.trace.weights.items():
-            values = rng.normal(0, info.fans[0] ** -0.5, info.value.shape).astype(np.float32)
-            is_positive = name.endswith(("variance", *positive))
-            weights[name] = abs(values) + 0.5 if is_positive else values
-        self.contents = Contents(weights=weights, preprocessing=preprocessing)
-        self.inputs = [
-            (domains or {}).get(n, np.asarray)(rng.normal(size=(count, *x.shape[1:]))).astype("f")
-            for n, x in enumerate(network.trace.inputs.values())
-        ]
-        self.outputs = self.predict(network, self.contents)
-
-    def predict(self, network, contents):
-        engine, learned = Engine(network), contents.preprocessing or Preprocessing()
-        engine.assign(contents.weights)
-        engine.target = type(engine.target)(len(self.inputs[0]), 1)
-        inputs = learned.inputs(tuple(self.inputs), network.signature)
-        return learned.outputs(engine.predict(inputs))
-
-    def check(self, outputs):
-        for theirs, ours in zip(outputs, self.outputs, strict=True):
-            scale = max(1, np.abs(ours).max())
-            np.testing.assert_allclose(theirs, ours, rtol=0, atol=2e-5 * scale, strict=True)
-
-    def in_onnx(self):
-        content = onnx_export.encode(self.network, self.contents)
-        onnx.checker.check_model(content, full_check=True)
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        session = onnxruntime.InferenceSession(content, options)
-        self.check(session.run(None, dict(zip(self.network.trace.inputs, self.inputs))))
-        return onnx.load_from_string(content)
-
-    def in_tflite(self):
-        content = tflite_export.encode(self.network, self.contents)
-        self.check(Runtime(content, [y.shape[1:] for y in self.outputs])(self.inputs))
-        return Flat.parse(content)
-
-    def simplified(self):
-        simple, contents = simplified(self.network, self.contents)
-        self.check(self.predict(simple, contents))
-        return simple
-
-
-def kinds(flat):
-    return " ".join(flat.kind(operator) for operator in flat.operators)
-
-
-def chain(shape, *steps, model=""):
-    named = {f"l{n}": f"type={text}" for n, text in enumerate(steps)}
-    return network({"x": f"type=input | input_shape={shape}", **named}, model)
 
 
 @pytest.mark.parametrize("kind", sorted(SAMPLES.keys() - {"weight"}))
@@ -92,9 +28,12 @@ def test_every_layer_exports(kind):
         case = Case(single, domains=DOMAINS.get(kind))
         case.in_onnx()
         case.simplified()
-        if kind == "input":  # It looks at the whole batch, and LiteRT gets one sample at a time.
-            case = Case(single, 1)
-        case.in_tflite()
+        if properties == "normalization=true":
+            # It looks at the whole batch. LiteRT gets one sample, and no other layer does that.
+            Case(single, 1).in_tflite(again=False)
+            continue
+        case.in_tflite(micro=not (kind == "pow" and shapes[1:]))  # Micro's lack of POW is named.
+        case.in_ms()
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("models/*.ini")), ids=lambda path: path.stem)
@@ -104,7 +43,40 @@ def test_every_example_exports(path):
     case = Case(example, domains={n: whole(count) for n, count in enumerate(counts) if count})
     case.in_onnx()
     case.in_tflite()
+    case.in_ms()
     case.simplified()
+
+
+PADDED = {
+    "tokens": ("1:1:12", "embedding | in_dim=3 | out_dim=4 | padding_index=0", whole(3)),
+    "rows": (
+        "1:12:4",
+        "masking",
+        lambda x: x * (np.arange(12)[:, None] < [[[[5]]], [[[12]]], [[[1]]]]),
+    ),
+}
+
+
+@pytest.mark.parametrize("start", PADDED)
+@pytest.mark.parametrize(
+    "reader",
+    [
+        "gru | unit=2 | return_sequences=true",
+        "lstm | unit=2 | bidirectional=true",
+        "multi_head_attention | num_heads=2 | causal_mask=true",
+        "reduce_mean | axis=2",
+        "reduce_max | axis=2",
+    ],
+)
+def test_padded_sequences_export(start, reader):
+    shape, first, domain = PADDED[start]
+    case = Case(chain(shape, first, reader), domains={0: domain})
+    case.in_onnx()
+    flat = case.in_tflite()
+    case.in_ms()
+    small, shapes = quantize(flat.pack(), case.inputs), [y.shape[1:] for y in case.outputs]
+    for (y,) in (Runtime(small, shapes)(case.inputs), run_in_micro(small, case.inputs, shapes)):
+        np.testing.assert_allclose(y, case.outputs[0], atol=0.05 * np.ptp(case.outputs[0]))
 
 
 STEPS = [
@@ -150,6 +122,7 @@ def test_random_networks_export(seed):
     case = Case(chain("4:3:4", *steps))
     case.in_onnx()
     case.in_tflite()
+    case.in_ms()
     case.simplified()
 
 
@@ -191,6 +164,7 @@ def test_a_constant_for_each_sample_gets_the_batch_size():
     case = Case(network(steps, "label_layers=joined,alone"))
     case.in_onnx()
     case.in_tflite()
+    case.in_ms()
 
 
 def test_a_convolutional_network_is_fused_and_needs_no_transpose():
@@ -238,7 +212,7 @@ def test_one_dimensional_convolutions_need_no_transpose():
 def test_scalings_and_class_names_are_inside():
     def scaling(*means):
         return Scaling(
-            np.reshape(means, (-1, 1, 1)), np.linspace(0.1, 2, len(means))[:, None, None]
+            np.reshape(means, (-1, 1, 1)), np.linspace(0.7, 2, len(means))[:, None, None]
         )
 
     learned = Preprocessing((Coding(scaling(1e3, -4)),), (Coding(scaling(7.0), ("né", 'a "b"')),))

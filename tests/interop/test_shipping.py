@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import pytest
-from exported import Case, chain, run_in_micro
+from exported import Case, chain, kinds, run_in_micro
 from layer_samples import lone
 
 import nntrain
 from nntrain.cli import main
+from nntrain.interop.ms import container, schema
 from nntrain.interop.tflite import export
 from nntrain.interop.tflite.quantize import quantize
 from nntrain.interop.tflite.runtime import Runtime
@@ -182,6 +183,28 @@ def test_a_column_that_float32_cannot_hold_is_named(column, mean, spread, format
         assert len(got) == 1
 
 
+def test_token_numbers_are_integers_if_asked(rng):
+    steps = ("embedding | in_dim=9 | out_dim=4 | padding_index=0", "reduce_mean | axis=2")
+    model, x = model_of("1:1:5", *steps), rng.integers(9, size=(3, 1, 1, 5))
+    model.save("m.safetensors")
+    expected = model.predict(x)
+    for format in FORMATS:
+        assert main(["convert", "m.safetensors", f"m.{format}", "--integer-inputs"]) == 0
+        np.testing.assert_allclose(nntrain.Model(f"m.{format}").predict(x), expected, atol=1e-6)
+    (y,) = onnxruntime.InferenceSession("m.onnx").run(None, {"x": x.astype(np.int64)})
+    np.testing.assert_allclose(y, expected, atol=1e-6)
+    file = container.parse(Path("m.ms").read_bytes())
+    assert file.tensors[file.inputs[0]].data_type == schema.INT32
+    model.set_dataset((x, expected))
+    nntrain.export_int8(model, "small.tflite", integer_inputs=True)
+    for path, tolerance in (("m.tflite", 1e-6), ("small.tflite", 0.02)):
+        flat = Flat.parse(content := Path(path).read_bytes())
+        assert flat.dtype(flat.graph.inputs[0]) == np.int32
+        assert kinds(flat).count("CAST") == 1  # That of the mask.
+        (y,) = run_in_micro(content, [x], [expected.shape[1:]])
+        np.testing.assert_allclose(y, expected, atol=tolerance)
+
+
 def test_integer_inputs_are_refused_where_they_cannot_be_had():
     index = "slice | axis=3 | start_index=1 | end_index=2"
     steps = (index, "embedding | in_dim=3 | out_dim=2", "add | input_layers=l1,x")
@@ -195,3 +218,11 @@ def test_integer_inputs_are_refused_where_they_cannot_be_had():
         with pytest.raises(nntrain.FormatError, match=message):
             model.save(path, integer_inputs=True)
         assert not Path(path).exists()
+
+
+@pytest.mark.parametrize("step", ["sign", *(f"round | mode={m}" for m in ("nearest", "trunc"))])
+def test_halves_and_zero_are_rounded_alike_everywhere(step):
+    edges = [-2.5, -1.5, -0.5, 0, 0.49999997, 0.5, 1.5, 2.5, 2.7]
+    case = Case(chain("1:1:9", step), domains={0: lambda x: 0 * x + edges})
+    case.in_tflite()
+    case.in_ms()

@@ -331,8 +331,8 @@ def test_a_file_is_a_backbone():
 
 
 def test_missing_operators_are_named_at_once():
-    content = made((4,), ("FLOOR", [0]), ("RELU", [1]), ("CEIL", [2]))
-    with pytest.raises(nntrain.FormatError, match=r"CEIL \(node 't3'\); FLOOR \(node 't1'\)"):
+    content = made((4,), ("SIGN", [0]), ("RELU", [1]), ("RANK", [2]))
+    with pytest.raises(nntrain.FormatError, match=r"RANK \(node 't3'\); SIGN \(node 't1'\)"):
         nntrain.import_model(content)
 
 

@@ -30,6 +30,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="quantize a .tflite or .onnx file, and compare it with float32",
     )
+    parser.add_argument(
+        "--integer-inputs",
+        action="store_true",
+        help="make an export take token numbers and other indices as integers",
+    )
     add = parser.add_argument_group("for a .c file, which is written with its .h file").add_argument
     add("--train", action="store_true", help="add the functions that train, save and load")
     add("--raw", action="store_true", help="take 16-bit sound, a camera's bytes or a table's row")
@@ -38,6 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     if (options.format or options.output.suffix[1:]).lower() == "c" and not options.int8:
+        if options.integer_inputs:
+            raise ConfigError("--integer-inputs is for .onnx, .tflite and .ms files; leave it out")
         _write_c(options)
         return
     if options.train or options.raw or options.max_classes is not None:
@@ -46,10 +53,11 @@ def run(options: argparse.Namespace) -> None:
     model = open_model(options)
     if kind != "ini":
         check_trained(model)
+    keys = {"template": options.template, "integer_inputs": options.integer_inputs}
     if options.int8:
-        print(_table(export_int8(model, options.output, kind, template=options.template)))
+        print(_table(export_int8(model, options.output, kind, **keys)))
     else:
-        model.save(options.output, kind, template=options.template)
+        model.save(options.output, kind, **keys)
     note(f"saved {options.output}")
 
 

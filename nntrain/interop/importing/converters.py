@@ -1,7 +1,10 @@
 """Entries that the formats' tables of operators have in common."""
 
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
 
 from nntrain.interop.importing import folding, ops
 from nntrain.interop.importing.builder import Builder
@@ -30,6 +33,19 @@ def frozen(x: Operand) -> Operand:
     return Const(x.array) if isinstance(x, Const) else x
 
 
+def cast(b: Builder, x: Tensor, old: np.dtype[Any], new: np.dtype[Any]) -> Tensor:
+    """Layers hold all types as floats, so a cast only makes truth values or drops fractions."""
+    if new.kind == "b" and old.kind != "b":
+        return ops.compare(b, "not_equal", x, Const(np.zeros((), np.float32)))
+    return ops.unary(b, x, "round", mode="trunc") if old.kind == "f" != new.kind else x
+
+
+def power(b: Builder, x: Operand, exponents: Operand) -> Tensor:
+    if isinstance(x, Tensor) and isinstance(exponents, Const) and exponents.array.size == 1:
+        return ops.power(b, x, exponents.array.item())
+    return ops.elementwise(b, "pow", [frozen(x), frozen(exponents)])
+
+
 def fused_activation(b: Builder, y: Y, names: Mapping[int, str], number: int) -> Y:
     """Apply the activation that a node has fused into it. `names` is the format's enumeration."""
     name = enum_name(names, number, "activation")
@@ -52,6 +68,11 @@ COMMON: dict[str, Converter[ForeignNode]] = {
     **{name: apply(ops.activation, name) for name in _ACTIVATIONS},
     **{relation: _comparison(relation) for relation in _RELATIONS},
     **{kind: _arithmetic(kind) for kind in folding.ARITHMETIC},
+    **{mode: apply(partial(ops.unary, mode=mode), "round") for mode in ("floor", "ceil")},
+    "round": apply(ops.unary, "round"),
+    "logical_and": _arithmetic("multiply"),
+    "logical_or": _arithmetic("maximum"),
+    "logical_not": apply(ops.rescale, -1, 1),
     "identity": lambda b, node: node.x,
     "reciprocal": apply(ops.power, -1),
     "rsqrt": apply(ops.power, -0.5),

@@ -10,7 +10,7 @@ from nntrain.interop.importing import Builder, Const, Operand, Tensor, converter
 from nntrain.interop.importing.errors import UnsupportedError
 from nntrain.interop.importing.node import Converter, enum_name
 from nntrain.interop.ms.node import MsNode, fused_activation
-from nntrain.interop.ms.schema import FLOAT16, FLOAT32, Act, Reduce
+from nntrain.interop.ms.schema import DATA_TYPES, FLOAT16, FLOAT32, Act, Reduce
 
 _REDUCTIONS: dict[int, str] = {
     Reduce.MEAN: "mean",
@@ -140,20 +140,17 @@ def _exp(b: Builder, node: MsNode) -> Tensor:
 
 def _power(b: Builder, node: MsNode) -> Tensor:
     base = ops.rescale(b, node.x, node.attrs.scale, node.attrs.shift)
-    return ops.power(b, base, node.array(1).item())
+    return converters.power(b, base, node.operand(1))
 
 
 def _cast(b: Builder, node: MsNode) -> Operand:
-    """Layers compute in float32, so only constants, such as shapes and indices, are converted."""
     x, (target,) = node.operand(0), node.integers(1)
     if target in (FLOAT16, FLOAT32):
         return Const(x.array.astype(np.float32)) if isinstance(x, Const) and x.key is None else x
     if isinstance(x, Const):
         return Const(x.array.astype(int))
-    is_real = node.input_types[0] in (FLOAT16, FLOAT32)
-    if is_real and x.source.layer not in b.inputs:
-        raise UnsupportedError("rounding to whole numbers")
-    return x
+    old, new = (np.dtype(DATA_TYPES[each]) for each in (node.input_types[0], target))
+    return converters.cast(b, x, old, new)
 
 
 def _dropout(b: Builder, node: MsNode) -> Tensor:
@@ -166,6 +163,7 @@ OPERATORS: dict[str, Converter[MsNode]] = {
     **converters.common("Reciprocal", "Rsqrt", "Sqrt", "Square", "SquaredDifference"),
     **converters.common("Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual"),
     **converters.common("Minimum", AddN="add", BiasAdd="add", RealDiv="divide"),
+    **converters.common("LogicalAnd", "LogicalOr", "LogicalNot", "Floor", "Ceil"),
     "Activation": _activation,
     "AddFusion": _arithmetic("add"),
     "BatchNorm": _batch_norm,

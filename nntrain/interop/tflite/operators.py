@@ -5,8 +5,6 @@ import math
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from nntrain.interop.importing import Builder, Operand, Tensor, converters, folding, ops
 from nntrain.interop.importing.errors import UnsupportedError
 from nntrain.interop.importing.node import Converter
@@ -121,13 +119,6 @@ def _matmul(b: Builder, node: TfliteNode) -> Tensor:
     return ops.matmul(b, x, y)
 
 
-def _power(b: Builder, node: TfliteNode) -> Tensor:
-    exponent, *others = np.unique(node.array(1))
-    if others:
-        raise UnsupportedError("several exponents")
-    return ops.power(b, node.x, exponent)
-
-
 def _softmax(b: Builder, node: TfliteNode) -> Tensor:
     return ops.softmax(b, ops.rescale(b, node.x, node.get("beta", 1)), -1)
 
@@ -181,18 +172,22 @@ def _unpack(b: Builder, node: TfliteNode) -> list[Operand]:
 
 
 def _gather(b: Builder, node: TfliteNode) -> Operand:
-    if node.get("batchDims"):
-        raise UnsupportedError("separate indices for each sample")
+    if batch_axes := node.get("batchDims"):
+        x, indices = node.x, node.tensor(1)
+        if not batch_axes == node.get("axis") == x.ndim - 1 == indices.ndim - 1:
+            raise UnsupportedError("separate indices for each sample, of more than single values")
+        return ops.take_along(b, x, indices, -1)
     return folding.gather(b, node.operand(0), node.operand(1), node.get("axis", 0))
 
 
 def _cast(b: Builder, node: TfliteNode) -> Tensor:
-    """Layers compute in float32, and an embedding cuts off fractions by itself."""
     flat, y = node.flat, node.operator.outputs[0]
-    readers = {flat.kind(operator) for operator in flat.operators if y in operator.inputs}
-    if flat.dtype(y) != np.float32 and readers != {"GATHER"}:
-        raise UnsupportedError(f"a cast to {flat.dtype(y)}")
-    return node.x
+    if {flat.kind(operator) for operator in flat.operators if y in operator.inputs} == {"GATHER"}:
+        return node.x  # The layers that take indices cut off fractions by themselves.
+    old, new = flat.dtype(node.operator.inputs[0]), flat.dtype(y)
+    if new.kind in "iu" and new.itemsize < 4:  # It could overflow.
+        raise UnsupportedError(f"a cast to {new}")
+    return converters.cast(b, node.x, old, new)
 
 
 _REDUCTIONS = {"MEAN": "mean", "SUM": "sum", "REDUCE_MAX": "max", "REDUCE_MIN": "min"}
@@ -203,6 +198,7 @@ OPERATORS: dict[str, Converter[TfliteNode]] = {
     **converters.common("SQRT", "RSQRT", "SQUARE", "SQUARED_DIFFERENCE", "MAXIMUM", "MINIMUM"),
     **converters.common("ADD", ADD_N="add", SUB="subtract", MUL="multiply", DIV="divide"),
     **converters.common("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"),
+    **converters.common("LOGICAL_AND", "LOGICAL_OR", "LOGICAL_NOT", "FLOOR", "CEIL", "ROUND"),
     "CONV_2D": _convolve,
     "DEPTHWISE_CONV_2D": _convolve,
     "TRANSPOSE_CONV": _convolve_transposed,
@@ -218,7 +214,7 @@ OPERATORS: dict[str, Converter[TfliteNode]] = {
     "GELU": lambda b, node: ops.gelu(b, node.x, node.get("approximate")),
     "SOFTMAX": _softmax,
     "L2_NORMALIZATION": _l2_normalize,
-    "POW": _power,
+    "POW": lambda b, node: converters.power(b, *node.operands),
     "SELECT_V2": lambda b, node: ops.where(b, *node.operands),
     **{name: partial(_reduce, kind) for name, kind in _REDUCTIONS.items()},
     "RESHAPE": lambda b, node: ops.reshape(b, node.x, node.output_shape()),
