@@ -77,7 +77,7 @@ class Model(Configurable[ModelState]):
             parts.set_optimizer(OptimizerPart.unowned(optimizer))
 
     def set_dataset(self, train: object = None, valid: object = None, test: object = None) -> None:
-        """Replace the given sets. Each is a handle, arrays `(x, y)` or a generator function."""
+        """Replace the given sets. Each is a handle, or the data that `create_dataset` takes."""
         with self._state.exclusive("replace the data"):
             if isinstance(train, np.ndarray):
                 raise DataError("inputs and labels go in one tuple: set_dataset((x, y))")

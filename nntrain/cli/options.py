@@ -54,9 +54,17 @@ def add_plugin_argument(parser: argparse.ArgumentParser) -> None:
     )
 
 
+TABLE_KEYS = ("encoding", "decimal", "dates", "sheet")
+"""The keys of a table that `add_table_arguments` makes options of."""
+
+
 def add_table_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--encoding", help="a table's encoding, if it is not UTF-8")
     parser.add_argument("--decimal", choices=["point", "comma"], help="a table's decimal mark")
+    parser.add_argument(
+        "--dates", choices=["day_first", "month_first"], help="the order in dates such as 1/2/2024"
+    )
+    parser.add_argument("--sheet", metavar="NAME", help="the sheet of an Excel workbook")
 
 
 def load_plugins(options: argparse.Namespace) -> None:

@@ -194,3 +194,14 @@ def test_a_missing_extra_is_named(bench, monkeypatch, name, module):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ConfigError, match=f"needs the extra '{TYPES[name]}'"):
         bench(type=TYPES[name], path=name)
+
+
+def test_new_and_predict_take_the_sheet_and_the_order_in_dates(run):
+    frame = pd.DataFrame({"day": ["01/02/2024", "03/02/2024"], "a": [1, 2], "label": [*"xy"]})
+    with pd.ExcelWriter("t.xlsx") as book:
+        frame.to_excel(book, sheet_name="Old", index=False)
+        frame.assign(a=[5, 6]).to_excel(book, sheet_name="New", index=False)
+    run("new t.xlsx --sheet New --dates day_first")
+    assert {"sheet = New", "dates = day_first"} <= {*Path("t.ini").read_text().splitlines()}
+    run("train t.ini --save m.safetensors --set Model.epochs=1")
+    assert "01/02/2024,5,x" in run("predict m.safetensors t.xlsx --sheet New").out

@@ -13,10 +13,10 @@ import shlex
 from pathlib import Path
 
 from nntrain import formats
-from nntrain.cli.options import add_table_arguments
+from nntrain.cli.options import TABLE_KEYS, add_table_arguments
 from nntrain.errors import ConfigError, note
 
-_TABLE_KEYS = ("window", "horizon", "group", "encoding", "decimal")
+_TABLE_KEYS = ("window", "horizon", "group", *TABLE_KEYS)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -13,7 +13,13 @@ import sys
 from pathlib import Path
 
 from nntrain.api.model import learner_of
-from nntrain.cli.options import add_model_arguments, add_table_arguments, check_trained, open_model
+from nntrain.cli.options import (
+    TABLE_KEYS,
+    add_model_arguments,
+    add_table_arguments,
+    check_trained,
+    open_model,
+)
 from nntrain.errors import note
 from nntrain.training.predicting import predict_files
 
@@ -39,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     model, output = open_model(options), options.output
     check_trained(model, refuse=True)
-    keys = {key: value for key in ("encoding", "decimal") if (value := vars(options)[key])}
+    keys = {key: value for key in TABLE_KEYS if (value := vars(options)[key])}
     if not output and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
     count = predict_files(learner_of(model), options.inputs, output or sys.stdout, **keys)

@@ -263,7 +263,7 @@ class Excel(FileSource):
     format = "excel"
 
     sheet: str | None = None
-    """The name of the sheet; by default the first visible one that has cells."""
+    """The name of the sheet; by default the first that has the expected columns, or a table."""
     header: bool | None = None
     """Whether the first row has names. Without them, columns are named 1, 2, and so on."""
 
