@@ -8,7 +8,7 @@ from typing import Any
 
 from nntrain.config import Section, parse_ini, read_ini
 from nntrain.config.ini import origin_of_file
-from nntrain.errors import ConfigError, FormatError, Origin, Problems
+from nntrain.errors import ConfigError, FormatError, Origin, Problems, suggest
 from nntrain.files.dispatch import opening, read_foreign, stored_format
 from nntrain.formats import Contents, blocks, model_file
 from nntrain.interop.foreign import FOREIGN
@@ -122,8 +122,21 @@ def _expanded(
             late.append(each)
     document = blocks.Document(override(sections, early), profile)
     expanded = blocks.expand(document)
-    for name in map(target_of, early):
-        if name.startswith("_") and name not in document.consulted:
-            message = "the sections that inherit from it would not change; set theirs, by a pattern"
-            raise ConfigError(message, Origin("--set", section=name))
+    overridden = {target_of(each) for each in early}
+    for template in sections:
+        if template.name.startswith("_") and template.name in overridden:
+            _check_override(template, document)
     return expanded, late
+
+
+def _check_override(template: Section, document: blocks.Document) -> None:
+    """Refuse an override of a template that would change nothing."""
+    origin = Origin("--set", section=template.name)
+    if template.name not in document.consulted:
+        message = "the sections that inherit from it would not change; set theirs, by a pattern"
+        raise ConfigError(message, origin)
+    is_layer = "." in template.name  # A block's layer has its keys checked as any layer has.
+    for key in document.sections[template.name].entries:
+        if key not in template and not is_layer:
+            hint = suggest(key, template.entries, "it has")
+            raise ConfigError(f"it has no key {key!r}; {hint}", origin)

@@ -177,6 +177,16 @@ def test_sentence_embeddings_from_text(mode):
     assert_close(Model("checkpoint").predict(texts), expected)
 
 
+def test_a_vocab_txt_serves_in_place_of_a_tokenizer_json():
+    peer, texts = make("BertForSequenceClassification"), ["The CAFÉ was great, [MASK]!"]
+    tokenizer = add_tokenizer()
+    Path("checkpoint/tokenizer.json").unlink()
+    Path("checkpoint/vocab.txt").write_text(
+        "\n".join(sorted(tokenizer.vocab, key=tokenizer.vocab.get))
+    )
+    assert_close(Model("checkpoint").predict(texts), theirs(peer, tokenizer(texts)["input_ids"]))
+
+
 def test_picture_settings_and_class_names_come_along(capsys):
     from PIL import Image
 
@@ -237,6 +247,17 @@ def test_a_checkpoint_may_bring_an_architecture_of_its_own():
     w = np.arange(6, dtype=np.float32).reshape(2, 3)
     save_file({"Head.weight": w}, "checkpoint/model.safetensors")
     assert_close(Model("checkpoint").predict([1, 2, 3]), w @ [1, 2, 3])
+
+
+def test_a_picture_is_cropped_as_transformers_does_it():
+    from PIL import Image
+
+    peer = make("ResNetForImageClassification")
+    processor = transformers.ConvNextImageProcessorPil(size={"shortest_edge": 14})
+    processor.save_pretrained("checkpoint")
+    picture = Image.fromarray(np.random.default_rng(0).integers(256, size=(32, 46, 3), dtype="u1"))
+    expected = theirs(peer, processor(picture, return_tensors="np")["pixel_values"])
+    assert_close(Model("checkpoint").predict(picture), expected)
 
 
 def test_output_size_gives_a_new_classifier():

@@ -178,7 +178,9 @@ def test_block_and_repeat_beside_a_type_are_ordinary_keys():
     assert values(DENSE + "[a]\ntype = mine | block = dense | repeat = 2", "repeat") == {"a": "2"}
 
 
-def test_overriding_a_template_that_is_only_inherited_is_refused():
+def test_an_override_of_a_template_that_would_change_nothing_is_refused():
+    with pytest.raises(ConfigError, match="did you mean 'activation'"):
+        values(DENSE + "[a]\nblock = dense | unit = 1", "unit", "_dense.activaton=tanh")
     with pytest.raises(ConfigError, match="would not change"):
         values("[_t]\ntype = fully_connected | unit = 1\n[a:_t]", "unit", "_t.unit=2")
 

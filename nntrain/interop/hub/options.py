@@ -7,6 +7,7 @@ from typing import Any
 from nntrain.config import to_text
 from nntrain.errors import FormatError
 from nntrain.interop.hub.folder import CONFIG, read_json
+from nntrain.interop.hub.tokenizer import padding_token, tokenizer_of
 
 _ACTIVATIONS = {
     "silu": "swish",
@@ -33,7 +34,7 @@ def options_of(folder: Path) -> dict[str, str]:
     derived = {
         "model_type": config.get("model_type") or config.get("architecture"),
         "num_labels": count or config.get("num_labels", 2),
-        "padding_index": _padding_token(folder),
+        "padding_index": padding_token(tokenizer_of(folder)),
     }
     return dict(_flattened(config | derived | _sentence_modules(folder)))
 
@@ -49,15 +50,6 @@ def _flattened(content: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[s
             yield key, _ACTIVATIONS.get(text, text) if is_activation else text
             if isinstance(value, list):
                 yield f"{key}_count", str(len(value))
-
-
-def _padding_token(folder: Path) -> int | None:
-    """What the tokenizer pads with. `pad_token_id` is wrong in some checkpoints."""
-    tokenizer = read_json(folder / "tokenizer.json")
-    if padding := tokenizer.get("padding"):
-        return padding["pad_id"]
-    tokens = tokenizer.get("added_tokens", ())
-    return next((x["id"] for x in tokens if x["content"] in ("[PAD]", "<pad>")), None)
 
 
 def _sentence_modules(folder: Path) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The tokenizer, the picture settings and the class names that come with a checkpoint."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from nntrain.data.tables.features import Column
 from nntrain.data.tables.layout import Layout
 from nntrain.errors import note
 from nntrain.interop.hub.folder import CONFIG, read_json
+from nntrain.interop.hub.tokenizer import tokenizer_of
 
 _BICUBIC = 3  # Pillow's number for the filter.
 _UNCROPPED_FROM = 384  # From this size on, transformers ignores `crop_pct`.
@@ -30,10 +32,10 @@ def preprocessing_of(folder: Path, signature: Signature) -> Preprocessing:
             note(f"{folder} has no picture settings, so its input is taken as it is given")
             return Preprocessing(label_codings=labels)
         return Preprocessing((Coding(_scaling(settings, port)),), labels, _decoder(settings))
-    if not (path := folder / "tokenizer.json").exists():
-        note(f"{folder} has no {path.name}, so it takes token numbers and no text")
+    if not (description := tokenizer_of(folder)):
+        note(f"{folder} has no tokenizer.json, so it takes token numbers and no text")
         return Preprocessing(label_codings=labels)
-    tokenizer = path.read_text("utf-8-sig")
+    tokenizer = json.dumps(description, ensure_ascii=False, separators=(",", ":"))
     text = Column(name="text", kind="text", form="tokens", length=port.size)
     label = Column(name="label", kind="category" if classes else "number")
     layout = Layout(
