@@ -79,13 +79,12 @@ class Recurrence(RecurrentOp):
         def step(*arguments: Value) -> Values:
             *state, projected, weights = arguments
             gates, new = self.cell.forward(self.by_gate(projected + state[0] @ weights), state)
-            return *new, concat(gates, 1), *state, *new[: self.sequences]
+            return concat(gates, 1), *state, *new[: self.sequences], *new
 
         # The inputs' products need no state, so they are done for all steps at once.
         projected = x.reshape(BATCH, steps, features) @ of_input + bias
         results = scan(step, [x.full(0, (BATCH, unit))] * count, [projected], [of_state])
-        out = results[-1 if self.sequences else 0]
-        saved = results[count : 2 * count + 1]
+        saved, out = results[: 1 + count], results[1 + count]
         return out.reshape(BATCH, 1, steps if self.sequences else 1, unit), *saved
 
     def grad(self, dy: Values, y: Values, x: Value, matrix: Value) -> Values:
@@ -113,17 +112,16 @@ class RecurrenceGradient(RecurrentOp):
                 dnew[0] += state.pop()
             dgates, (dh, *others) = self.cell.backward(self.by_gate(gates), state, dnew)
             dz = concat(dgates, 1)
-            return dz @ weights + dh, *others, dz
+            return dz, dz @ weights + dh, *others
 
         initial, sequences = [x.full(0, (BATCH, unit))] * count, list(saved)
         if self.sequences:
             sequences.append(dy.reshape(BATCH, steps, unit))
         else:
             initial[0] = dy.reshape(BATCH, unit)
-        dz = scan(step, initial, sequences, [of_state.swapaxes(0, 1)], reverse=True)[-1]
-        dbias = dz.sum((0, 1)).reshape(1, dz.shape[2])
-        rows = [outer(saved[1], dz), outer(x.reshape(BATCH, steps, features), dz), dbias]
-        return (dz @ of_input.swapaxes(0, 1)).reshape(*x.shape), concat(rows, 0)
+        dz = scan(step, initial, sequences, [of_state.swapaxes(0, 1)], reverse=True)[0]
+        rows = [saved[1], x.reshape(BATCH, steps, features), x.full(1, (BATCH, steps, 1))]
+        return (dz @ of_input.swapaxes(0, 1)).reshape(*x.shape), outer(concat(rows, 2), dz)
 
     def flops(self, x: Spec, matrix: Spec, *_: Spec) -> int:
         return 4 * x.shape[2] * matrix.size

@@ -17,8 +17,8 @@ def scan(
 ) -> tuple[Value, ...]:
     """Call `body(*carries, *steps, *shared)` for each step of sequences (batch, step, feature).
 
-    It returns the new carries, and then any other values (batch, feature). The results are the
-    last carries, and those other values stacked into sequences.
+    It returns any values (batch, feature), and then the new carries. The results are those values
+    stacked into sequences, and then the last carries.
     """
     carries = [x.contiguous() for x in initial]
     specs = [x.spec for x in (*carries, *(_step(x, 0) for x in sequences), *shared)]
@@ -39,10 +39,14 @@ class Scan(Op):
     sequences: int
     reverse: bool
 
+    @property
+    def stacked(self) -> int:
+        return len(self.body.results) - self.carries
+
     def results(self, *inputs: Spec) -> tuple[Spec, ...]:
-        count, stacked = inputs[self.carries].shape[1], self.body.results[self.carries :]
+        count, stacked = inputs[self.carries].shape[1], self.body.results[: self.stacked]
         sequences = (Spec.of((BATCH, count, y.shape[1]), y.dtype) for y in stacked)
-        return *(x.like() for x in inputs[: self.carries]), *sequences
+        return *sequences, *(x.like() for x in inputs[: self.carries])
 
     def decompose(self, *inputs: Value) -> list[Value]:
         carries, rest = list(inputs[: self.carries]), inputs[self.carries :]
@@ -50,9 +54,9 @@ class Scan(Op):
         direction, rows = -1 if self.reverse else 1, []
         for index in range(sequences[0].shape[1])[::direction]:
             results = self.body(*carries, *(_step(x, index) for x in sequences), *shared)
-            carries = [y.contiguous() for y in results[: self.carries]]
-            rows.append([y.reshape(BATCH, 1, y.shape[1]) for y in results[self.carries :]])
-        return [*carries, *(concat(column, 1) for column in zip(*rows[::direction]))]
+            carries = [y.contiguous() for y in results[self.stacked :]]
+            rows.append([y.reshape(BATCH, 1, y.shape[1]) for y in results[: self.stacked]])
+        return [*(concat(column, 1) for column in zip(*rows[::direction])), *carries]
 
     def flops(self, *inputs: Spec) -> int:
         step = sum(node.op.flops(*node.specs) for node in self.body.nodes)

@@ -25,7 +25,7 @@ class NativeBackend:
         return selection.supports(node)
 
     def rewrite(self, graph: Graph, target: Target) -> Graph:
-        return selection.rewrite(graph)
+        return selection.rewrite(graph, target, self.machine)
 
     def needs(self, op: Op, inputs: Sequence[Spec]) -> Needs:
         """An op that has no C form, such as a user's ufunc, runs in NumPy between two calls."""

@@ -1,7 +1,7 @@
 """Element-wise arithmetic, as a value that can be compared, and as C expressions."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -127,19 +127,29 @@ class Formula(NamedTuple):
         count = len(self.arguments)
         return self.arguments[number] if number < count else self.steps[number - count].dtype
 
-    def evaluate(self, code: Code, argument: Callable[[int], Expr]) -> list[Expr]:
-        """Write the steps. An argument is asked for when it is first needed."""
+    def evaluate(self, code: Code, argument: Callable[[int], Expr]) -> Iterator[tuple[int, Expr]]:
+        """Write the steps, and yield each result with its place among the results.
+
+        An argument is asked for when it is first needed, and a result comes as soon as it can be
+        stored, which is not before the last argument is in. Both keep few registers in use.
+        """
         values: dict[int, Expr] = {}
+        unread, waiting = set(range(len(self.arguments))), dict(enumerate(self.results))
+        wanted = set(self.results)
 
         def value(number: int) -> Expr:
-            return (
-                values[number] if number in values else values.setdefault(number, argument(number))
-            )
+            if number in unread:
+                unread.remove(number)
+                values[number] = argument(number)
+            return values[number]
 
         for number, (op, operands, dtype) in enumerate(self.steps, len(self.arguments)):
             typed = [(value(x), self.dtype(x)) for x in operands]
             values[number] = code.let("t", _step(code, op, typed, dtype))
-        return [value(number) for number in self.results]
+            if number in wanted and not unread:
+                for place in [place for place, result in waiting.items() if result <= number]:
+                    yield place, values[waiting.pop(place)]
+        yield from [(place, value(result)) for place, result in waiting.items()]
 
 
 @functools.cache

@@ -1,18 +1,26 @@
 """The C function of each op that is left after fusion."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from nntrain.backends.c.blocking import MAX_PACKED
-from nntrain.backends.c.formula import Formula, element_of, is_elementwise, product_formula
+from nntrain.backends.c.formula import Formula, product_formula
 from nntrain.backends.c.fusion import Fused, Sink
-from nntrain.backends.c.loops import positions, write_nest
+from nntrain.backends.c.library import (  # noqa: F401
+    ADDS,
+    SAMPLES,
+    Kernel,
+    Library,
+    has_kernel,
+    needs_of,
+    pointer_to,
+    writes,
+)
 from nntrain.backends.c.machine import Machine
-from nntrain.backends.c.nest import Axis, Nest, Operand, Reduction, offset_of
-from nntrain.backends.c.products import products_of
+from nntrain.backends.c.nest import Nest, Operand, Reduction
+from nntrain.backends.c.products import PanelProduct, products_of
 from nntrain.backends.c.selection import Draw
 from nntrain.backends.c.tree import (
     INDEX,
@@ -21,12 +29,8 @@ from nntrain.backends.c.tree import (
     Call,
     Cast,
     Choose,
-    Code,
     Element,
     Expr,
-    Function,
-    Index,
-    Name,
     Number,
     Type,
     compare,
@@ -35,8 +39,8 @@ from nntrain.compiler import Needs
 from nntrain.graph import (
     BATCH,
     Broadcast,
+    Copy,
     Extreme,
-    Op,
     Pad,
     Shape,
     Slice,
@@ -49,129 +53,6 @@ from nntrain.ops.indexing import Gather, Indices, ScatterAdd
 from nntrain.ops.routing import Concat
 from nntrain.ops.scan import Scan
 from nntrain.ops.window import Col2Im, Im2Col, Window
-
-SAMPLES, ADDS = Name("samples", INDEX), Name("adds", INDEX)
-
-
-def pointer_to(spec: Spec, writable: bool = True) -> Type:
-    return Type(element_of(spec.dtype), "pointer" if writable else "const pointer")
-
-
-class Library:
-    """The kernels of some programs. Equal ones are written once."""
-
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
-        self.functions: list[Function] = []
-        self._names: dict[object, str] = {}
-
-    def call(
-        self,
-        op: Op,
-        inputs: Sequence[Operand],
-        written: Sequence[Operand],
-        samples: Index,
-        tile: int,
-        adds: Index = 0,
-    ) -> Call:
-        """`written` are the results and then the scratch. With `adds`, sums over samples go on."""
-        operands = [*inputs, *written]
-        specs = tuple(x.spec._replace(offset=0) for x in operands)
-        key = op, specs, tile * any(spec.per_sample for spec in specs)
-        if key not in self._names:
-            names = [Name(f"a{n}", pointer_to(x, n >= len(inputs))) for n, x in enumerate(specs)]
-            kernel = Kernel(self, tile)
-            _WRITERS[type(op)](kernel, op, *map(Operand, names, specs))
-            self._names[key] = name = f"{_title(op)}_{len(self.functions)}"
-            self.functions.append(Function(name, [SAMPLES, ADDS, *names], kernel.code.body))
-        return Call(self._names[key], [samples, adds, *(x.start for x in operands)])
-
-
-def _title(op: Op) -> str:
-    return type((op.product or op) if isinstance(op, Fused) else op).__name__.lower()
-
-
-def has_kernel(op: Op) -> bool:
-    if isinstance(op, InPlace):
-        return all(is_elementwise(node) for node in op.formula.nodes if node.computes)
-    return type(op) in _WRITERS
-
-
-def needs_of(op: Op, inputs: Sequence[Spec], machine: Machine) -> Needs:
-    if isinstance(op, Scan):
-        return Needs(
-            _scan_scratch(op, machine), rounds=inputs[op.carries].shape[1], accumulates=True
-        )
-    if not isinstance(op, Fused):
-        return Needs(accumulates=True)
-    stores_first = op.sinks[0].op is None
-    if op.product is None:
-        return Needs(in_place=range(len(inputs) * stores_first), accumulates=True)
-    if machine.width == 1:  # Without chunks, nothing is stored before the epilogue has read.
-        return Needs(in_place=range(2, len(inputs) * stores_first), accumulates=True)
-    sizes = (x.size * (64 if x.per_sample else 2) for x in inputs[:2])
-    size = min(MAX_PACKED, max(8 * machine.width, 1 << max(sizes).bit_length()))
-    return Needs({"packed": Spec.of((size,), inputs[0].dtype)}, accumulates=True)
-
-
-class Kernel:
-    """A function while it is written."""
-
-    def __init__(self, library: Library, tile: int) -> None:
-        self.library, self.tile, self.code = library, tile, Code()
-
-    def axis(self, size: int, strides: Sequence[int], reduced: bool = False) -> Axis:
-        length, usual = (
-            (SAMPLES if self.tile > 1 else 1, self.tile) if size == BATCH else (size, size)
-        )
-        return Axis(length, usual, tuple(strides), reduced)
-
-    def axes(
-        self, shape: Shape, operands: Sequence[Operand], reduced: Sequence[int] = ()
-    ) -> list[Axis]:
-        """Those of a shape to which all operands broadcast."""
-        strides = [Broadcast(shape).results(x.spec).strides for x in operands]
-        return [
-            self.axis(size, [each[n] for each in strides], n in reduced)
-            for n, size in enumerate(shape)
-        ]
-
-    def write(self, nest: Nest, scratch: Operand | None = None) -> None:
-        write_nest(self.code, nest, self.library.machine, scratch)
-
-    def map(self, formula: Formula, loads: Sequence[Operand], stores: Sequence[Operand]) -> None:
-        self.write(Nest(self.axes(stores[0].spec.shape, [*loads, *stores]), formula, loads, stores))
-
-    def copy(self, source: Operand, target: Operand) -> None:
-        self.map(Formula.identity(source.dtype), [source], [target])
-
-    def fill(self, target: Operand, value: float = 0) -> None:
-        self.map(Formula.number(value, target.dtype), [], [target])
-
-    def add(self, source: Operand, target: Operand) -> None:
-        formula = Formula.trace(lambda a, b: [a + b], target.dtype, source.dtype)
-        self.map(formula, [target, source], [target])
-
-    def each(self, shape: Shape, *operands: Operand) -> Iterator[list[Expr]]:
-        """Loops over a shape, with a pointer into each operand, whose first axes are that shape."""
-        padded = [(*x.spec.strides, *(0,) * len(shape)) for x in operands]
-        axes = [self.axis(size, [each[n] for each in padded]) for n, size in enumerate(shape)]
-        for at in positions(self.code, axes, {}):
-            yield [x.start + offset_of(n, at) for n, x in enumerate(operands)]
-
-
-Writer = TypeVar("Writer", bound=Callable[..., None])
-_WRITERS: dict[type[Op], Callable[..., None]] = {}
-
-
-def writes(op: type[Op]) -> Callable[[Writer], Writer]:
-    """Register a function of `(kernel, op, *inputs, *results, *scratch)`."""
-
-    def register(writer: Writer) -> Writer:
-        _WRITERS[op] = writer
-        return writer
-
-    return register
 
 
 def _sliced(x: Operand, axis: int, taken: range) -> Operand:
@@ -190,7 +71,20 @@ def _parts(x: Operand, axis: int, sizes: Sequence[int]) -> list[Operand]:
 # Fused ops
 
 
-@writes(Fused)
+def _fused_needs(machine: Machine, op: Fused, *inputs: Spec) -> Needs:
+    stores_first = op.sinks[0].op is None
+    if op.product is None:
+        return Needs(in_place=range(len(inputs) * stores_first), accumulates=True)
+    if machine.width == 1:  # Without chunks, nothing is stored before the epilogue has read.
+        return Needs(in_place=range(2, len(inputs) * stores_first), accumulates=True)
+    if isinstance(op.product, PanelProduct):
+        return Needs(accumulates=True)
+    sizes = (x.size * (64 if x.per_sample else 2) for x in inputs[:2])
+    size = min(MAX_PACKED, max(8 * machine.width, 1 << max(sizes).bit_length()))
+    return Needs({"packed": Spec.of((size,), inputs[0].dtype)}, accumulates=True)
+
+
+@writes(Fused, _fused_needs)
 def _fused(k: Kernel, op: Fused, *operands: Operand) -> None:
     count = len(op.formula.arguments) + bool(op.product)
     inputs, results, scratch = operands[:count], operands[count:], operands[count + len(op.sinks) :]
@@ -247,9 +141,9 @@ def _product(
         for size, in_a, in_b, along, step in product.axes:
             others = (0 if along is None else x.spec.strides[along] * step for x in late)
             axes.append(k.axis(size, [in_a, in_b, *others], along is None))
-        factors = [_skipped(x, offset) for x, offset in zip((a, b), product.offsets)]
+        factors = [x.skipped(offset) for x, offset in zip((a, b), product.offsets)]
         shifted = [
-            _skipped(x, sum(x.spec.strides[n] * i for n, i in product.corner.items())) for x in late
+            x.skipped(sum(x.spec.strides[n] * i for n, i in product.corner.items())) for x in late
         ]
         adds = (
             ADDS if any(axis.size == BATCH and axis.result is None for axis in product.axes) else 0
@@ -260,10 +154,6 @@ def _product(
         k.write(Nest(axes, product_formula(a.dtype), factors, [], reduction), scratch)
 
 
-def _skipped(x: Operand, count: int) -> Operand:
-    return Operand(x.pointer, x.spec._replace(offset=x.spec.offset + count))
-
-
 @writes(InPlace)
 def _in_place(k: Kernel, op: InPlace, *operands: Operand) -> None:
     function, count = op.formula, len(op.formula.arguments)
@@ -272,6 +162,12 @@ def _in_place(k: Kernel, op: InPlace, *operands: Operand) -> None:
 
 
 # Copies
+
+
+@writes(Copy)
+def _copy(k: Kernel, op: Copy, x: Operand, out: Operand) -> None:
+    """One that the compiler adds after fusion, to give a result a buffer of its own."""
+    k.map(Formula.trace(lambda x: [x.astype(op.dtype)], x.dtype), [x], [out])
 
 
 @writes(Concat)
@@ -375,27 +271,31 @@ def _draw(k: Kernel, op: Draw, position: Operand, seed: Operand, out: Operand) -
 # Loops
 
 
-def _scan_scratch(op: Scan, machine: Machine) -> dict[str, Spec]:
+def _scan_needs(machine: Machine, op: Scan, *inputs: Spec) -> Needs:
     """A buffer for each value of the body, and one for all of its products to pack into."""
     nodes = [node for node in op.body.nodes if node.computes]
     values = [y.spec for node in nodes for y in node.outputs]
     packed = [x for node in nodes for x in needs_of(node.op, node.specs, machine).scratch.values()]
-    return {
-        str(n): spec for n, spec in enumerate([*values, *sorted(packed, key=lambda x: x.size)[-1:]])
-    }
+    scratch = enumerate([*values, *sorted(packed, key=lambda x: x.size)[-1:]])
+    # A step's first result may take the place of a sequence's step that only the nodes read.
+    passed_on = {y.base for y in op.body.results}
+    sequences = range(op.carries, op.carries + op.sequences) if op.stacked else ()
+    in_place = [n for n in sequences if op.body.arguments[n] not in passed_on]
+    steps = inputs[op.carries].shape[1]
+    return Needs({str(n): spec for n, spec in scratch}, in_place, steps, accumulates=True)
 
 
-@writes(Scan)
+@writes(Scan, _scan_needs)
 def _scan(k: Kernel, op: Scan, *operands: Operand) -> None:
     body, carries, library = op.body, op.carries, k.library
     count, nodes = len(body.arguments), [node for node in body.nodes if node.computes]
     inputs, results = operands[:count], operands[count : count + len(body.results)]
     scratch, steps = operands[count + len(results) :], inputs[carries].spec.shape[1]
-    for initial, carry in zip(inputs, results[:carries]):
+    for initial, carry in zip(inputs, results[op.stacked :]):
         k.copy(initial, carry)
     for turn in k.code.loop(0, steps):
         t = steps - 1 - turn if op.reverse else turn
-        starts = [x.pointer for x in (*results[:carries], *inputs[carries:])]
+        starts = [x.pointer for x in (*results[op.stacked :], *inputs[carries:])]
         for n in range(carries, carries + op.sequences):
             starts[n] += t * inputs[n].spec.strides[1]
         bases: Mapping[Value, Expr] = {
@@ -413,8 +313,8 @@ def _scan(k: Kernel, op: Scan, *operands: Operand) -> None:
             reads, writes = [*map(operand, node.inputs)], [*map(operand, node.outputs), *packed]
             k.code.add(library.call(node.op, reads, writes, SAMPLES, k.tile))
         # The sequences come first, as they may hold the carries from before the step.
-        for y, out in zip(body.results[carries:], results[carries:]):
+        for y, out in zip(body.results, results[: op.stacked]):
             row = Operand(out.pointer + t * out.spec.strides[1], out.spec)
             k.copy(operand(y), _viewed(row, y.shape, out.spec.strides[::2]))
-        for y, carry in zip(body.results, results[:carries]):
+        for y, carry in zip(body.results[op.stacked :], results[op.stacked :]):
             k.copy(operand(y), carry)

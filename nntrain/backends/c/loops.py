@@ -65,7 +65,7 @@ class _Writer:
         code, nest, blocking = self.code, self.nest, self.blocking
         parallel = self._ordered(nest.first_target if nest.reduction else blocking.streamed, False)
         outer = [a for a in parallel if a.strides[blocking.streamed] and a is not blocking.row]
-        outer = outer if blocking.depth else []
+        outer = outer if blocking.depth or nest.is_product else []
         inner = [axis for axis in parallel if axis not in outer]
         for at in positions(code, outer, {}):
             for first in (
@@ -120,9 +120,7 @@ class _Writer:
         """Blocks of the first size, and then the rest: in one, or else in the other sizes."""
         length, size = axis.length, sizes[0]
         if isinstance(length, int):
-            whole = length - length % size
-            yield from ((start, size) for start in self.code.loop(0, whole, size))
-            yield from [(whole, length - whole)] * (whole < length)
+            yield from self.code.blocks(length, size)
             return
         counter = self.code.variable("i", 0)
         for size in filter(None, dict.fromkeys(sizes)):

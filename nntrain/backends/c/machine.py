@@ -12,6 +12,11 @@ class Machine(NamedTuple):
     flags: tuple[str, ...] = ()
     """What tells a compiler that it may use those vectors."""
 
+    @property
+    def panel(self) -> int:
+        """The columns of which six rows fill most of the registers."""
+        return self.width * self.registers // 8
+
 
 AVX512 = Machine(16, 32, ("-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq", "-mfma"))
 AVX2 = Machine(8, 16, ("-mavx2", "-mfma"))

@@ -30,6 +30,12 @@ class Operand(NamedTuple):
     def start(self) -> Expr:
         return self.pointer + self.spec.offset
 
+    def skipped(self, count: Index) -> "Operand":
+        """The same array, from so many elements further on."""
+        if isinstance(count, int):
+            return Operand(self.pointer, self.spec._replace(offset=self.spec.offset + count))
+        return Operand(self.pointer + count, self.spec)
+
 
 @dataclass(frozen=True, eq=False)
 class Axis:
@@ -77,6 +83,13 @@ class Nest(NamedTuple):
     @property
     def first_target(self) -> int:
         return len(self.loads) + len(self.stores)
+
+    @property
+    def is_product(self) -> bool:
+        """Whether it is a matrix product: each operand serves many results."""
+        parallel = [axis for axis in self.axes if not axis.reduced]
+        reused = (any(not axis.strides[n] for axis in parallel) for n in range(2))
+        return bool(self.reduction) and len(self.loads) == 2 and not self.stores and all(reused)
 
     def simplified(self) -> "Nest":
         """Without axes of length 1, and with those merged that all operands walk as one."""

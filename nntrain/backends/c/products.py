@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
-from nntrain.graph import Broadcast, MatMul, Op, Outer, Spec
+from nntrain.graph import Broadcast, MatMul, Op, Outer, Pad, Spec, Value
 from nntrain.ops.convolution import Convolution, Convolve, ConvolveTransposed, FilterGradient
+from nntrain.ops.window import CHANNELS_LAST
 
 
 class ProductAxis(NamedTuple):
@@ -28,14 +29,37 @@ class Product(NamedTuple):
     """Where it starts along the axes of the result."""
 
 
+class PanelProduct(Op):
+    """(batch, depth) times a matrix that is packed already, as (panel, depth, column)."""
+
+    def results(self, a: Spec, b: Spec) -> Spec:
+        return Spec.of((a.shape[0], b.shape[0] * b.shape[2]), a.dtype)
+
+    def flops(self, a: Spec, b: Spec) -> int:
+        return 2 * b.size
+
+
+def padded(x: Value, padding: Sequence[tuple[int, int]], value: float = 0) -> Value:
+    """Images with their padding, and with their channels last if those can fill a vector."""
+    order = CHANNELS_LAST if x.shape[1] >= 4 else x.spec.order
+    if any(map(any, padding)):
+        return Pad(((0, 0), (0, 0), *padding), value, order, (1, 1, 1, 1))(x)
+    return x if x.spec.strides[1] == 1 or order != CHANNELS_LAST else x.contiguous(order)
+
+
 def is_product(op: Op) -> bool:
-    return isinstance(op, MatMul | Outer | Convolution)
+    return isinstance(op, MatMul | PanelProduct | Outer | Convolution)
 
 
 def products_of(op: Op, a: Spec, b: Spec) -> Iterator[Product]:
     """Together, they cover the result once. A convolution's input must hold its padding."""
     if isinstance(op, MatMul):
         yield _matmul(op, a, b)
+    elif isinstance(op, PanelProduct):
+        (count, depth, width), (panel, row, _) = b.shape, b.strides
+        columns = ProductAxis(count, 0, panel, 1, width), ProductAxis(width, 0, 1, 1)
+        rows = [ProductAxis(a.shape[0], a.strides[0], 0, 0), ProductAxis(depth, a.strides[1], row)]
+        yield Product([*rows, *columns])
     elif isinstance(op, Outer):
         rows = [ProductAxis(*axis) for axis in zip(a.shape[:-1], a.strides, b.strides)]
         of_a, of_b = (a.shape[-1], a.strides[-1], 0, 0), (b.shape[-1], 0, b.strides[-1], 1)

@@ -109,10 +109,13 @@ class Registers:
         """Evaluate the formula at each place, store what is stored, and add the rest up."""
         nest, memory = self.nest, _Memory(self, block)
         for place in block.places:
-            results = nest.formula.evaluate(self.code, partial(memory.load, place))
-            stored, reduced = results[: len(nest.stores)], results[len(nest.stores) :]
-            for number, value in enumerate(stored, len(nest.loads)):
-                memory.store(place, number, value)
+            results = {}
+            for n, value in nest.formula.evaluate(self.code, partial(memory.load, place)):
+                if n < len(nest.stores):
+                    memory.store(place, len(nest.loads) + n, value)
+                else:
+                    results[n] = value
+            reduced = [results[n] for n in sorted(results)]
             if self.blocking.vector.reduced and (count := block.lanes[place[1]]) != self.width:
                 used, neutrals = (
                     Call("first_lanes", [count], MASK),
@@ -152,8 +155,8 @@ class Registers:
             memory = _Memory(self, block)
             for place, own in totals.items():
                 argument = partial(memory.epilogue_argument, place, own, targets.stop)
-                for target, value in zip(targets, epilogue.evaluate(code, argument)):
-                    memory.store(place, target, value)
+                for n, value in epilogue.evaluate(code, argument):
+                    memory.store(place, targets[n], value)
 
 
 class _Memory:

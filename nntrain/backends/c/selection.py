@@ -7,15 +7,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nntrain.backends.c import winograd
 from nntrain.backends.c.formula import is_elementwise
 from nntrain.backends.c.fusion import fuse
-from nntrain.backends.c.products import is_product
-from nntrain.compiler import Graph, decompose, decompose_function
+from nntrain.backends.c.machine import Machine
+from nntrain.backends.c.products import PanelProduct, is_product, padded
+from nntrain.compiler import Graph, Target, decompose, decompose_function
 from nntrain.graph import (
     BATCH,
+    Argument,
     Extreme,
     Function,
     Key,
+    MatMul,
     Node,
     Op,
     Pad,
@@ -48,23 +52,29 @@ def _has_kernel(node: Node) -> bool:
     return is_elementwise(node) or is_product(node.op) or isinstance(node.op, _OWN)
 
 
-def rewrite(graph: Graph) -> Graph:
+def rewrite(graph: Graph, target: Target, machine: Machine) -> Graph:
     """From supported ops to those that `kernels` writes."""
-    graph = graph.rewrite(functools.partial(_select, graph))
+    graph = graph.rewrite(functools.partial(_select, graph, target, machine))
     graph = decompose(
         graph, lambda node: not isinstance(node.op, Moments | MaxPool) and supports(node)
     )
     return fuse(graph.rewrite(_with_padding_apart))
 
 
-def _select(graph: Graph, node: Node, inputs: tuple[Value, ...]) -> Sequence[Value] | None:
+def _select(
+    graph: Graph, target: Target, machine: Machine, node: Node, inputs: tuple[Value, ...]
+) -> Value | Sequence[Value] | None:
     match node.op:
+        case Convolution():
+            return winograd.convolution(node.op, inputs[0], inputs[1], target, machine)
         case Moments():
             return _moments(node, *inputs)
         case MaxPool(window) if window.cells <= _MAX_UNROLLED_CELLS:
             return _max_pool(window, *inputs)
         case Scan():
-            return _scan(node.op, [bool(graph.readers[y]) for y in node.outputs], inputs)
+            return _scan(
+                node.op, [bool(graph.readers[y]) for y in node.outputs], inputs, target, machine
+            )
         case InPlace(formula):
             return InPlace(decompose_function(formula, _has_kernel)).apply(*inputs)
         case Uniform(seed, stream, width):
@@ -107,20 +117,12 @@ def _moments(node: Node, x: Value) -> Sequence[Value] | None:
     ]
 
 
-def _padded(x: Value, padding: Sequence[tuple[int, int]], value: float = 0) -> Value:
-    """With its channels last, unless they are too few to fill a vector."""
-    order = CHANNELS_LAST if x.shape[1] >= 4 else x.spec.order
-    if any(map(any, padding)):
-        return Pad(((0, 0), (0, 0), *padding), value, order, (1, 1, 1, 1))(x)
-    return x if x.spec.strides[1] == 1 or order != CHANNELS_LAST else x.contiguous(order)
-
-
 def _max_pool(window: Window, x: Value) -> Sequence[Value]:
     """Each cell of the window is a strided view, so all of it is element-wise."""
-    padded, positions = _padded(x, window.padding, -math.inf), window.positions(x.shape)
+    whole, positions = padded(x, window.padding, -math.inf), window.positions(x.shape)
     cells = []
     for corner in np.ndindex(window.size):
-        cell = padded
+        cell = whole
         for n, (index, count) in enumerate(zip(corner, positions)):
             start, step = index * window.dilation[n], window.stride[n]
             cell = cell.slice(2 + n, start, start + (count - 1) * step + 1, step)
@@ -148,23 +150,36 @@ def _with_padding_apart(node: Node, inputs: tuple[Value, ...]) -> Value | None:
             )
             padding.append((before + first * stride, after))
         shifted = replace(window, padding=(padding[0], padding[1]))
-        return replace(op, window=shifted)(_padded(y, margins), inputs[1])
+        return replace(op, window=shifted)(padded(y, margins), inputs[1])
     if isinstance(op, Convolution | Im2Col):
-        x = _padded(inputs[0], op.window.padding, op.border if isinstance(op, Im2Col) else 0)
+        x = padded(inputs[0], op.window.padding, op.border if isinstance(op, Im2Col) else 0)
         return replace(op, window=replace(op.window, padding=((0, 0), (0, 0))))(x, *inputs[1:])
     return None
 
 
-def _scan(op: Scan, is_read: Sequence[bool], inputs: Sequence[Value]) -> Sequence[Value]:
+def _scan(
+    op: Scan, is_read: Sequence[bool], inputs: Sequence[Value], target: Target, machine: Machine
+) -> Sequence[Value]:
     """The loop with its body fused, and without the sequences that nothing reads."""
-    kept = [n for n, read in enumerate(is_read) if read or n < op.carries]
-    values = (*op.body.arguments, *(op.body.results[n] for n in kept))
-    body = Graph({Key(Role.OUTPUT, str(n)): x for n, x in enumerate(values)})
-    fused, count = (
-        tuple(rewrite(decompose(body, supports)).outputs.values()),
-        len(op.body.arguments),
-    )
-    results = dict(
-        zip(kept, replace(op, body=Function(fused[:count], fused[count:])).apply(*inputs))
-    )
-    return [results.get(n, results[0]) for n in range(len(is_read))]
+    stacked, inputs = len(is_read) - op.carries, list(inputs)
+    kept = [n for n, read in enumerate(is_read) if read or n >= stacked]
+    arguments, panel = list(op.body.arguments), machine.panel
+
+    def with_panels(node: Node, own: tuple[Value, ...]) -> Value | None:
+        """A matrix that all steps multiply by is packed once, before the loop."""
+        if not (isinstance(node.op, MatMul) and node.inputs[1] in op.body.arguments):
+            return None
+        (depth, width), n = own[1].shape, op.body.arguments.index(node.inputs[1])
+        if machine.width == 1 or width % panel or body.readers[node.inputs[1]] > 1:
+            return None
+        inputs[n] = inputs[n].reshape(depth, width // panel, panel).swapaxes(0, 1).contiguous()
+        return PanelProduct()(own[0], Argument(n, inputs[n].spec)())
+
+    body = Graph({Key(Role.OUTPUT, str(n)): op.body.results[n] for n in kept})
+    fused = rewrite(decompose(body.rewrite(with_panels), supports), target, machine)
+    for node in fused.nodes:
+        if isinstance(node.op, Argument):
+            arguments[node.op.index] = node.outputs[0]
+    function = Function(tuple(arguments), tuple(fused.outputs.values()))
+    results = dict(zip(kept, replace(op, body=function).apply(*inputs)))
+    return [results.get(n, results[stacked]) for n in range(len(is_read))]

@@ -228,6 +228,13 @@ class Code:
         with self._inside(Loop(counter, start, stop, step, [])):
             yield counter
 
+    def blocks(self, length: int, size: int) -> Iterator[tuple[Index, int]]:
+        """A loop over whole blocks, and then the rest as a smaller one: each start and size."""
+        whole = length - length % size
+        yield from ((start, size) for start in self.loop(0, whole, size))
+        if whole < length:
+            yield whole, length - whole
+
     def go_on(self, counter: Name, stop: Index, step: int) -> Iterator[Name]:
         """A loop that takes whole steps from where the counter stands, up to `stop` at the most."""
         with self._inside(Loop(counter, None, stop - (step - 1), step, [])):

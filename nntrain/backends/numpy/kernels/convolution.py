@@ -11,6 +11,7 @@ from nntrain.backends.numpy.kernels.depthwise import (
 )
 from nntrain.backends.numpy.kernels.winograd_blocks import BlockedOuter, BlockedProduct
 from nntrain.backends.numpy.registry import SPEEDS, Selection, selects
+from nntrain.backends.winograd import suits
 from nntrain.compiler import Target
 from nntrain.graph import Shape, Value, outer
 from nntrain.ops.convolution import (
@@ -55,7 +56,7 @@ def _faster(
 
 
 def _winograd_pays(target: Target, window: Window, x: Shape, filters: Shape) -> bool:
-    if window.stride != (1, 1) or window.dilation != (1, 1) or not {*window.size} <= {2, 3, 4, 5}:
+    if not suits(window):
         return False
     if target.eager:
         return True

@@ -16,18 +16,12 @@ import numpy as np
 from nntrain.backends.interface import Call
 from nntrain.backends.numpy.calls import product, reshaped
 from nntrain.backends.numpy.registry import kernel
+from nntrain.backends.winograd import POINTS, evaluation, outputs_of, reading
 from nntrain.graph import BATCH, Array, Op, Partition, Spec, Value, constant
 from nntrain.ops.window import CHANNELS_LAST, Pair, Window
 
-POINTS = 6
 _BAND = 2 * POINTS
 """The rows of a banded matrix that go into one product."""
-
-
-def _evaluation(terms: int) -> Array:
-    """From a polynomial's coefficients to its values. These points lose the least to rounding."""
-    finite = np.vander([0, 1, -1, 0.5, -2], terms, increasing=True)
-    return np.vstack([finite, np.eye(terms)[-1]])
 
 
 class Band(NamedTuple):
@@ -42,15 +36,13 @@ class Band(NamedTuple):
     @functools.cache  # noqa: B019, as there are few distinct bands
     def matrix(self, dtype: np.dtype[Any]) -> Array:
         """(patches · points, size)."""
-        step = POINTS + 1 - self.kernel
-        block = np.linalg.inv(_evaluation(POINTS)).T if self.reads else _evaluation(step)
+        step = outputs_of(self.kernel)
+        block = reading() if self.reads else evaluation(step)
         padded = np.zeros(
             (self.patches, POINTS, self.before + self.size + self.patches * step + POINTS)
         )
         for patch in range(self.patches):
-            padded[patch, :, patch * step :][:, : block.shape[1]] = np.where(
-                abs(block) > 1e-9, block, 0
-            )
+            padded[patch, :, patch * step :][:, : block.shape[1]] = block
         return padded[..., self.before :][..., : self.size].reshape(-1, self.size).astype(dtype)
 
 
@@ -63,7 +55,7 @@ def bands(window: Window, image: tuple[int, ...]) -> tuple[Bands, Bands]:
     for size, positions, cells, (before, _) in zip(
         image[-2:], window.positions(image), window.size, window.padding
     ):
-        patches = -(-positions // (POINTS + 1 - cells))
+        patches = -(-positions // outputs_of(cells))
         inputs.append(Band(size, patches, cells, before, True))
         outputs.append(Band(positions, patches, cells, 0, False))
     return (inputs[0], inputs[1]), (outputs[0], outputs[1])
@@ -168,7 +160,7 @@ def _point_outer(op: PointOuter, x: Array, dy: Array, out: Array) -> Iterator[Ca
 
 def filter_transform(size: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """(points, cells). Points count along the width first, as the images' do."""
-    both = np.einsum("ia,jb->jiab", _evaluation(size[0]), _evaluation(size[1]))
+    both = np.einsum("ia,jb->jiab", evaluation(size[0]), evaluation(size[1]))
     return both.reshape(POINTS**2, -1).astype(dtype)
 
 
