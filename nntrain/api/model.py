@@ -155,8 +155,8 @@ class Model(Configurable[ModelState]):
 
         Each sample is in the input's shape or flat. Several inputs go in a tuple or a dict.
         """
-        with self._state.using() as learner:
-            return one_or_all(learner.predict(x))
+        with self._state.lock:  # As `using` does, in a tenth of its time.
+            return one_or_all(self._state.compiled.predict(x))
 
     # Looking inside
 

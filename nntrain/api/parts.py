@@ -177,12 +177,16 @@ class Parts:
 
     def open_datasets(self) -> dict[str, Dataset]:
         """Return them by role. Each stays the same object until it changes, so it is read once."""
-        with Problems() as problems:
-            for role, part in self.datasets.items():
-                section = part.section_as(role)
-                if role not in self._opened or self._opened[role].section != section:
+        changed = [
+            (role, part)
+            for role, part in self.datasets.items()
+            if role not in self._opened or self._opened[role].section != part.section_as(role)
+        ]
+        if changed:
+            with Problems() as problems:
+                for role, part in changed:
                     with problems.gather():
-                        self._opened[role] = Dataset(section, part.content)
+                        self._opened[role] = Dataset(part.section_as(role), part.content)
         return dict(self._opened)
 
     def describe(self, model: Section) -> Description:

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 import numpy as np
 
@@ -36,6 +36,9 @@ class Coding:
     classes: tuple[str, ...] | None = None
 
 
+_AS_IT_IS = Coding()
+
+
 @dataclass(frozen=True)
 class Preprocessing:
     """Converts raw samples to a model's inputs, and its outputs back to the original units."""
@@ -46,10 +49,10 @@ class Preprocessing:
     """How rows of a table, pictures or sounds become numbers, before those are scaled."""
 
     def input_coding(self, index: int) -> Coding:
-        return self.input_codings[index] if index < len(self.input_codings) else Coding()
+        return self.input_codings[index] if index < len(self.input_codings) else _AS_IT_IS
 
     def label_coding(self, index: int) -> Coding:
-        return self.label_codings[index] if index < len(self.label_codings) else Coding()
+        return self.label_codings[index] if index < len(self.label_codings) else _AS_IT_IS
 
     def classes(self, label_index: int = 0) -> tuple[str, ...] | None:
         """The names of an output's classes. A single unit gives the second one's probability."""
@@ -95,6 +98,19 @@ class Preprocessing:
         arrays = decoded or raw_inputs(x, signature)
         return [_scaled(array, self.input_coding(i)) for i, array in enumerate(arrays)]
 
+    def leaves_alone(self, x: object, signature: Signature) -> TypeGuard[Array]:
+        """Whether `x` is valid samples of the only input, which need no conversion.
+
+        `inputs` would say the same, but takes longer than a small model's prediction.
+        """
+        port, *others = signature.inputs
+        return (
+            not (others or self.decoder or self.input_coding(0).scaling)
+            and type(x) is np.ndarray
+            and (x.shape[1:] == port.shape or x.shape[1:] == (port.size,))
+            and (x.dtype.kind in "iu" or (x.dtype == np.float32 and _sums_finitely(x)))
+        )
+
     def labels(self, y: object, signature: Signature, count: int) -> list[Array]:
         """The raw labels of `count` samples, as a dense array (count, *shape) for each output."""
         self.check(signature)
@@ -119,8 +135,11 @@ class Preprocessing:
 
     def outputs(self, arrays: Sequence[Array]) -> list[Array]:
         """A model's outputs, or its labels, in the original units, which may need float64."""
-        scalings = (self.label_coding(i).scaling for i in range(len(arrays)))
-        return [each.undo(y.astype(np.float64)) if each else y for y, each in zip(arrays, scalings)]
+        results = list(arrays)
+        for i, (y, coding) in enumerate(zip(arrays, self.label_codings)):
+            if coding.scaling:
+                results[i] = coding.scaling.undo(y.astype(np.float64))
+        return results
 
     def to_json(self) -> str:
         stored = {
@@ -176,6 +195,11 @@ def label_rows(given: object, port: Port, count: int) -> Array:
         f"there {'is 1 sample' if count == 1 else f'are {count} samples'}, but the labels of "
         f"{port} have the shape {array.shape}; give one label for each sample"
     )
+
+
+def _sums_finitely(x: Array) -> bool:
+    """The quickest proof that all values are finite."""
+    return x.flags.c_contiguous and math.isfinite(np.vdot(x, x))
 
 
 def _scaled(array: Array, coding: Coding) -> Array:

@@ -24,6 +24,9 @@ class Parts(Protocol):
     def describe(self, model: Section) -> Description: ...
 
 
+_NONE = Preprocessing()
+
+
 class _Prepared(NamedTuple):
     datasets: dict[str, Dataset]
     feeds: dict[str, Feed]
@@ -69,13 +72,13 @@ class ModelData:
         """The weights' preprocessing. If they bring none, it is fitted to the training data."""
         if self.learned:
             return self.learned
-        train = self._parts.open_datasets().get("train")
+        train = self._parts.open_datasets()["train"] if "train" in self._parts.datasets else None
         # There is nothing to fit to plain records, so their file need not exist.
         if train is None or (
             train.section.get("type").lower() == "file"
             and not (train.source.standardize or train.source.classes or train.source.scale_labels)
         ):
-            return self.inherited or Preprocessing()
+            return self.inherited or _NONE
         return self.prepare().preprocessing
 
     def evaluation_set(self) -> tuple[str, Feed]:

@@ -92,7 +92,10 @@ class Learner:
 
     def predict(self, x: object) -> list[Array]:
         """Return each output for raw samples, in the labels' original units."""
-        return self.preprocessing.outputs(self.engine.predict(self.inputs(x)))
+        learned, signature = self.data.preprocessing, self.network.signature
+        if learned.leaves_alone(x, signature):
+            return learned.outputs(self.engine.predict([x.reshape(-1, *signature.inputs[0].shape)]))
+        return learned.outputs(self.engine.predict(self.inputs(x)))
 
     def inputs(self, x: object) -> list[Array]:
         """Decode and scale raw samples. An input that only a loss reads is 1 if it is absent."""
