@@ -72,7 +72,7 @@ class ModelData:
         """The weights' preprocessing. If they bring none, it is fitted to the training data."""
         if self.learned:
             return self.learned
-        train = self._parts.open_datasets()["train"] if "train" in self._parts.datasets else None
+        train = self._parts.open_datasets().get("train")
         # There is nothing to fit to plain records, so their file need not exist.
         if train is None or (
             train.section.get("type").lower() == "file"
