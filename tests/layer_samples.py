@@ -150,6 +150,7 @@ SAMPLES = {
     "cross_logits": [("", IMAGE), ("", ["1:1:1"])],
     "cross_sigmoid_logits": [("", IMAGE)],
     "kld_logits": [("", IMAGE)],
+    "cross_tokens": [("", ["1:3:4"])],
     "constant_derivative": [],  # Its gradient is not that of its loss, on purpose.
 }
 

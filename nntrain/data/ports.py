@@ -28,7 +28,7 @@ class Port:
     bounded: bool = False
     """Whether it must stay unscaled, as a sigmoid's label, a mask and sample weights must."""
     index_count: int = 0
-    """For an input of indices, the size of its embedding, or 0 if that is unknown."""
+    """For indices or token numbers, how many the model tells apart, or 0 if that is unknown."""
 
     @property
     def size(self) -> int:

@@ -13,7 +13,8 @@ from nntrain.formats.contents import Contents
 from nntrain.graph import Shape
 from nntrain.graph.spec import show
 from nntrain.network import Description, Network
-from nntrain.network.surgery import Piece, frozen
+from nntrain.network.patterns import frozen
+from nntrain.network.surgery import Piece
 
 
 def attach(
@@ -87,7 +88,7 @@ def _connected(section: Section, source: str, shape: Shape) -> Iterator[Section]
 
 def network_of(description: Description) -> Network:
     """Wire a description's layers, ignoring the settings that they were trained with."""
-    kept = ("input_layers", "label_layers", "plugins")
+    kept = ("input_layers", "label_layers", "plugins", "lora", "lora_rank", "lora_alpha")
     model = description.model.without(*description.model.entries.keys() - set(kept))
     return Network(Description(model, description.layers))
 

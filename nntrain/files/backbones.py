@@ -36,8 +36,8 @@ from nntrain.interop.hub.folder import folder_of, is_checkpoint, is_hub_name
 from nntrain.layers import Activation, Connection
 from nntrain.network import Description, plugins
 from nntrain.network.description import RESERVED, check_layer_count
-from nntrain.network.patterns import is_pattern, with_pattern_sections
-from nntrain.network.surgery import Piece, frozen, renamed
+from nntrain.network.patterns import frozen, is_pattern, with_pattern_sections
+from nntrain.network.surgery import Piece, renamed
 from nntrain.network.wiring import references
 
 MAX_NESTING = 16

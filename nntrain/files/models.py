@@ -21,8 +21,7 @@ from nntrain.network.description import (
     override,
     target_of,
 )
-from nntrain.network.patterns import is_pattern, matching, with_pattern_sections
-from nntrain.network.surgery import frozen
+from nntrain.network.patterns import frozen, is_pattern, matching, with_pattern_sections
 
 _NO_PROFILES = "only an INI file has profiles; leave the profile out"
 

@@ -1,7 +1,7 @@
 """What a model's file can hold, in any format, and whether its weights fit a network."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nntrain.data import Preprocessing
@@ -65,10 +65,10 @@ def check_fit(weights: Mapping[str, Array], network: Network, *, complete: bool 
         )
 
 
-def first_not_finite(arrays: Mapping[str, Array]) -> str | None:
+def first_not_finite(arrays: Mapping[str, Array], skipped: Collection[str] = ()) -> str | None:
     """Name the first array that holds NaN or infinity. No array is copied."""
     for name, x in arrays.items():
-        if not (math.isfinite(x.min(initial=0)) and math.isfinite(x.max(initial=0))):
+        if not (name in skipped or all(map(math.isfinite, (x.min(initial=0), x.max(initial=0))))):
             return name
     return None
 
@@ -80,10 +80,10 @@ def check_finite(network: Network, contents: Contents) -> None:
         for name, info in network.trace.weights.items()
         if not info.trained and network.layers[info.layer].kind == "weight"
     }
-    arrays = {name: x for name, x in contents.weights.items() if name not in constants}
+    arrays = dict(contents.arrays)
     for name, moments in contents.progress.moments.items() if contents.progress else ():
         arrays |= {f"moment {n + 1} of {name}": x for n, x in enumerate(moments)}
-    if bad := first_not_finite({**arrays, **contents.arrays}):
+    if bad := first_not_finite(contents.weights, constants) or first_not_finite(arrays):
         raise FormatError(
             f"{bad} is not finite, so the model is not saved; look for huge values in the data, "
             "or train with a lower learning rate"

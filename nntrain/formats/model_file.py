@@ -2,11 +2,12 @@
 
 import json
 import zlib
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, cast
 
 import numpy as np
 
@@ -46,7 +47,9 @@ def write(path: Path, network: Network, contents: Contents) -> None:
     }
     if contents.preprocessing:
         ours["preprocessing"] = contents.preprocessing.to_json()
-    named = {**contents.weights, **{_EXTRA_PREFIX + name: x for name, x in contents.arrays.items()}}
+    # Weights that are kept in 16 bits are widened as they are read, so no dict may hold them all.
+    extras = {_EXTRA_PREFIX + name: x for name, x in contents.arrays.items()}
+    named = ChainMap(extras, cast(dict[str, Array], contents.weights))
     with replacing(path) as temporary, temporary.open("wb") as file:
         _store(file, named, ours)
 

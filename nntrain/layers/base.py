@@ -120,6 +120,7 @@ _FAMILIES = (
     "routing",
     "arithmetic",
     "extra_losses",
+    "token_loss",
     "upsampling",
     "preprocessing",
     "centroids",

@@ -24,6 +24,11 @@ class FullyConnected(Weighted):
     lora_alpha: Positive | None = None
     """Scales the adapter's output by `lora_alpha / lora_rank`; without it, by 1."""
 
+    @property
+    def lora_scale(self) -> float:
+        """The factor on the adapter's output, which is 0 without an adapter."""
+        return (self.lora_alpha or self.lora_rank) / self.lora_rank if self.lora_rank else 0
+
     def mixes(self, x: Value) -> Collection[int]:
         return [x.ndim - 1]
 
@@ -40,4 +45,4 @@ class FullyConnected(Weighted):
             scope, "lora_b", (rank, self.unit), Initializer.LECUN_NORMAL, optional=True
         )
         narrow = x @ down
-        return y + (narrow * (self.lora_alpha / rank) if self.lora_alpha else narrow) @ up
+        return y + (narrow * self.lora_scale if self.lora_alpha else narrow) @ up

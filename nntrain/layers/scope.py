@@ -32,6 +32,10 @@ class Label(NamedTuple):
     categorical: bool
     binary: bool = False
     """Whether each unit is a yes or no of its own, so that a row of zeros is a label too."""
+    tokens: int = 0
+    """If it holds token numbers, the size of the vocabulary."""
+    output: Value | None = None
+    """What training and evaluation give in place of a prediction that is too large to hold."""
 
 
 class MovingAverage(NamedTuple):
@@ -214,6 +218,11 @@ class Scope:
         value = Input(self.layer, Spec.of(shape, self.trace.dtype), Role.LABEL)()
         self.trace.labels[self.layer] = Label(value, categorical, binary)
         return value
+
+    def take_tokens(self, count: int, output: Value) -> None:
+        """Say that this layer's label holds token numbers, and what training is to output."""
+        label = self.trace.labels[self.layer]
+        self.trace.labels[self.layer] = label._replace(tokens=count, output=output)
 
     def add_loss(self, terms: Value) -> None:
         """Each sample's loss is the sum of its terms; the batch's is the mean of its samples'."""

@@ -18,6 +18,7 @@ from nntrain.network import plugins
 from nntrain.network.custom_losses import add_custom_losses, find_loss_layers
 from nntrain.network.description import Description, check_layer_count
 from nntrain.network.lint import warn_of_likely_mistakes
+from nntrain.network.lora import adapted_layers
 from nntrain.network.lowering import inputs_of, located_in_layer, lower_layer, lower_model_loss
 from nntrain.network.settings import Settings
 from nntrain.network.wiring import Wired, last_layers, weight_owner, wire
@@ -57,8 +58,9 @@ class Network:
             if not description.layers:
                 message = "the model has no layers; add a section with 'type = input'"
                 raise ConfigError(message, description.model.origin)
+            sections = adapted_layers(description, self.settings)
             earlier = len(problems.errors)
-            self.layers = wire(description.layers, self.settings.input_layers, problems)
+            self.layers = wire(sections, self.settings.input_layers, problems)
             """The layers by name, in running order."""
             if len(problems.errors) > earlier:
                 # Check the shapes up to the invalid layers. Which layers are last is unknown.
@@ -157,8 +159,10 @@ class Network:
                 Port(name, x.shape[1:], name in indices, bounded=bounded, index_count=count)
             )
         for name, label in self.trace.labels.items():
-            bounded = self.layers[name].layer.activation in _BOUNDED
-            labels.append(Port(name, label.value.shape[1:], label.categorical, bounded=bounded))
+            bounded = self.layers[name].layer.activation in _BOUNDED or bool(label.tokens)
+            labels.append(
+                Port(name, label.value.shape[1:], label.categorical, bounded, label.tokens)
+            )
         return Signature(tuple(inputs), tuple(labels))
 
     @cached_property

@@ -30,6 +30,15 @@ def changed(section: Section, entries: Iterable[Entry]) -> Section:
     return new
 
 
+def frozen(section: Section, *, weights: bool, statistics: bool) -> Section:
+    """Freeze a layer's weights, its statistics, or both. Freezing both turns dropout off too."""
+    if statistics and "freeze_statistics" in _keys_of(section):
+        section = section.with_values(freeze_statistics=True)
+    if weights:
+        section = section.with_values(trainable=False)
+    return section.without("dropout_rate") if weights and statistics else section
+
+
 def set_by_pattern(named: dict[str, Section], names: Sequence[str], entry: Entry) -> None:
     """Give an entry to those of the named layers whose type has its key. There must be one."""
     keys = {name: _keys_of(named[name]) for name in names}

@@ -44,6 +44,14 @@ class Settings:
     """Seeds the initial weights, the order of samples and all other random numbers."""
     weights: InputPath | None = None
     """Loads this file's weights by name. Those that do not fit are initialized, with a note."""
+    lora: tuple[str, ...] = ()
+    """Patterns for the `fully_connected` layers that get a LoRA adapter. The rest is frozen."""
+    lora_rank: Count = 8
+    """The rank of those adapters."""
+    lora_alpha: Positive | None = None
+    """Scales their outputs by `lora_alpha / lora_rank`; without it, by 1."""
+    frozen_type: Literal["float32", "float16", "bfloat16"] = "float32"
+    """The type in which frozen `fully_connected` and `embedding` layers keep their matrices."""
 
     epochs: Annotated[int, AtLeast(0)] = 1
     """The number of the last epoch, counted from the start of training."""
@@ -119,6 +127,7 @@ class Settings:
     structural: ClassVar[frozenset[str]] = frozenset(
         {"loss", "loss_name", "input_layers", "label_layers", "clip_grad_by_norm", "seed"}
         | {"weights", "model_tensor_type", "keep_batchnorm_fp32"}
+        | {"lora", "lora_rank", "lora_alpha", "frozen_type"}
     )
     """The keys that are fixed once a model is compiled."""
 

@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from nntrain.config import Dimensions, Section, properties_of
+from nntrain.config import Dimensions, Section
 from nntrain.errors import ConfigError, Origin, suggest
 from nntrain.graph import Array, Shape
 from nntrain.graph.traversal import reachable
-from nntrain.layers import Connection, Layer, Loss, layers
+from nntrain.layers import Connection, Loss
 from nntrain.network.network import Network
 from nntrain.network.wiring import REFERRING_KEYS, Wired
 
@@ -167,13 +167,3 @@ def unweighted(network: Network) -> Network:
         label_layers=list(network.trace.outputs),
     )
     return Network(replace(description, model=model, layers=tuple(sections)))
-
-
-def frozen(section: Section, *, weights: bool, statistics: bool) -> Section:
-    """Freeze a layer's weights, its statistics, or both. Freezing both turns dropout off too."""
-    kind: type = layers.get(section.get("type").lower(), Layer)
-    if statistics and "freeze_statistics" in properties_of(kind):
-        section = section.with_values(freeze_statistics=True)
-    if weights:
-        section = section.with_values(trainable=False)
-    return section.without("dropout_rate") if weights and statistics else section

@@ -5,9 +5,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from nntrain.graph import Op, Spec, Value
+from nntrain.graph import Array, MatMul, Op, Spec, Value
 
 Half = Literal["float16", "bfloat16"]
+
+STORAGE: dict[str, type] = {"float16": np.float16, "bfloat16": np.uint16}
 
 
 def narrow(x: Value, half: Half) -> Value:
@@ -17,6 +19,27 @@ def narrow(x: Value, half: Half) -> Value:
 
 def widen(x: Value) -> Value:
     return x.astype(np.float32) if x.dtype == np.float16 else FromBfloat16()(x)
+
+
+def narrow_array(x: Array, dtype: np.dtype[Any]) -> Array:
+    """`narrow` for an array, given the type that holds the result."""
+    if dtype == np.float16:
+        return np.asarray(x, dtype)
+    bits = np.asarray(x, np.float32).view(np.uint32) + 0x8000
+    return np.right_shift(bits, 16, bits).astype(dtype)
+
+
+def widen_array(x: Array) -> Array:
+    if x.dtype == np.float16:
+        return x.astype(np.float32)
+    return np.left_shift(x, 16, dtype=np.uint32).view(np.float32)
+
+
+class WideningMatMul(MatMul):
+    """A product whose second operand is stored in 16 bits."""
+
+    def decompose(self, a: Value, b: Value) -> Value:
+        return MatMul(self.order)(a, widen(b))
 
 
 @dataclass(frozen=True)

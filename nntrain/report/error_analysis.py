@@ -150,7 +150,7 @@ class ErrorAnalysis:
             if classes or port.categorical:
                 numbers = [str(n) for n in range(max(units, 2))]
                 self.outputs[index] = Classification(port.name, classes or numbers, units)
-            elif regression:
+            elif regression and not port.index_count:
                 self.outputs[index] = Regression(port.name)
         self.metrics = learner.evaluate(self._add)
 

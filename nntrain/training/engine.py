@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nntrain.backends import Backend, allocate
+from nntrain.backends import Backend, allocate, view
 from nntrain.backends.numpy import NumpyBackend
 from nntrain.compiler import BudgetError, Graph, Program, Target, compile_graph
+from nntrain.compiler.half_weights import with_half_weights
 from nntrain.errors import ConfigError
-from nntrain.graph import Array, Key, Role
+from nntrain.graph import Array, Key, Role, Spec
 from nntrain.layers import Trace
 from nntrain.network import Network, Settings
+from nntrain.ops.precision import STORAGE
 from nntrain.optim import ParamGroup, Stages
 from nntrain.runtime import Executable, WeightStore, usable_cores
 from nntrain.runtime.ranks import Ranks
@@ -52,6 +54,17 @@ def backend_for(settings: Settings, ranks: Ranks | None = None) -> Backend:
     return NativeBackend(min(ranks.gather(this_machine())) if ranks else None)
 
 
+def _half_weights(network: Network) -> dict[str, Spec]:
+    """The weights that `frozen_type` keeps in 16 bits, and how they are stored."""
+    storage = STORAGE.get(network.settings.frozen_type)
+    return {
+        name: info.value.spec.like(dtype=storage)
+        for name, info in network.trace.weights.items()
+        if storage and info.value.ndim == 2 and not (info.trained or info.optional)
+        if network.layers[info.layer].kind in ("fully_connected", "embedding")
+    }
+
+
 def _lay_out(network: Network, dtype: np.dtype[Any]) -> tuple[WeightStore, Stages]:
     """The weights of a group lie together, the last layer's first: its gradient is ready first."""
     infos, group_of = network.trace.weights, network.param_groups()
@@ -60,7 +73,8 @@ def _lay_out(network: Network, dtype: np.dtype[Any]) -> tuple[WeightStore, Stage
         if infos[name].trained:
             groups.setdefault(group_of[name], []).append(name)
     specs = {name: info.value.spec.like(dtype=dtype) for name, info in infos.items()}
-    store = WeightStore(specs, [name for names in groups.values() for name in names], dtype)
+    trained = [name for names in groups.values() for name in names]
+    store = WeightStore(specs, trained, dtype, _half_weights(network))
     spans = {
         group: slice(store.spans[names[0]].start, store.spans[names[-1]].stop)
         for group, names in groups.items()
@@ -129,15 +143,22 @@ class Engine:
     def initialize(self, names: Iterable[str]) -> None:
         """Give these weights first values."""
         rng = np.random.default_rng([self.network.settings.seed, 0])
-        infos = self.network.trace.weights
+        infos, store = self.network.trace.weights, self.store
         for name in names:
-            infos[name].initializer.fill(self.store.memory(name), infos[name].fans, rng)
+            spec, is_half = store.specs[name], name in store.halves
+            values = allocate(spec.size, self.dtype) if is_half else store.memory(name)
+            infos[name].initializer.fill(values, infos[name].fans, rng)
+            if is_half:
+                store.put(name, view(values, spec))
 
     def assign(self, weights: Mapping[str, Array]) -> None:
-        if weights.keys() == self.store.keys():
-            self.weights = self.store  # No first values are needed.
+        missing = [name for name in self.store if name not in weights]
+        # Drawing first values for all of a large model would take longer than loading it.
+        if not missing or (self.network.settings.lora and "weights" not in vars(self)):
+            self.initialize(missing)
+            self.weights = self.store
         for name, array in weights.items():
-            self.weights[name][...] = array
+            self.weights.put(name, array)
         self.assigned |= bool(weights)
         self.fixed_version += not weights.keys() <= self.store.spans.keys()
 
@@ -215,7 +236,7 @@ class Engine:
     def compile(self, graph: Graph, batch: int | None = None) -> Program:
         target = replace(self.target, batch=batch or self.target.batch, budget=self._budget())
         try:
-            return compile_graph(graph, target, self.backend)
+            return compile_graph(with_half_weights(graph, self.store.halves), target, self.backend)
         except BudgetError as error:
             parts = self._fixed_parts(self.trains) | {"arena": error.least}
             raise footprint.over_budget(self.network, parts) from None

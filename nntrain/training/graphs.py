@@ -39,7 +39,9 @@ def build_graph(network: Network, trace: Trace, mode: Mode) -> Graph:
         )
         raise ConfigError(message, network.description.model.origin)
     outputs |= {Key(Role.LABEL, name): label.value for name, label in trace.labels.items()}
-    for name in trace.labels:
+    for name, label in trace.labels.items():
+        if label.output:
+            outputs[Key(Role.OUTPUT, name)] = label.output
         if mask := trace.masks.get(trace.values[name][0]):
             outputs[Key(Role.MASK, name)] = mask
     with building(Site(next(reversed(trace.losses)))):

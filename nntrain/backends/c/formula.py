@@ -9,7 +9,7 @@ import numpy as np
 from nntrain.backends.c.tree import MASK, Binary, Call, Cast, Choose, Code, Expr, Number, Type
 from nntrain.graph import Constant, Copy, Function, Map, Node, Op, Spec, Value
 from nntrain.ops.indexing import Select
-from nntrain.ops.precision import Bitcast
+from nntrain.ops.precision import Bitcast, FromBfloat16
 
 DType = np.dtype[Any]
 
@@ -155,6 +155,14 @@ class Formula(NamedTuple):
 @functools.cache
 def product_formula(dtype: DType) -> Formula:
     return Formula.trace(lambda a, b: [a * b], dtype, dtype)
+
+
+@functools.cache
+def widening(stored: DType, wanted: DType) -> Formula:
+    """From an operand as it is stored, where uint16 holds bfloat16, to what a product takes."""
+    if stored == np.uint16:
+        return Formula.trace(lambda x: [FromBfloat16().decompose(x)], stored)
+    return Formula.trace(lambda x: [x.astype(wanted)], stored)
 
 
 def _step(code: Code, op: Op, operands: Sequence[tuple[Expr, DType]], dtype: DType) -> Expr:

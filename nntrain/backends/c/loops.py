@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from nntrain.backends.c.blocking import choose_blocking
-from nntrain.backends.c.formula import Formula
+from nntrain.backends.c.formula import Formula, widening
 from nntrain.backends.c.machine import Machine
 from nntrain.backends.c.nest import Axis, Nest, Operand, Position, offset_of
 from nntrain.backends.c.registers import Block, Chunk, Range, Registers
@@ -173,9 +173,8 @@ class _Writer:
             target = self.scratch.pointer + (first - chunk.first_column) * chunk.points
             operands = [Operand(start, source.spec)], [Operand(target, self.scratch.spec)]
             axes = [*deep, panels, Axis(size, size, (across, 1))]
-            write_nest(
-                self.code, Nest(axes, Formula.identity(source.dtype), *operands), self.machine
-            )
+            formula = widening(source.dtype, self.scratch.dtype)
+            write_nest(self.code, Nest(axes, formula, *operands), self.machine)
 
     def _write_rows(self, at: Position, rows: int, chunk: Chunk) -> None:
         code, vector, registers = self.code, self.vector, self.registers

@@ -171,6 +171,18 @@ class _Memory:
     def _is_packed(self, operand: int) -> bool:
         return bool(self._blocking.columns) and operand == self._blocking.streamed
 
+    def _dtype(self, operand: int) -> DType:
+        scratch = self._registers.scratch
+        return (scratch if scratch and self._is_packed(operand) else self._operands[operand]).dtype
+
+    def _widened(self, x: Expr, operand: int) -> Expr:
+        """A factor of a product may be stored in fewer bits than the formula takes."""
+        dtype, wanted = self._dtype(operand), self._registers.nest.formula.arguments
+        if operand >= len(wanted) or dtype == wanted[operand]:
+            return x
+        ((_, wide),) = formula.widening(dtype, wanted[operand]).evaluate(self._code, lambda _: x)
+        return wide
+
     def _corner(self, operand: int) -> Expr:
         at, chunk, scratch = self._block.at, self._block.chunk, self._registers.scratch
         if not (scratch and self._is_packed(operand)):
@@ -191,12 +203,12 @@ class _Memory:
         return Lanes(self._corners[operand], index, stride, self._block.lanes[vector])
 
     def load(self, place: Place, operand: int) -> Expr:
-        lanes, dtype = self._lanes(place, operand), self._operands[operand].dtype
+        lanes, dtype = self._lanes(place, operand), self._dtype(operand)
         key = operand, lanes.offset, place[1] * bool(lanes.stride)
         if key not in self._loaded:
             value: Expr = Load(lanes, formula.register_of(dtype))
             value = Binary("!=", value, Number(0, MASK), MASK) if dtype.kind == "b" else value
-            self._loaded[key] = self._code.let("x", value)
+            self._loaded[key] = self._widened(self._code.let("x", value), operand)
         return self._loaded[key]
 
     def epilogue_argument(self, place: Place, totals: Sequence[Name], first: int, n: int) -> Expr:

@@ -63,7 +63,7 @@ def _extreme(op: Extreme, x: Array, out: Array) -> Iterator[Call]:
 
 
 @kernel(MatMul)
-def _matmul(op: MatMul, a: Array, b: Array, out: Array) -> Iterator[Call]:
+def matmul(op: MatMul, a: Array, b: Array, out: Array) -> Iterator[Call]:
     if b.ndim == 2 and a.flags.c_contiguous and op.order is None:
         a, out = reshaped(a, -1, a.shape[-1]), reshaped(out, -1, out.shape[-1])
     elif b.ndim == 2 and a.size == len(a) * a.shape[-1]:

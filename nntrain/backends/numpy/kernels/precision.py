@@ -1,4 +1,4 @@
-"""Reading bits as another type."""
+"""Reading bits as another type, and values that are stored in 16 bits."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,9 +6,13 @@ from functools import partial
 import numpy as np
 
 from nntrain.backends.interface import Call
+from nntrain.backends.numpy.kernels.core import matmul
 from nntrain.backends.numpy.registry import kernel
-from nntrain.graph import Array
-from nntrain.ops.precision import Bitcast, FromBfloat16, ToBfloat16
+from nntrain.graph import Array, Spec
+from nntrain.ops.precision import Bitcast, FromBfloat16, ToBfloat16, WideningMatMul
+
+_WIDENED = 1 << 17
+"""The elements of a matrix that are widened at a time, which then stay in the cache."""
 
 
 @kernel(Bitcast)
@@ -28,3 +32,23 @@ def _from_bfloat16(op: FromBfloat16, x: Array, out: Array) -> Iterator[Call]:
     bits = out.view(np.uint32)
     yield partial(np.copyto, bits, x)
     yield partial(np.left_shift, bits, np.uint32(16), bits)
+
+
+def _widening_scratch(op: WideningMatMul, a: Spec, b: Spec) -> dict[str, Spec]:
+    columns = min(b.shape[-1], max(256, _WIDENED // b.shape[-2]))
+    return {"wide": Spec.of((*b.shape[:-1], columns), a.dtype, b.order)}
+
+
+@kernel(WideningMatMul, scratch=_widening_scratch)
+def _widening_matmul(
+    op: WideningMatMul, a: Array, b: Array, out: Array, *, wide: Array
+) -> Iterator[Call]:
+    step = wide.shape[-1]
+    for start in range(0, b.shape[-1], step):
+        part = b[..., start : start + step]
+        block = wide[..., : part.shape[-1]]
+        if b.dtype == np.float16:
+            yield partial(np.copyto, block, part)
+        else:
+            yield from _from_bfloat16(FromBfloat16(), part, block)
+        yield from matmul(op, a, block, out[..., start : start + step])
