@@ -31,7 +31,10 @@ from pathlib import Path
 import numpy as np
 
 import nntrain
-from nntrain.data.augment import Augmentation, Picture
+from nntrain.data import Port, Preprocessing, Signature
+from nntrain.data.augment import Random, Subject
+from nntrain.data.varied import Augmented
+from nntrain.errors import Origin
 from nntrain.layers import Loss, layers
 
 LOSSES = [name for name, cls in layers.items() if issubclass(cls, Loss)]
@@ -117,8 +120,9 @@ def _head(case, weighted):
 
 def _plain(case, x):
     if "augmented" in case:
-        flips = Augmentation(True, (0, 0), 1, [Picture(x.shape[1:])])
-        (x,) = flips.apply([x], np.arange(COUNT), seed=0, epoch=0)
+        subject = Subject(Signature((Port("x", x.shape[1:]),), ()), Preprocessing(), [x])
+        flips = Augmented(flip=True).augmentation(subject, Origin())
+        (x,) = flips.read([x], Random(0, 0, np.arange(COUNT)), range(COUNT))
     head, loss = _head(case, weighted=False)
     text = _settings(case, 0.2 if "weighted" in case else 0.1, batch_size=8, loss=loss)
     text += f"[x]\ntype = input\ninput_shape = 1:{STEPS}:{WIDTH}\n[hidden]\n{HIDDEN}"

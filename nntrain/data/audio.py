@@ -4,37 +4,42 @@ import math
 import struct
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 
 from nntrain import forks
-from nntrain.config import AtLeast, AtMost, ByteSize, InputPath
+from nntrain.config import AtLeast, AtMost, ByteSize, InputPath, PropertyError
+from nntrain.data.augment import Subject, Transform
 from nntrain.data.decoder import is_channels_first
 from nntrain.data.files import reading
-from nntrain.data.folders import FileDecoder, FolderSamples, only_input
+from nntrain.data.folders import FileDecoder, FolderSamples, check_group, find_files, only_input
 from nntrain.data.ports import Array, Signature
 from nntrain.data.preprocessing import Coding, Preprocessing
 from nntrain.data.samples import Samples, Selection, Shapes
-from nntrain.data.source import Augmented, sources
-from nntrain.errors import DataError
+from nntrain.data.sound_transforms import LOG_OFFSET, Spectrograms, power_of
+from nntrain.data.source import sources
+from nntrain.data.varied import Movable
+from nntrain.errors import DataError, Origin
 
 SUFFIXES = (".wav", ".wave")
 _FRAME_SECONDS, _HOP_SECONDS = 0.025, 0.010
-LOG_OFFSET = 1e-6
 _MAX_RATE, _MAX_SECONDS, _MAX_MELS = 384_000, 600, 256
+_Decibels = Annotated[float, AtLeast(-100), AtMost(100)]
 
 
 @sources.register("audio")
 @dataclass(frozen=True, kw_only=True)
-class Audio(Augmented):
+class Audio(Movable):
     """WAV files in a folder for each class. A sample is 1:frames:mels, with a frame every 10 ms."""
 
     path: InputPath
     """The folder that holds the classes' folders."""
+    group: str | None = None
+    """A regular expression that finds the speaker in a file's path. A split keeps each whole."""
     sample_rate: Annotated[int, AtLeast(1000), AtMost(_MAX_RATE)] = 16000
     """The rate that all files are resampled to, in Hz."""
     duration: Annotated[float, AtLeast(_HOP_SECONDS), AtMost(_MAX_SECONDS)] = 1.0
@@ -43,6 +48,39 @@ class Audio(Augmented):
     """The number of frequency bands."""
     cache: ByteSize = ByteSize(256 << 20)  # noqa: RUF009
     """The most memory for spectrograms; the rest are computed again each epoch."""
+    background: InputPath | None = None
+    """A folder of WAV files. A random stretch of one is added to each training sound."""
+    snr: tuple[_Decibels, _Decibels] = (5.0, 30.0)
+    """By how many decibels a sound is louder than its background: the least, the most."""
+    mask_frames: Annotated[int, AtLeast(0)] = 0
+    """Blank up to this many consecutive frames of each training sound."""
+    mask_bands: Annotated[int, AtLeast(0)] = 0
+    """Blank up to this many neighbouring bands of each training sound."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_group(self.group, self.split_by)
+
+    def transforms(self, subject: Subject, origin: Origin) -> list[Transform]:
+        decoder, transforms = subject.learned.decoder, self._moves(subject, origin)
+        assert isinstance(decoder, AudioDecoder)
+        for key, size in (("mask_frames", decoder.frames), ("mask_bands", decoder.mels)):
+            if getattr(self, key) >= size:
+                raise PropertyError(key, f"{key} could blank a whole sound; keep it below {size}")
+        sounds = Spectrograms(
+            decoder.frames, decoder.mels, decoder.is_transposed(subject.signature)
+        )
+        if self.background:
+            paths = find_files(self.background, SUFFIXES, decoder.noun)
+            powers = [power_of(decoder.whole(path)) for path in paths]
+            transforms.append(partial(sounds.add_background, powers, self.snr))
+        elif self._given("snr"):
+            raise PropertyError("snr", "snr needs sounds to add; add 'background = FOLDER'")
+        if self.gain:
+            transforms.append(partial(sounds.amplify, self.gain))
+        if self.mask_frames or self.mask_bands:
+            transforms.append(partial(sounds.mask, self.mask_frames, self.mask_bands))
+        return transforms
 
     def open(self, signature: Signature, learned: Preprocessing | None) -> Samples:
         return AudioSamples(self, labelled=bool(signature.labels))
@@ -65,18 +103,26 @@ class AudioDecoder(FileDecoder):
     def frames(self) -> int:
         return max(1, round(self.duration / _HOP_SECONDS))
 
-    def reader(self, signature: Signature) -> Callable[[Path], Array]:
-        port = only_input(signature, "sounds")
+    def is_transposed(self, signature: Signature) -> bool:
         what = f"{self.frames} frames of {self.mels} bands"
-        transposed = is_channels_first(port, self.frames, self.mels, what)
+        return is_channels_first(only_input(signature, "sounds"), self.frames, self.mels, what)
+
+    def whole(self, path: Path) -> Array:
+        """The spectrogram of a file at its own length, up to ten minutes."""
+        wave, rate = read_wav(path)
+        longer = replace(self, duration=min(len(wave) / rate, _MAX_SECONDS))
+        return longer.log_mel(longer.resampled(wave, rate))
+
+    def reader(self, signature: Signature) -> Callable[[Path], Array]:
+        transposed, port = self.is_transposed(signature), signature.inputs[0]
 
         def read(path: Path) -> Array:
-            features = self.log_mel(self._resampled(*read_wav(path)))
+            features = self.log_mel(self.resampled(*read_wav(path)))
             return (features.T if transposed else features).reshape(port.shape)
 
         return read
 
-    def _resampled(self, wave: Array, rate: int) -> Array:
+    def resampled(self, wave: Array, rate: int) -> Array:
         wave = wave[: math.ceil((self.duration + 0.1) * rate)]
         if rate == self.sample_rate:
             return wave
@@ -157,7 +203,9 @@ class AudioSamples(FolderSamples):
     decoder_type = AudioDecoder
 
     def __init__(self, source: Audio, *, labelled: bool) -> None:
-        super().__init__(source.path, source.classes, source.cache, labelled)
+        super().__init__(
+            source.path, source.classes, source.cache, labelled, source.group, source.background
+        )
         self._decoder = AudioDecoder(
             sample_rate=source.sample_rate, duration=source.duration, mels=source.mels
         )

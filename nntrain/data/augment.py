@@ -1,91 +1,119 @@
-"""Random flips, shifts and crops. Each is a function of the seed, the epoch and the sample."""
+"""Augmentation: a list of transforms, each a function of the seed, the epoch and the sample."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+import enum
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from nntrain.data.ports import Array, Shape
+from nntrain.data.ports import Array, Rows, Signature
+from nntrain.data.preprocessing import Preprocessing
+from nntrain.data.samples import Selection
 from nntrain.data.sampling import splitmix64
 
 
-class Picture(NamedTuple):
-    """How the pixels lie in an input or a label."""
+class Purpose(enum.IntEnum):
+    """Each has random numbers of its own. Resumed runs rely on the values, which never change."""
 
-    shape: Shape
-    channels_last: bool = False
-    zoom: int = 1
-    """Its pixels along one side of a pixel of the first picture."""
-
-    @classmethod
-    def matching(cls, first: Shape, shape: Shape, classes_last: bool) -> Self | None:
-        """`shape` as a picture of the same scene as `first`, if its height and width say so."""
-        height, width = first[-2:]
-        if len(shape) != 3 or shape[:2] == (1, 1):
-            return None
-        for last in (True, False) if classes_last else (False, True):
-            plane = shape[:2] if last else shape[1:]
-            zoom = plane[1] // width
-            if plane == (height * zoom, width * zoom) and (zoom == 1 or height > 1):
-                return cls(shape, last, zoom)
-        if shape[:2] == (1, height * width):  # A row for each pixel.
-            return cls((height, width, shape[-1]), channels_last=True)
-        return None
+    MOVE = 1
+    ROTATE = 2
+    COLOR = 3
+    ERASE = 4
+    GAIN = 5
+    NOISE = 6
+    BACKGROUND = 7
+    MASK = 8
+    MIXUP = 9
 
 
-@dataclass(frozen=True)
-class Augmentation:
-    flip: bool
-    shift: tuple[int, int]
-    crop: float
-    pictures: Sequence[Picture | None] = ()
-    """For each input and then each label: its pixels, or None if it stays as it is."""
+class Random(NamedTuple):
+    """Random numbers for some samples, which do not depend on the batch that those are in."""
+
+    seed: int
+    epoch: int
+    rows: Array
+
+    def uniform(self, purpose: Purpose, count: int) -> Array:
+        """Numbers from 0 to under 1, of shape (samples, count)."""
+        key = np.random.SeedSequence((self.seed, self.epoch, purpose.value))
+        rows = splitmix64(self.rows.astype(np.uint64))[:, None]
+        return (splitmix64(rows + key.generate_state(count, np.uint64)) >> 11) / 2.0**53
+
+
+Transform = Callable[[list[Array], Random], None]
+"""Replaces items of a list that holds a batch's unscaled inputs, and then perhaps its labels."""
+
+
+class Subject(NamedTuple):
+    """What transforms are made for."""
+
+    signature: Signature
+    learned: Preprocessing
+    arrays: Sequence[Rows]
+
+
+class Augmentation(NamedTuple):
+    transforms: Sequence[Transform]
+    mixup: float = 0
+
+    def read(self, arrays: Sequence[Rows], random: Random, among: Selection) -> list[Array]:
+        """Read and transform the samples of `random`. Mixup draws their partners from `among`."""
+        own = self._transformed(arrays, random)
+        if not self.mixup:
+            return own
+        from scipy.special import betaincinv
+
+        place, quantile = random.uniform(Purpose.MIXUP, 2).T
+        partners = np.array([among[int(at)] for at in place * len(among)])
+        others = self._transformed(arrays, random._replace(rows=partners))
+        # The partner has the smaller share, so every sample leads one mixture in each epoch.
+        share = betaincinv(self.mixup, self.mixup, quantile / 2).astype(np.float32)
+        shares = (per_sample(share, x) for x in own)
+        return [x * (1 - s) + other * s for x, other, s in zip(own, others, shares)]
+
+    def _transformed(self, arrays: Sequence[Rows], random: Random) -> list[Array]:
+        batch = [array[random.rows] for array in arrays]
+        for transform in self.transforms:
+            transform(batch, random)
+        return batch
+
+
+def per_sample(numbers: Array, x: Array) -> Array:
+    """One number for each sample, in a shape that broadcasts against the batch `x`."""
+    return numbers.reshape(-1, *[1] * (x.ndim - 1))
+
+
+def gains(gain: float, random: Random) -> Array:
+    """Factors from 1 / (1 + gain) to 1 + gain, evenly spread in decibels."""
+    return (1 + gain) ** (2 * random.uniform(Purpose.GAIN, 1)[:, 0] - 1)
+
+
+class Measurements:
+    """The values of the inputs that are quantities, and not categories, tokens or masks."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._inputs, learned = [], subject.learned
+        for index, port in enumerate(subject.signature.inputs):
+            measured = learned.decoder.measured(index, port) if learned.decoder else np.True_
+            if measured.any() and not (port.categorical or port.bounded):
+                scaling = learned.input_coding(index).scaling
+                mean, deviation = (scaling.mean, scaling.deviation) if scaling else (0, 1)
+                self._inputs.append((index, port, measured, mean, deviation))
 
     def __bool__(self) -> bool:
-        return self.flip or any(self.shift) or self.crop < 1
+        return bool(self._inputs)
 
-    def apply(self, arrays: Sequence[Array], rows: Array, seed: int, epoch: int) -> list[Array]:
-        """Move all pictures of a sample alike, be they inputs or labels."""
-        key = np.random.SeedSequence((seed, epoch, 1)).generate_state(6, np.uint64)
-        draws = (splitmix64(splitmix64(rows.astype(np.uint64))[:, None] + key) >> 11) / 2.0**53
-        results = list(arrays)
-        for index, (array, picture) in enumerate(zip(arrays, self.pictures)):
-            if picture:
-                channels = -1 if picture.channels_last else 1
-                planes = np.moveaxis(array.reshape(-1, *picture.shape), channels, 1)
-                moved = np.moveaxis(self._moved(planes, draws, picture.zoom), 1, channels)
-                results[index] = moved.reshape(array.shape)
-        return results
+    def amplify(self, gain: float, batch: list[Array], random: Random) -> None:
+        for index, port, measured, mean, _ in self._inputs:
+            x = batch[index].reshape(-1, *port.shape)
+            batch[index] = x + (x - mean) * measured * per_sample(gains(gain, random) - 1, x)
 
-    def _moved(self, pictures: Array, draws: Array, zoom: int) -> Array:
-        """Augment pictures of shape (n, channels, height, width). A shift repeats the edge."""
-        flipped, area, down, across, top, left = draws.T[:, :, None]
-        side = np.sqrt(self.crop + (1 - self.crop) * area)
-        ys = _coordinates(pictures.shape[2], side, top, _offsets(self.shift[0], down) * zoom)
-        xs = _coordinates(pictures.shape[3], side, left, _offsets(self.shift[1], across) * zoom)
-        if self.flip:
-            xs = np.where(flipped < 0.5, xs[:, ::-1], xs)
-        if self.crop < 1:
-            return np.stack(
-                [_interpolate(_interpolate(p, y, 1), x, 2) for p, y, x in zip(pictures, ys, xs)]
-            )
-        whole = zip(pictures, np.rint(ys).astype(np.intp), np.rint(xs).astype(np.intp))
-        return np.stack([picture.take(y, 1).take(x, 2) for picture, y, x in whole])
+    def add_noise(self, noise: float, batch: list[Array], random: Random) -> None:
+        from scipy.special import ndtri
 
-
-def _offsets(limit: int, draw: Array) -> Array:
-    return np.floor(draw * (2 * limit + 1)) - limit
-
-
-def _coordinates(size: int, side: Array, start: Array, offsets: Array) -> Array:
-    """For each picture, the source coordinate of each new pixel along one axis."""
-    centres = (np.arange(size) + 0.5) * side - 0.5 + (1 - side) * size * start
-    return np.clip(centres + offsets, 0, size - 1)
-
-
-def _interpolate(picture: Array, places: Array, axis: int) -> Array:
-    below = places.astype(np.intp)
-    weight = (places - below).astype(np.float32).reshape(-1, *[1] * (2 - axis))
-    above = picture.take(below + 1, axis, mode="clip")
-    return picture.take(below, axis) * (1 - weight) + above * weight
+        ends = np.cumsum([port.size for _, port, *_ in self._inputs])
+        normal = ndtri(random.uniform(Purpose.NOISE, ends[-1]).clip(2.0**-53))
+        for (index, port, measured, _, deviation), end in zip(self._inputs, ends):
+            x = batch[index].reshape(-1, *port.shape)
+            own = normal[:, end - port.size : end].reshape(x.shape)
+            batch[index] = x + own * (noise * deviation * measured)

@@ -5,8 +5,9 @@ from typing import Any
 from nntrain.data.ports import Signature, is_frame
 from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import Samples
-from nntrain.data.source import Augmented, Source, open_content
+from nntrain.data.source import Source, open_content
 from nntrain.data.stream import Stream
+from nntrain.data.varied import Augmented
 
 
 def source_type(content: object) -> type[Source]:

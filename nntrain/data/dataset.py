@@ -4,21 +4,27 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from nntrain.config import Section, bind
-from nntrain.data.augment import Augmentation, Picture
+from nntrain.config import PropertyError, Section, bind
+from nntrain.data.augment import Augmentation, Subject
 from nntrain.data.content import open_python, source_type
 from nntrain.data.feed import Feed, SampleFeed
 from nntrain.data.labels import check_units
 from nntrain.data.outliers import warn_of_outlier
-from nntrain.data.ports import Array, Rows, Shape, Signature, as_sample_shape, chunks, is_frame
+from nntrain.data.ports import Array, Rows, Shape, Signature, chunks, is_frame
 from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import Samples, Selection, Shapes
 from nntrain.data.scaling import Granularity, default_granularity, fit_scaling
-from nntrain.data.source import Augmented, sources, values_of
+from nntrain.data.source import sources, values_of
+from nntrain.data.splitting import Split
 from nntrain.data.stream import Stream, StreamFeed
+from nntrain.data.varied import Varied
 from nntrain.errors import ConfigError, DataError, Problems, located, suggest, warn
 
-_TRAINING_KEYS = ("standardize", "scale_labels", "validation_split", "flip", "shift", "crop")
+_TRAINING_KEYS = ("standardize", "scale_labels", "validation_split", "validation_fold")
+_AUGMENTATION_KEYS = (
+    "gain", "noise", "mixup", "flip", "shift", "crop", "rotate", "brightness", "contrast",
+    "saturation", "erase", "background", "snr", "mask_frames", "mask_bands",
+)  # fmt: skip
 
 
 class Dataset:
@@ -72,12 +78,21 @@ class Dataset:
                 raise DataError("the data has no samples; add some, or leave the set out")
         return opened
 
+    @property
+    def split_key(self) -> str | None:
+        """The key that holds samples out for validation, if any does."""
+        keys = ("validation_fold", "validation_split")
+        return next((key for key in keys if getattr(self.source, key)), None)
+
     def _split(self, samples: Samples) -> tuple[Selection, Selection]:
         source = self.source
-        if not source.validation_split:
+        if not self.split_key:
             return range(samples.count), range(0)
-        with located(self.section.origin_of("validation_split")):
-            return samples.split(source.validation_split, source.split_by, source.split_seed)
+        split = Split(
+            source.validation_split, source.validation_fold, source.split_by, source.split_seed
+        )
+        with located(self.section.origin_of(self.split_key)):
+            return samples.split(split)
 
     def feeds(
         self,
@@ -108,7 +123,8 @@ class Dataset:
         feed = partial(SampleFeed, signature, known, self.origin, samples, arrays, depth)
         if name != "train":
             return {name: feed(rows)}
-        train = feed(rows, seed % 2**64, self.source.shuffle, self._augmentation(signature, arrays))
+        augmentation = self._augmentation(Subject(signature, known, arrays))
+        train = feed(rows, seed % 2**64, self.source.shuffle, augmentation)
         return {"train": train, "valid": feed(held)} if len(held) else {"train": train}
 
     def _review(
@@ -121,35 +137,13 @@ class Dataset:
             if coding.scaling:
                 warn_of_outlier(array, rows, coding.scaling, port, self.origin)
 
-    def _augmentation(self, signature: Signature, arrays: Sequence[Rows]) -> Augmentation | None:
-        source = self.source
-        if not isinstance(source, Augmented):
+    def _augmentation(self, subject: Subject) -> Augmentation | None:
+        if not isinstance(self.source, Varied):
             return None
-        augmentation = Augmentation(source.flip, source.shift, source.crop)
-        if not augmentation:
-            return None
-        candidates = [port for port in signature.inputs if _has_pixels(port.shape)]
-        if not candidates:
-            raise ConfigError(
-                f"flip, shift and crop need pictures, but the input {signature.inputs[0]} is flat; "
-                "give it a height and a width, and flatten = true",
-                self.section.origin,
-            )
-        first, pictures = candidates[0], []
-        for port, array in zip((*signature.inputs, *signature.labels), arrays):
-            # A flat output may be given whole pictures as its labels, as an autoencoder's is.
-            shape = port.shape if _has_pixels(port.shape) else as_sample_shape(array.shape[1:])
-            picture = Picture.matching(first.shape, shape, port.categorical and port is not first)
-            if not picture and (
-                min(shape[-2:]) > 1 or (port.size == first.size and not port.categorical)
-            ):
-                message = f"flip, shift and crop move {first}, but not {port}, whose shape differs"
-                warn(
-                    f"{message}; if it shows the same scene, give it that shape",
-                    self.section.origin,
-                )
-            pictures.append(picture)
-        return replace(augmentation, pictures=pictures)
+        try:
+            return self.source.augmentation(subject, self.section.origin)
+        except PropertyError as error:
+            raise ConfigError(error.message, self.section.origin_of(error.key)) from None
 
     def _stream_feed(
         self,
@@ -158,10 +152,10 @@ class Dataset:
         learned: Preprocessing | None,
         backbone: Preprocessing,
     ) -> Feed:
-        if self.source.validation_split:
+        if key := self.split_key:
             raise ConfigError(
-                "validation_split cannot divide a generator; give a validation set instead",
-                self.section.origin_of("validation_split"),
+                f"{key} cannot divide a generator; give a validation set instead",
+                self.section.origin_of(key),
             )
         if learned is None:
             named = stream.fit().inheriting(backbone)
@@ -197,10 +191,6 @@ class Dataset:
         return replace(known, input_codings=tuple(inputs), label_codings=tuple(labels))
 
 
-def _has_pixels(shape: Shape) -> bool:
-    return len(shape) == 3 and shape[:2] != (1, 1)
-
-
 def _check_classes(learned: Preprocessing, signature: Signature) -> None:
     for i, port in enumerate(signature.labels):
         if classes := learned.classes(i):
@@ -224,10 +214,10 @@ def prepare(
     if any(coding.classes or coding.scaling for coding in backbone.label_codings):
         preprocessing = preprocessing or backbone
     train, feeds = datasets.get("train"), dict[str, Feed]()
-    if train and train.source.validation_split and "valid" in datasets:
+    if train and (key := train.split_key) and "valid" in datasets:
         raise ConfigError(
-            "there is a validation set and a validation_split; keep one of them",
-            train.section.origin_of("validation_split"),
+            f"there is a validation set and a {key}; keep one of them",
+            train.section.origin_of(key),
         )
     for name in sorted(datasets, key=["train", "valid", "test"].index):
         dataset = datasets[name]
@@ -243,6 +233,6 @@ def prepare(
 
 def _warn_of_training_keys(dataset: Dataset, train: Dataset) -> None:
     given, used = values_of(dataset.source), values_of(train.source)
-    for key in _TRAINING_KEYS:
+    for key in _TRAINING_KEYS + _AUGMENTATION_KEYS * isinstance(dataset.source, Varied):
         if key in dataset.section and given[key] != used.get(key):
             warn(f"{key} is ignored here; set it in [train_set]", dataset.section.origin_of(key))

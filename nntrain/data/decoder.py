@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self, get_args, get_origin, get_type_hints
 
+import numpy as np
+
 from nntrain.data.ports import Array, Port, Shape, Signature, as_sample_shape, format_shape
 from nntrain.errors import DataError
 
@@ -27,6 +29,10 @@ class Decoder:
     def decode(self, x: Any, signature: Signature) -> Sequence[Array] | None:
         """Decode raw samples from Python to unscaled inputs. Return None if `x` is numbers."""
         raise NotImplementedError
+
+    def measured(self, index: int, port: Port) -> Array:
+        """A mask of the values in an input that are quantities. It broadcasts against a sample."""
+        return np.ones((), bool)
 
     def with_labels_of(self, other: "Decoder | None") -> Self:
         """A copy that reads inputs as this decoder does, and labels as `other` does."""

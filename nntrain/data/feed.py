@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple
 
-from nntrain.data.augment import Augmentation
+from nntrain.data.augment import Augmentation, Random
 from nntrain.data.ports import Array, Rows, Signature
 from nntrain.data.prefetch import prefetch, read_while_fast
 from nntrain.data.preprocessing import Preprocessing
@@ -140,10 +140,10 @@ class SampleFeed(Feed):
         """The unscaled values of the first `count` inputs and labels."""
         if not batch.count:
             return []
-        arrays = [array[batch.rows] for array in self.arrays[:count]]
         if self.augmentation:
-            return self.augmentation.apply(arrays, batch.rows, self.seed, epoch)
-        return arrays
+            random = Random(self.seed, epoch, batch.rows)
+            return self.augmentation.read(self.arrays[:count], random, self.rows)
+        return [array[batch.rows] for array in self.arrays[:count]]
 
     def order(self, size: int, epoch: int, skip: int, drop_last: bool) -> Iterator[Array]:
         """The row numbers of each whole batch of an epoch, without reading any sample."""

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from nntrain.config import PropertyError
 from nntrain.data.decoder import Decoder
 from nntrain.data.files import reading
 from nntrain.data.labels import class_numbers, dense_labels
@@ -63,6 +64,22 @@ def class_of(path: Path, root: Path) -> str | None:
     """The name of the subfolder of `root` that holds a file, at any depth."""
     parts = path.relative_to(root).parts
     return unicodedata.normalize("NFC", parts[0]) if len(parts) > 1 else None
+
+
+def group_of(path: Path, root: Path, pattern: str) -> str | None:
+    """What the pattern's first parentheses, or else all of it, match in a file's path."""
+    match = re.search(pattern, unicodedata.normalize("NFC", path.relative_to(root).as_posix()))
+    return (match[min(1, match.re.groups)] or None) if match else None
+
+
+def check_group(pattern: str | None, split_by: str | None) -> None:
+    if pattern and split_by == "latest":
+        raise PropertyError("group", "split_by = latest would divide groups; remove one of them")
+    try:
+        re.compile(pattern or "")
+    except re.error as error:
+        message = f"group is no regular expression ({error}); write one such as /([^/_]+)_"
+        raise PropertyError("group", message) from None
 
 
 def _subject(paths: Sequence[Path]) -> str:
@@ -122,11 +139,21 @@ class FolderSamples(Samples):
 
     decoder_type: ClassVar[type[FileDecoder]]
 
-    def __init__(self, root: Path, classes: tuple[str, ...], cache: int, labelled: bool) -> None:
+    def __init__(
+        self,
+        root: Path,
+        classes: tuple[str, ...],
+        cache: int,
+        labelled: bool,
+        group: str | None = None,
+        without: Path | None = None,
+    ) -> None:
+        """`group` is a pattern on the path. The folder `without` holds no samples."""
+        self.root, self._group = root, group
         paths = find_files(root, self.decoder_type.suffixes, self.decoder_type.noun)
         self._classes, self._cache, self._names = classes, cache, np.array([], str)
         if labelled:
-            paths = _in_classes(root, paths)
+            paths = _in_classes(root, paths, without)
             self._names = np.array([class_of(path, root) for path in paths])
         self.paths, self.count = paths, len(paths)
 
@@ -153,6 +180,18 @@ class FolderSamples(Samples):
     def strata(self) -> Array | None:
         return np.unique(self._names, return_inverse=True)[1] if len(self._names) else None
 
+    def groups(self) -> Array | None:
+        if not self._group:
+            return None
+        names = [group_of(path, self.root, self._group) for path in self.paths]
+        if None in names:
+            path = self.paths[names.index(None)].relative_to(self.root).as_posix()
+            raise DataError(
+                f"group = {self._group} finds nothing in {path!r}; correct the pattern, or rename "
+                "the file"
+            )
+        return np.array(names)
+
     def verify(self, arrays: Sequence[Rows], rows: Selection) -> None:
         with Problems() as problems:
             for row in rows:
@@ -176,8 +215,10 @@ class FolderSamples(Samples):
         return ["file"], [[self.describe(row)] for row in rows]
 
 
-def _in_classes(root: Path, paths: list[Path]) -> list[Path]:
-    inside = [path for path in paths if class_of(path, root)]
+def _in_classes(root: Path, paths: list[Path], without: Path | None) -> list[Path]:
+    folders = [path for path in visible(root) if path.is_dir()] if root.is_dir() else []
+    apart = {path.name for path in folders if without and path.resolve() == without.resolve()}
+    inside = [p for p in paths if class_of(p, root) and p.relative_to(root).parts[0] not in apart]
     if not inside:
         raise DataError(
             f"{root} has no folders of classes; put each file in a folder that is named after its "
@@ -186,7 +227,7 @@ def _in_classes(root: Path, paths: list[Path]) -> list[Path]:
     if loose := [path for path in paths if not class_of(path, root)]:
         warn(f"{_subject(loose)} left out, since only files in a class's folder have a label")
     filled = {path.relative_to(root).parts[0] for path in inside}
-    if empty := [path for path in visible(root) if path.is_dir() and path.name not in filled]:
+    if empty := [path for path in folders if path.name not in filled | apart]:
         warn(
             f"{_subject(empty)} empty, and does not count as a class; to keep it as one, list it "
             "in classes = ..."

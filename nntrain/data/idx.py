@@ -17,7 +17,8 @@ from nntrain.data.files import reading
 from nntrain.data.ports import Array, Signature
 from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import ArraySamples, Samples
-from nntrain.data.source import Augmented, sources
+from nntrain.data.source import sources
+from nntrain.data.varied import Augmented
 from nntrain.errors import DataError, require
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

@@ -10,12 +10,13 @@ from typing import Annotated, Any, Literal, Protocol, runtime_checkable
 import numpy as np
 
 from nntrain.config import Above, AtMost, ByteSize, InputPath, Positive, PropertyError
-from nntrain.data.folders import FileDecoder, FolderSamples, only_input
+from nntrain.data.folders import FileDecoder, FolderSamples, check_group, only_input
 from nntrain.data.ports import Array, Shape, Signature, as_sample_shape
 from nntrain.data.preprocessing import Coding, Preprocessing
 from nntrain.data.samples import Samples, Selection, Shapes
 from nntrain.data.scaling import Granularity, Scaling
-from nntrain.data.source import Augmented, sources
+from nntrain.data.source import sources
+from nntrain.data.varied import Augmented
 from nntrain.errors import DataError, require
 
 SUFFIXES = (
@@ -34,6 +35,8 @@ class Images(Augmented):
 
     path: InputPath
     """The folder that holds the classes' folders."""
+    group: str | None = None
+    """A regular expression that finds the patient in a file's path. A split keeps each whole."""
     resize: Literal["crop", "stretch"] = "crop"
     """How a picture gets the input's proportions: by cutting its ends off, or by stretching."""
     central: Annotated[float, Above(0), AtMost(1)] = 1.0
@@ -53,6 +56,7 @@ class Images(Augmented):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_group(self.group, self.split_by)
         if self.standardize and (self.mean or self.deviation):
             message = "standardize measures the mean and deviation; remove it, or those two"
             raise PropertyError("standardize", message)
@@ -181,7 +185,7 @@ class ImageSamples(FolderSamples):
 
     def __init__(self, source: Images, *, labelled: bool) -> None:
         require("PIL.Image", "images", "reading pictures")
-        super().__init__(source.path, source.classes, source.cache, labelled)
+        super().__init__(source.path, source.classes, source.cache, labelled, source.group)
         self._source = source
 
     def infer_shapes(self, rows: Selection, unsized: Signature) -> Shapes:

@@ -18,7 +18,8 @@ from nntrain.data import files
 from nntrain.data.ports import Port, Rows, Signature
 from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import ArraySamples, Samples
-from nntrain.data.source import Augmented, sources
+from nntrain.data.source import sources
+from nntrain.data.varied import Augmented
 from nntrain.errors import DataError, suggest
 
 _USUAL_INPUTS = ("x", "inputs", "input", "data", "images", "features", "arr_0")

@@ -16,7 +16,8 @@ from nntrain.data.labels import strata_of
 from nntrain.data.ports import Array, Rows, Signature, check_finite, format_shape
 from nntrain.data.preprocessing import Coding, Preprocessing
 from nntrain.data.samples import Fill, Samples, Selection
-from nntrain.data.source import Augmented, sources
+from nntrain.data.source import sources
+from nntrain.data.varied import Augmented
 from nntrain.errors import DataError, warn
 
 _FLOAT = np.dtype("<f4")

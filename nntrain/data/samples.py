@@ -29,8 +29,8 @@ from nntrain.data.ports import (
     to_array,
 )
 from nntrain.data.preprocessing import Coding, Preprocessing, label_items
-from nntrain.data.sampling import split_stratified, validation_count
 from nntrain.data.scaling import Granularity, default_granularity
+from nntrain.data.splitting import Split
 from nntrain.errors import DataError
 
 Fill = Callable[[Array], None]
@@ -73,15 +73,19 @@ class Samples:
         """Each sample's class number for a stratified split, or None if there are no classes."""
         return None
 
-    def split(self, share: float, by: str | None, seed: int) -> tuple[Selection, Selection]:
+    def groups(self) -> Array | None:
+        """Each sample's group, such as its speaker, if a split is to keep groups whole."""
+        return None
+
+    def split(self, split: Split) -> tuple[Selection, Selection]:
         """The training rows, and the held-out ones."""
-        if by == "latest":
-            first = self.count - validation_count(self.count, share)
-            return range(first), range(first, self.count)
-        strata = self.strata()
-        held = split_stratified(
-            np.zeros(self.count, int) if strata is None else strata, share, seed
-        )
+        if split.by == "latest":
+            return split.latest_rows(self.count)
+        strata, groups = self.strata(), self.groups()
+        if groups is not None:
+            held = split.grouped(groups, strata)
+        else:
+            held = split.stratified(np.zeros(self.count, int) if strata is None else strata)
         return np.flatnonzero(~held), np.flatnonzero(held)
 
     def granularity(self, shape: Shape) -> Granularity:

@@ -1,11 +1,10 @@
-"""The validation split, and the order of the samples in each epoch."""
+"""The order of the samples in each epoch."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from nntrain.data.ports import Array
-from nntrain.errors import DataError
 
 _MAX_PERMUTATION = 1 << 16
 """Up to this many samples, an epoch's order is an array. Beyond, it is computed in chunks."""
@@ -47,39 +46,3 @@ def _permute(numbers: Array, count: int, key: tuple[int, int]) -> Array:
         result[pending] = (left << half) | right
         pending = pending[result[pending] >= count]
     return result.astype(np.int64)
-
-
-def validation_count(count: int, share: float, noun: str = "sample") -> int:
-    if count < 2:
-        raise DataError(f"validation_split needs two {noun}s or more; remove it, or add data")
-    return min(max(round(count * share), 1), count - 1)
-
-
-def split_stratified(strata: Array, share: float, seed: int) -> Array:
-    """A mask of held-out samples: the same share of each class, but never a whole class."""
-    random, sizes = np.random.default_rng(seed), np.bincount(strata)
-    wanted, room = validation_count(len(strata), share), np.maximum(sizes - 1, 0)
-    if not room.any():
-        raise DataError(
-            "validation_split needs a class with two samples or more; remove it, or add data"
-        )
-    ideal = sizes * (wanted / len(strata))
-    quotas = np.minimum(ideal.astype(int), room)
-    by_remainder = np.lexsort((random.random(len(sizes)), quotas - ideal))
-    quotas[by_remainder[(quotas < room)[by_remainder]][: wanted - quotas.sum()]] += 1
-    order = random.permutation(len(strata))
-    order = order[np.argsort(strata[order], kind="stable")]
-    held = np.zeros(len(strata), bool)
-    for start, quota in zip(np.cumsum(sizes) - sizes, quotas):
-        held[order[start : start + quota]] = True
-    return held
-
-
-def split_groups(groups: Array, strata: Array | None, share: float, seed: int) -> Array:
-    """A mask of held-out samples that takes a share of the groups, each one whole."""
-    _, first, members = np.unique(groups, return_index=True, return_inverse=True)
-    validation_count(len(first), share, "group")
-    # Where each group has one class, as a recording of one gesture has, classes can be balanced.
-    if strata is not None and (strata[first][members] == strata).all():
-        return split_stratified(strata[first], share, seed)[members]
-    return split_stratified(np.zeros(len(first), int), share, seed)[members]

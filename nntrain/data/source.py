@@ -5,10 +5,11 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from nntrain.config import Above, AtLeast, AtMost, Count, Fraction, PropertyError, Registry
+from nntrain.config import AtLeast, Count, Fraction, PropertyError, Registry
 from nntrain.data.ports import Signature
 from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import ArraySamples, Samples
+from nntrain.data.splitting import Fold
 from nntrain.data.stream import Stream
 from nntrain.errors import DataError
 
@@ -25,6 +26,8 @@ class Source:
     """Standardize regression labels for training; by default, only those of a table."""
     validation_split: Fraction = 0.0
     """The share of the training set that is held out for validation."""
+    validation_fold: Fold | None = None
+    """Hold out one fold of a cross-validation, such as `2/5`, in place of `validation_split`."""
     split_by: Literal["random", "latest"] | None = None
     """Hold out random samples, with each class in proportion, or the last ones."""
     split_seed: Annotated[int, AtLeast(0)] = 0
@@ -52,18 +55,6 @@ class Source:
     def files(self) -> dict[str, list[Path]]:
         """The files and folders that must exist, by the key that names them."""
         return {key: [value] for key, value in values_of(self).items() if isinstance(value, Path)}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Augmented(Source):
-    """A source whose samples may be pictures, which training can vary at random."""
-
-    flip: bool = False
-    """Mirror half of the training pictures, left to right."""
-    shift: tuple[Annotated[int, AtLeast(0)], Annotated[int, AtLeast(0)]] = (0, 0)
-    """Move each training picture by up to this many pixels: vertically, horizontally."""
-    crop: Annotated[float, Above(0), AtMost(1)] = 1.0
-    """Zoom into a random part of each training picture, with at least this share of its area."""
 
 
 def values_of(source: Source) -> dict[str, Any]:

@@ -14,7 +14,9 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 from nntrain.config import ByteSize, Dimensions, Name, plugins, properties_of, to_text
 from nntrain.config.values import Bound
 from nntrain.data import Source, sources
+from nntrain.data.splitting import Fold
 from nntrain.data.tables.source import TableSource
+from nntrain.data.varied import Augmented, Movable, Varied
 from nntrain.errors import ConfigError, suggest
 from nntrain.files.backbones import Backbone
 from nntrain.layers import Connection, Layer, Weighted, layers
@@ -69,7 +71,13 @@ TOPICS = (
         "Data sources",
         "The `type` of `[train_set]`, `[valid_set]` and `[test_set]`.",
         sources,
-        {Source: "Keys of every data source", TableSource: "Table keys"},
+        {
+            Source: "Keys of every data source",
+            TableSource: "Table keys",
+            Varied: "Augmentation keys",
+            Movable: "Keys that move pictures",
+            Augmented: "Picture keys",
+        },
     ),
 )
 
@@ -82,6 +90,7 @@ _NOUNS: dict[Any, str] = {
     Name: "name",
     Dimensions: "channel:height:width",
     ByteSize: "amount of memory",
+    Fold: "fold/folds",
     Connection: "layer or layer(output)",
 }
 

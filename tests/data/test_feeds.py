@@ -13,6 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 from nntrain.config import Registry, Section
 from nntrain.data import Dataset, Port, Source, dataset, files, prefetch, prepare, sampling
+from nntrain.data.splitting import Split
 from nntrain.errors import ConfigError, DataError, Notice
 
 X = np.arange(23 * 16, dtype=np.float32).reshape(23, 1, 4, 4)
@@ -90,7 +91,7 @@ def test_the_computed_order_is_well_mixed():
 @given(st.lists(st.integers(2, 40), min_size=1, max_size=6), st.floats(0.05, 0.5))
 def test_a_split_takes_its_share_of_each_class_but_never_all(sizes, share):
     strata = np.repeat(np.arange(len(sizes)), sizes)
-    held = sampling.split_stratified(strata, share, 0)
+    held = Split(share).stratified(strata)
     counts = np.bincount(strata[held], minlength=len(sizes))
     assert held.sum() == max(1, round(share * len(strata)))
     assert (counts < sizes).all()

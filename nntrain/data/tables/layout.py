@@ -174,6 +174,19 @@ class Layout(Decoder):
             )
         return False
 
+    def arranged(self, values: Array, columns: Sequence[Column], port: Port) -> Array:
+        """A value for each feature of a row, in a shape that broadcasts against a sample."""
+        if self.is_transposed(columns, port):
+            return values.reshape(-1, 1, 1)
+        if port.shape[-1] == len(values):
+            return values
+        return np.tile(values, self.window or 1).reshape(port.shape)
+
+    def measured(self, index: int, port: Port) -> Array:
+        columns = self.inputs[index]
+        numbers = np.repeat([c.kind == "number" for c in columns], [c.width for c in columns])
+        return self.arranged(numbers, columns, port)
+
     def _report_missing(self, table: Table) -> None:
         counts = table.missing_counts
         columns = {c.name: c for each in self.inputs for c in each if counts[c.name]}

@@ -9,9 +9,9 @@ from nntrain.data.labels import strata_of
 from nntrain.data.ports import Array, Port, Rows, Signature, as_array, format_list
 from nntrain.data.preprocessing import Coding, Preprocessing
 from nntrain.data.samples import Samples, Selection, Shapes
-from nntrain.data.sampling import split_groups
 from nntrain.data.scaling import Scaling, fit_scaling
 from nntrain.data.source import Source
+from nntrain.data.splitting import Split
 from nntrain.data.tables.assignment import Assignment, assign
 from nntrain.data.tables.features import Column
 from nntrain.data.tables.layout import Layout
@@ -58,25 +58,25 @@ class TableSamples(Samples):
         labels = self._table.complete_column(name, self._label_rows(range(self.count)))
         return labels.astype(int) if self._table.kinds[name] == "category" else strata_of(labels)
 
-    def split(self, share: float, by: str | None, seed: int) -> tuple[Selection, Selection]:
-        windows, groups = self._windows, self._groups()
-        if groups is not None and by != "latest":
-            held = split_groups(groups, self.strata(), share, seed)
-        elif not windows:
-            return super().split(share, by, seed)
-        elif by == "random":
-            held = windows.random_blocks(self.strata(), share, seed)
+    def split(self, split: Split) -> tuple[Selection, Selection]:
+        if not (windows := self._windows):
+            return super().split(split)
+        groups, allowed = self.groups(), np.ones(self.count, bool)
+        if groups is not None and split.by != "latest":
+            held = split.grouped(groups, self.strata())
+        elif split.by == "random":
+            held = windows.random_blocks(self.strata(), split)
         else:
-            held = windows.latest(share)
-        kept = windows.disjoint_from(np.flatnonzero(held)) if windows else ~held
+            allowed, held = windows.latest(split)
+        kept = windows.disjoint_from(np.flatnonzero(held)) & allowed
         if not (kept.any() and held.any()):
             raise DataError(
                 "there are too few rows for training and validation windows that do not overlap; "
-                "lower window, or remove validation_split"
+                "lower window, or hold out less"
             )
         return np.flatnonzero(kept), np.flatnonzero(held)
 
-    def _groups(self) -> Array | None:
+    def groups(self) -> Array | None:
         """Each sample's group for a split: the `group` column, or its file if there are many."""
         table, rows = self._table, self._label_rows(range(self.count))
         if self._layout.group in table.kinds:
@@ -130,19 +130,13 @@ class TableSamples(Samples):
     def _scaling(
         self, statistics: ColumnStatistics, columns: Sequence[Column], port: Port
     ) -> Scaling | None:
-        transposed = self._layout.is_transposed(columns, port)
         if not self._options.source.standardize or port.categorical or port.bounded:
             return None
         found = statistics.scaling(columns, self._options.unscaled)
-
-        def arranged(values: Array) -> Array:
-            if transposed:
-                return values.reshape(-1, 1, 1)
-            if port.shape[-1] == len(values):
-                return values
-            return np.tile(values, self._layout.window or 1).reshape(port.shape)
-
-        return Scaling(arranged(found.mean), arranged(found.deviation))
+        arranged = self._layout.arranged
+        return Scaling(
+            arranged(found.mean, columns, port), arranged(found.deviation, columns, port)
+        )
 
     def _label_coding(self, names: Sequence[str], rows: Selection, port: Port) -> Coding:
         if (classes := self._classes(names, rows, port)) or port.categorical:

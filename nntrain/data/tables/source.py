@@ -11,7 +11,7 @@ from nntrain.data.files import reading
 from nntrain.data.ports import Signature, format_list
 from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import Samples
-from nntrain.data.source import Source, sources
+from nntrain.data.source import sources
 from nntrain.data.tables.assignment import Assignment, parse_assignments
 from nntrain.data.tables.cells import Kind, find_column, kind_of
 from nntrain.data.tables.dates import DateOrder
@@ -22,13 +22,14 @@ from nntrain.data.tables.samples import TableOptions, TableSamples
 from nntrain.data.tables.statistics import note_spellings
 from nntrain.data.tables.table import FILE, FOLDER, VIRTUAL
 from nntrain.data.tables.typed import ArrayReader
+from nntrain.data.varied import Varied
 from nntrain.errors import DataError, note
 
 _Rows = Annotated[int, AtLeast(1), AtMost(10**9)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableSource(Source):
+class TableSource(Varied):
     """The keys of every table, in a file or in a data frame."""
 
     label: tuple[str, ...] = ()
@@ -73,6 +74,8 @@ class TableSource(Source):
                 raise PropertyError(key, f"{key} needs a window; add 'window = ROWS'")
         if self.time and not self.horizon:
             raise PropertyError("time", "time orders the rows of a forecast; add 'horizon = ROWS'")
+        if self.gain and self.horizon:
+            raise PropertyError("gain", "gain would scale a forecast's past alone; remove it")
         if self.tokenizer and not self.text:
             raise PropertyError("tokenizer", "a tokenizer needs a text; add 'text = COLUMN'")
         if self.standardize in ("channel", "all"):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nntrain.data.ports import Array, Rows, Shape
-from nntrain.data.sampling import split_groups
+from nntrain.data.splitting import Split
 from nntrain.errors import DataError, note, warn
 
 _BLOCK_WINDOWS = 8
@@ -88,18 +88,18 @@ class Windows:
         edges[self._starts[windows] + span] -= 1
         return np.cumsum(edges[:-1]) > 0
 
-    def latest(self, share: float) -> Array:
-        """A mask of the last windows of each run."""
-        held = np.minimum(np.maximum(np.rint(self._counts * share), 1), self._counts - 1)
-        return self._rank >= (self._counts - held)[self._run]
+    def latest(self, split: Split) -> tuple[Array, Array]:
+        """Masks of the earlier windows of each run, and of the held-out ones that follow them."""
+        start, stop = (each[self._run] for each in split.latest(self._counts))
+        return self._rank < start, (self._rank >= start) & (self._rank < stop)
 
-    def random_blocks(self, strata: Array | None, share: float, seed: int) -> Array:
+    def random_blocks(self, strata: Array | None, split: Split) -> Array:
         """A mask of random blocks of windows, each within one run and class."""
         length = min(-(-_BLOCK_WINDOWS * self._span // self._stride), len(self._run) // 10 + 1)
         new = self._rank % length == 0
         if strata is not None and (changes := np.diff(strata, prepend=-1) != 0).mean() < 0.25:
             new |= changes
-        return split_groups(np.cumsum(new), strata, share, seed)
+        return split.grouped(np.cumsum(new), strata)
 
     def disjoint_from(self, held: Array) -> Array:
         """A mask of the windows that share no row with a held-out one."""
