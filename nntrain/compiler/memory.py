@@ -36,7 +36,12 @@ class Buffer:
         return not self.is_global and self.first.phase == self.last.phase
 
     def size(self, samples: int) -> int:
-        return aligned(self.spec.nbytes * (samples if self.spec.per_sample else 1))
+        return aligned(_extent(self.spec) * (samples if self.spec.per_sample else 1))
+
+
+def _extent(spec: Spec) -> int:
+    """The bytes of a result, or of each of its samples, with any gaps that a kernel leaves."""
+    return max(spec.nbytes, spec.strides[0] * spec.dtype.itemsize if spec.per_sample else 0)
 
 
 @dataclass
@@ -116,7 +121,7 @@ class _Planner:
         """The buffer of an input that is read for the last time, and that the result can take."""
         spec, buffers = node.outputs[0].spec, [self.result.values.get(x.base) for x in node.inputs]
         for buffer in buffers:
-            if buffer and buffer.last == now and buffer.spec.nbytes == spec.nbytes:
+            if buffer and buffer.last == now and _extent(buffer.spec) == _extent(spec):
                 sharing = (n for n, each in enumerate(buffers) if each is buffer)
                 if all(n in needs.in_place and node.inputs[n].spec == spec for n in sharing):
                     return buffer
@@ -131,10 +136,10 @@ class _Planner:
         ]
         dying: dict[tuple[int, int], list[tuple[int, Buffer]]] = defaultdict(list)
         for buffer in sorted(buffers, key=lambda buffer: buffer.last, reverse=True):
-            dying[buffer.last.phase, buffer.spec.nbytes].append((buffer.last.op, buffer))
+            dying[buffer.last.phase, _extent(buffer.spec)].append((buffer.last.op, buffer))
         reused: dict[Buffer, Buffer] = {}
         for buffer in buffers:
-            waiting = dying[buffer.first.phase, buffer.spec.nbytes]
+            waiting = dying[buffer.first.phase, _extent(buffer.spec)]
             if waiting and waiting[-1][0] < buffer.first.op:
                 _, earlier = waiting.pop()
                 reused[buffer] = reused.get(earlier, earlier)

@@ -90,7 +90,17 @@ def _transform(
 
 
 def _points(patches: Sequence[int], channels: int, dtype: DType) -> Spec:
-    return Spec.of((BATCH, *patches, POINTS, POINTS, channels), dtype)
+    """A product reads one point of all patches, so if a sample has many, those lie together.
+
+    A cache line follows each point: at strides of a power of two, all would share one set.
+    """
+    count, gap = math.prod(patches), 16 * (channels % 32 == 0)
+    if count >= 16:
+        point, patch = count * channels + gap, channels
+    else:
+        point, patch = channels + gap, _BOTH * (channels + gap)
+    strides = max(_BOTH * point, count * patch), patches[1] * patch, patch, POINTS * point, point, 1
+    return Spec((BATCH, *patches, POINTS, POINTS, channels), np.dtype(dtype), strides)
 
 
 def _interpolation(size: int) -> Array:
@@ -200,7 +210,8 @@ def _needs(machine: Machine, op: Op, x: Spec, other: Spec) -> Needs:
     scratch = {"block": Spec.of((POINTS, POINTS, *block), x.dtype)}
     if isinstance(op, BlockedProduct) and other.strides[0] > 1:
         scratch["cells"] = Spec.of((*other.shape[2:], *block), x.dtype)
-    return Needs(scratch, rounds=2, accumulates=True)
+    # Transforming the filters for a tile costs as much as reading them four times.
+    return Needs(scratch, rounds=4, accumulates=True)
 
 
 def _blocks(k: Kernel, channels: int, count: int) -> Iterator[tuple[Index, int, Index, int]]:
