@@ -98,9 +98,14 @@ def is_array_tuple(given: object) -> bool:
     return isinstance(given, tuple) and not all(map(np.isscalar, given))
 
 
+class Frame:
+    """The base of our own tables in memory, which serve wherever a data frame does."""
+
+
 def is_frame(given: object) -> bool:
-    """Whether this is a data frame of pandas or Polars, without importing either."""
-    return hasattr(type(given), "columns") and hasattr(type(given), "dtypes")
+    """Whether this is a `Frame`, or a data frame of pandas or Polars, without importing either."""
+    foreign = hasattr(type(given), "columns") and hasattr(type(given), "dtypes")
+    return foreign or isinstance(given, Frame)
 
 
 def by_port(given: object, ports: Sequence[Port], noun: str) -> list[Any]:

@@ -20,10 +20,15 @@ class Proposal(NamedTuple):
     """The keys to give with the frame, as in `create_dataset(frame, **keys)`."""
 
 
-def propose_for_frame(frame: object, labels: Sequence[str] = (), **table_keys: str) -> Proposal:
-    """What `propose` writes for the same table in a file. The labels are among its columns."""
+def propose_for_frame(
+    frame: object, labels: Sequence[str] = (), *, classes: bool | None = None, **table_keys: str
+) -> Proposal:
+    """What `propose` writes for the same table in a file. The labels are among its columns.
+
+    `classes` says whether the label holds classes. By default, its cells decide.
+    """
     draft = Draft("", {}, Path(), frame)
-    tables.propose(draft, labels, table_keys)
+    tables.propose(draft, labels, table_keys, classes)
     return Proposal(draft.text(), draft.training_keys())
 
 

@@ -23,7 +23,9 @@ from nntrain.errors import DataError, note
 _MIN_ROWS_TO_SPLIT = 10
 
 
-def propose(draft: Draft, stated: Sequence[str], keys: Mapping[str, str]) -> None:
+def propose(
+    draft: Draft, stated: Sequence[str], keys: Mapping[str, str], classes: bool | None = None
+) -> None:
     draft.data = {key: keys.get(key) for key in ("window", "horizon", "group")}
     draft.shared = {key: value for key, value in keys.items() if key not in draft.data}
     source = draft.dataset().source
@@ -38,7 +40,8 @@ def propose(draft: Draft, stated: Sequence[str], keys: Mapping[str, str]) -> Non
     _check_size(columns, readers[0], windowed=bool(source.window))
     labels = _choose_labels(readers[0], files, sample, stated, forecast=bool(source.horizon))
     label = next(iter(labels), None)
-    classes = label is None or (len(labels) == 1 and sample.holds_classes(label))
+    if classes is None:
+        classes = label is None or (len(labels) == 1 and sample.holds_classes(label))
     folders = not label and any(files.class_names(FOLDER))
     window = source.window or (_usual_window(sample.lengths) if folders else None)
     # In a forecast, the label's past values are an input too.

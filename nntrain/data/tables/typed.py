@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from nntrain.data.files import reading
-from nntrain.data.ports import Array
+from nntrain.data.ports import Array, Frame
 from nntrain.data.tables.csv_file import read_lines
 from nntrain.data.tables.reader import IN_MEMORY, Chunk, TableReader
 from nntrain.data.tables.values import to_cells
@@ -24,7 +24,7 @@ def _is_categorical(dtype: object) -> bool:
     return str(dtype).lower().startswith(("categor", "enum", "dictionary"))
 
 
-class ArrayReader(TableReader):
+class ArrayReader(TableReader, Frame):
     """Columns in memory. Messages count their rows from 0."""
 
     def __init__(
@@ -40,6 +40,8 @@ class ArrayReader(TableReader):
     @classmethod
     def of_frame(cls, frame: Any, *, index: bool = True) -> Self:
         """A pandas or Polars frame. With `index`, an index that has a name is a column too."""
+        if isinstance(frame, cls):
+            return frame
         if hasattr(type(frame), "collect"):
             frame = frame.collect()
         if hasattr(type(frame), "get_columns"):
