@@ -13,6 +13,7 @@ from nntrain.config import Section, bind
 from nntrain.errors import Error, Problems, StateError
 from nntrain.network import Network, Settings
 from nntrain.network.auto import KEYS, is_auto, resolve_auto
+from nntrain.network.balancing import resolve_balanced
 from nntrain.training import Learner
 from nntrain.training.saving import PackedLearner, load_weights, open_learner
 
@@ -157,7 +158,9 @@ class ModelState(Properties):
             description = self.parts.describe(section)
             if problems.errors and any(is_auto(s, k) for s in description.layers for k in KEYS):
                 raise problems.errors.pop()  # Sizes that are `auto` need a valid data set.
-            return Network(resolve_auto(description, datasets.get("train")))
+            train = datasets.get("train")
+            description = resolve_auto(description, train)
+            return Network(resolve_balanced(description, train, self.opened.preprocessing))
 
     def _build(self, network: Network, contents: formats.Contents) -> Learner:
         learner, settings = open_learner(network, contents, self.parts), network.settings

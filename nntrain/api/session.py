@@ -91,7 +91,10 @@ class Session:
         if self._closed:
             raise StateError("this session is closed; make a new one")
         with self._state.using(action) as learner:
-            yield learner
+            try:
+                yield learner
+            finally:
+                learner.stepper.average.use_average()
 
     def close(self) -> None:
         """End the session, and close the model if the session opened it."""

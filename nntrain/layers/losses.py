@@ -6,7 +6,7 @@ input weights the samples, or their rows. Padded steps add nothing to the loss.
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from nntrain.layers.masks import masked_reduce, varies
 from nntrain.layers.scope import Scope
 from nntrain.ops.activation import sigmoid, softplus
 from nntrain.ops.loss import softmax_cross_entropy
+
+ClassWeights = Literal["balanced"] | tuple[NonNegative, ...]
 
 
 class Loss(Layer):
@@ -82,8 +84,8 @@ class MeanSquaredError(Regression):
 class CrossEntropy(Loss):
     label_smoothing: Fraction = 0.0
     """The fraction of each label that is spread evenly over the classes."""
-    class_weights: tuple[NonNegative, ...] = ()
-    """A factor on the loss for each class; with one output, for the labels 0 and 1."""
+    class_weights: ClassWeights = ()
+    """A factor on each class's loss, or on the labels 0 and 1; `balanced` evens the classes out."""
 
     def _label(self, scope: Scope, x: Value, binary: bool) -> Value:
         label = scope.label(x.shape, categorical=True, binary=binary)
@@ -91,6 +93,9 @@ class CrossEntropy(Loss):
         return label * (1 - smoothing) + smoothing / classes if smoothing else label
 
     def _factors(self, count: int) -> Array:
+        if self.class_weights == "balanced":  # Compiling a model with its data replaces the word.
+            message = "class_weights = balanced needs the training data; write the numbers"
+            raise PropertyError("class_weights", message)
         if len(self.class_weights) != count:
             message = f"class_weights needs {count} numbers, one a class"
             raise PropertyError("class_weights", f"{message}; got {len(self.class_weights)}")

@@ -63,6 +63,8 @@ class Settings:
     """Batch normalization's `momentum` in a virtual batch; by default, the k-th root of its own."""
     accumulate_gradients: bool = False
     """A session's steps add their gradients up, and leave it to the caller to apply them."""
+    average_decay: Fraction = 0.0
+    """Validates and saves a moving average of the weights, of which an update keeps this share."""
     drop_last: bool = False
     """Leaves out an epoch's last batch if it is smaller, as NNTrainer does."""
     continue_train: bool = False

@@ -37,6 +37,11 @@ def pending_name(weight: str) -> str:
     return f"pending/{weight}"
 
 
+def average_name(weight: str = "") -> str:
+    """The name of the array with a statistic's average, or with that of all trained weights."""
+    return f"average/{weight}"
+
+
 class ParamGroup(NamedTuple):
     """What the weights of a group have in common in an update."""
 
@@ -88,10 +93,19 @@ class Stages:
             old, new = Weight(name, flat)(), State(pending_name(name), flat)()
             if name in scaled:
                 others = new, self._scalar(name)
-                effects += in_place(lambda a, b, share: [a + (b - a) * share], [old], others)
+                effects += in_place(_towards, [old], others)
             else:
                 effects += in_place(lambda _, new: [new], [old], [new])
         return Graph(effects=effects)
+
+    def move_average(self, specs: Mapping[str, Spec]) -> Graph:
+        """Move the averages of the trained weights and of these by a `share` of their way."""
+        pairs = [(self._flat(average_name()), self._flat(WEIGHTS))]
+        for name, spec in specs.items():
+            flat = Spec.of((spec.size,), spec.dtype)
+            pairs.append((State(average_name(name), flat)(), Weight(name, flat)()))
+        share = self._scalar("share")
+        return Graph(effects=[y for a, b in pairs for y in in_place(_towards, [a], [b, share])])
 
     def update(self, optimizer: Optimizer) -> Graph:
         """Clip, decay and step. The scalars are those that `numbers` gives."""
@@ -133,6 +147,10 @@ class Stages:
 
 def _part(x: Value, span: slice) -> Value:
     return x.slice(0, span.start, span.stop)
+
+
+def _towards(start: Value, end: Value, share: Value) -> list[Value]:
+    return [start + (end - start) * share]
 
 
 def _step(

@@ -189,6 +189,7 @@ class Engine:
         accumulates = settings.virtual_batch > 1 or settings.accumulate_gradients
         parts["gradients"] = trained * (1 + accumulates) + pending
         parts["caches"] = trained * settings.keeps_best
+        parts["caches"] += (trained + pending) * bool(settings.average_decay)
         if optimizer := self.network.optimizer:
             graphs = [stages.update, stages.flush_subnormals] if stages.size else []
             scratch = sum(self.compile_stage(build(optimizer)).plan.size for build in graphs)

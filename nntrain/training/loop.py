@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import methodcaller
 
 from nntrain.data import Batch, Feed
-from nntrain.errors import located, note
+from nntrain.errors import located, note, warn
 from nntrain.network import Settings
 from nntrain.training.engine import Engine, Mode
 from nntrain.training.history import History, Record
@@ -15,6 +15,8 @@ from nntrain.training.metrics import MetricAccumulator, record_keys
 from nntrain.training.run import Position, Run
 from nntrain.training.runner import Runner
 from nntrain.training.stepper import Stepper
+
+_MOST_OF_FIRST_WEIGHTS = 0.05
 
 Watcher = Callable[[Runner, Batch], None]
 """Called after each batch, while the runner's buffers hold it."""
@@ -76,6 +78,13 @@ def plan_schedule(stepper: Stepper, feeds: Mapping[str, Feed]) -> None:
     network = stepper.engine.network
     updates = updates_per_epoch(network.settings, feeds["train"])
     stepper.plan(updates and updates * network.settings.epochs)
+    decay, span = network.settings.average_decay, stepper.span
+    if decay and span and decay ** (span - 1) > _MOST_OF_FIRST_WEIGHTS:
+        warn(
+            f"after the run's {span:,} updates, {decay ** (span - 1):.0%} of the average is still "
+            f"the first weights; try average_decay = {max(1 - 10 / span, 0):.4g}",
+            network.description.model.origin_of("average_decay"),
+        )
     if stepper.scheduler and (section := network.description.scheduler):
         with located(section.origin_of("monitor")):
             stepper.scheduler.after_epoch({}, dict.fromkeys(record_keys(network, feeds), 0.0))
@@ -138,6 +147,7 @@ class Loop:
         stepper, run = self.stepper, self.run
         assert run.position and run.metrics
         stepper.check_finite()
+        stepper.average.use_average()
         self._notify(lambda listener: listener.pass_ended())
         record = {"epoch": stepper.epochs + 1, **run.metrics.compute()}
         record |= {"learning_rate": run.position.learning_rate, "seconds": run.position.seconds}
@@ -156,12 +166,13 @@ class Loop:
 
     def _choose_weights(self) -> None:
         run, settings = self.run, self.engine.network.settings
+        self.stepper.average.use_average()
         run.history.kept = run.history.records[-1] if run.history.records else {}
         if self.stepper.epochs < settings.epochs and is_over(self.stepper, run):
             epochs = f"{run.waited} epoch{'s' * (run.waited > 1)}"
             note(f"stopped early: {run.monitor} has not got better for {epochs}")
         if settings.keeps_best and run.best and run.best_weights:
-            self.engine.assign(run.best_weights)
+            self.stepper.assign(run.best_weights)
             run.history.kept, score = run.best, f"{run.monitor} {run.best[run.monitor]:.6g}"
             note(f"kept the weights of epoch {run.best['epoch']}, the best: {score}")
 

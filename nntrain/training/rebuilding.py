@@ -24,12 +24,13 @@ def rebuilt(old: Learner, description: Description) -> Learner:
     new.trained = old.trained
     new.data.learned, new.data.inherited = old.data.learned, old.data.inherited
     specs = new.engine.store.specs
+    facts, arrays = state.capture(old.stepper)
     weights = old.engine.weights.items()
     new.engine.assign({name: _grown(x, specs[name].shape, "mean") for name, x in weights})
-    facts, arrays = state.capture(old.stepper)
     for key, array in arrays.items():
         name = key.split("/", 2 if key.startswith("optimizer/") else 1)[-1]
-        arrays[key] = _grown(array, specs[name].shape, "constant")
+        is_weight = key.startswith(state.LATEST)
+        arrays[key] = _grown(array, specs[name].shape, "mean" if is_weight else "constant")
     state.restore(new.stepper, state.State(facts, arrays))
     return new
 

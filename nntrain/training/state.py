@@ -18,6 +18,9 @@ VERSION = 1
 KEY = "training"
 """Of the state in a model file's metadata."""
 
+LATEST = "latest/"
+"""The prefix of the weights that training goes on from, in a file whose weights are an average."""
+
 _COUNTERS = ("epochs", "steps", "skipped", "passes", "samples")
 _RATES = ("fixed_rate", "virtual_rate")
 
@@ -71,20 +74,23 @@ def _views(stepper: Stepper, accumulated: Accumulated) -> dict[str, Array]:
 
 
 def capture(stepper: Stepper) -> State:
-    """The arrays are views, not copies."""
+    """The arrays are views, not copies. Afterwards the weights are the average, if there is one."""
     scale = stepper.dynamic_scale
     facts = {key: getattr(stepper, key) for key in (*_COUNTERS, *_RATES, "span")} | {
         "schedule": dict(stepper.schedule),
         "gathered": stepper.accumulated._asdict(),
         "loss_scale": scale and scale._asdict(),
     }
-    return State({"stepper": facts}, _views(stepper, stepper.accumulated))
+    latest = prefixed(LATEST, stepper.average.latest())
+    return State({"stepper": facts}, _views(stepper, stepper.accumulated) | latest)
 
 
 def fits(stepper: Stepper, state: State) -> bool:
     """Whether the state is that of the same trained weights, under such an optimizer."""
     optimizer, trained = stepper.engine.network.optimizer, stepper.engine.store.spans
     wanted = {f"{part}/{name}" for part in optimizer.state for name in trained} if optimizer else ()
+    if (latest := state.under(LATEST)) and latest.keys() != set(stepper.engine.moving):
+        return False
     summed = state.under("gradient/").keys()
     return state.under("optimizer/").keys() == set(wanted) and summed in (set(), set(trained))
 
@@ -96,6 +102,7 @@ def restore(stepper: Stepper, state: State) -> None:
         stepper.accumulated = Accumulated(**facts["gathered"])
         for name, view in _views(stepper, stepper.accumulated).items():
             view[...] = state.arrays[name]
+        stepper.average.restore(state.under(LATEST))
         for key in _COUNTERS:
             setattr(stepper, key, int(facts[key]))
         for key in _RATES:

@@ -13,6 +13,7 @@ from nntrain.formats.contents import first_not_finite
 from nntrain.graph import Array
 from nntrain.optim import SchedulerState
 from nntrain.optim.scaling import LossScale
+from nntrain.training.averaging import WeightAverage
 from nntrain.training.engine import Engine, Mode
 from nntrain.training.runner import Runner
 from nntrain.training.updater import Updater
@@ -37,6 +38,7 @@ class Stepper:
 
     def __init__(self, engine: Engine) -> None:
         self.engine, self.update = engine, Updater(engine)
+        self.average = WeightAverage(engine, self.update)
         self.passes = self.samples = 0
         """Epochs and samples ever seen. They decide the order of samples, and random numbers."""
         self.virtual_rate: float | None = None
@@ -58,7 +60,15 @@ class Stepper:
     def restart(self) -> None:
         """Forget the counters and the optimizer's state, but not the weights."""
         self.update.clear()
+        self.average.clear()
         self._begin()
+
+    def assign(self, weights: Mapping[str, Array]) -> None:
+        """Replace weights, both in the average and among those that training goes on from."""
+        latest = self.average.latest()
+        self.engine.assign(weights)
+        for name in latest.keys() & weights.keys():
+            latest[name][...] = weights[name]
 
     def plan(self, updates: int | None) -> None:
         """Fit the scheduler to a run of so many updates."""
@@ -156,13 +166,19 @@ class Stepper:
         store = self.engine.store
         for name, view in store.views(store.gradient).items():
             view[...] = gradients[name]
-        self.update.apply(self.steps, self.learning_rate)
-        self.steps += 1
+        self._move_weights()
         self.discard()
+
+    def _move_weights(self) -> None:
+        self.average.use_latest()
+        self.update.apply(self.steps, self.learning_rate)
+        self.average.add()
+        self.steps += 1
 
     def _differentiate(self, batch: Batch, runner: Runner, weight: float, checked: bool) -> bool:
         """Leave `weight` times the mean gradient in the store, and say whether it is finite."""
         half, scale = self.engine.network.settings.kept_type, self.loss_scale
+        self.average.use_latest()
         runner.run(batch, self.samples, grad_scale=scale * weight / batch.total)
         if not math.isfinite(loss := runner.loss):
             raise self.divergence(f"the loss became {loss}")
@@ -198,8 +214,7 @@ class Stepper:
 
     def _conclude(self, overflowed: bool) -> None:
         if not overflowed:
-            self.update.apply(self.steps, self.learning_rate)
-            self.steps += 1
+            self._move_weights()
         self._adapt_scale(overflowed)
 
     def _adapt_scale(self, overflowed: bool) -> None:

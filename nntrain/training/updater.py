@@ -8,7 +8,15 @@ from nntrain.compiler import Graph
 from nntrain.errors import ConfigError
 from nntrain.graph import Array, Spec, State
 from nntrain.optim import Optimizer
-from nntrain.optim.update import ACCUMULATED, FINITE, GRADIENT, WEIGHTS, pending_name, state_name
+from nntrain.optim.update import (
+    ACCUMULATED,
+    FINITE,
+    GRADIENT,
+    WEIGHTS,
+    average_name,
+    pending_name,
+    state_name,
+)
 from nntrain.runtime import Executable
 from nntrain.training.engine import Engine, Mode
 
@@ -35,12 +43,12 @@ class Updater:
     @property
     def state(self) -> dict[str, Array]:
         """The optimizer's arrays, each laid out like the trained weights."""
-        return {part: self._array(state_name(part)) for part in self.require_optimizer().state}
+        return {part: self.array(state_name(part)) for part in self.require_optimizer().state}
 
     @property
     def accumulated(self) -> Array:
         """The sum of the gradients that no update has used yet."""
-        return self._array(ACCUMULATED)
+        return self.array(ACCUMULATED)
 
     @property
     def falls_back(self) -> bool:
@@ -52,14 +60,16 @@ class Updater:
         for array in self._arrays.values():
             array.fill(0)
 
-    def _array(self, name: str) -> Array:
+    def array(self, name: str) -> Array:
+        """The flat array that stages know by this name."""
         store = self._engine.weights
         if name in (WEIGHTS, GRADIENT):
             return store.trained if name == WEIGHTS else store.gradient
         if (weight := name.removeprefix(pending_name(""))) != name:
             return store.pending(weight)
         if name not in self._arrays:
-            self._arrays[name] = store.like_trained()
+            spec = store.specs.get(name.removeprefix(average_name()))
+            self._arrays[name] = allocate(spec.size, spec.dtype) if spec else store.like_trained()
         return self._arrays[name]
 
     def _run(
@@ -71,7 +81,7 @@ class Updater:
         if key not in self._loaded:
             program = engine.compile_stage(build())
             names = (node.op.name for node in program.graph.nodes if isinstance(node.op, State))
-            state = {name: self._array(name) for name in names}
+            state = {name: self.array(name) for name in names}
             # The shared arena still holds the step's outputs, so a stage has its own.
             arena = allocate(program.plan.size)
             self._loaded[key] = Executable(
@@ -101,14 +111,19 @@ class Updater:
 
     def move_statistics(self, shares: Mapping[str, float]) -> None:
         """Accept the last step's moving statistics; those with a share go only so far."""
-        if self._moving:
-            build = partial(self._stages.move_statistics, self._moving, shares)
+        if self.statistics:
+            build = partial(self._stages.move_statistics, self.statistics, shares)
             self._run(("statistics", *shares), build, shares)
 
     @cached_property
-    def _moving(self) -> dict[str, Spec]:
+    def statistics(self) -> dict[str, Spec]:
+        """The weights that a step changes without a gradient."""
         engine = self._engine
         return {name: engine.store.specs[name] for name in engine.graph(Mode.TRAIN).updates}
+
+    def move_average(self, share: float) -> None:
+        build = partial(self._stages.move_average, self.statistics)
+        self._run("move average", build, {"share": share})
 
     def apply(self, step: int, rate: float) -> None:
         """Move the weights by the flat gradient."""
