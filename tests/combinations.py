@@ -48,8 +48,11 @@ FEATURES = {
     "virtual": [True],
     "weighted": [True],
     "ranks": [True],
-    # The loss `constant_derivative` is for tests of gradients, and ignores the data.
-    "loss": ["cross", *(name for name in LOSSES if name != "constant_derivative")],
+    # `constant_derivative` is for tests of gradients, and `cross_tokens` for language models.
+    "loss": [
+        "cross",
+        *(name for name in LOSSES if name not in ("constant_derivative", "cross_tokens")),
+    ],
     "export": ["safetensors", "ini", "onnx", "tflite", "ms", "int8.onnx", "int8.tflite"],
 }
 MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.environ.get('PATH')}")

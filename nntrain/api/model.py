@@ -1,6 +1,6 @@
 """The model, which is first described, then compiled, and then trained and used."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from nntrain import files
 from nntrain.api.arguments import PathLike, Source, as_list, as_path, as_source, checked_arrays
 from nntrain.api.callbacks import Callback, Outputs, checked_callbacks, one_or_all
+from nntrain.api.generating import MAX_TOKENS, continuation
 from nntrain.api.handles import LayerHandle, OptimizerHandle, create_dataset
 from nntrain.api.model_state import ModelState
 from nntrain.api.parts import DatasetPart, LayerPart, OptimizerPart
@@ -19,11 +20,12 @@ from nntrain.api.running import Launch, RunOptions
 from nntrain.config import plugins
 from nntrain.errors import DataError, StateError
 from nntrain.graph import Array, Value
+from nntrain.interop.hub.folder import is_adapter
 from nntrain.runtime.ranks import job
 from nntrain.training import History, Learner, Listener
 from nntrain.training.distributed import together
 from nntrain.training.history import Record
-from nntrain.training.saving import load_weights
+from nntrain.training.saving import load_weights, with_adapters
 
 
 class TensorInfo(NamedTuple):
@@ -158,6 +160,22 @@ class Model(Configurable[ModelState]):
         with self._state.lock:  # As `using` does, in a tenth of its time.
             return one_or_all(self._state.compiled.predict(x))
 
+    def generate(
+        self,
+        prompt: str | Sequence[int],
+        *,
+        max_tokens: int = MAX_TOKENS,
+        temperature: float = 0,
+        on_text: Callable[[str], object] | None = None,
+    ) -> str | list[int]:
+        """Return a language model's continuation of a text, or of a list of token numbers.
+
+        Without a `temperature`, each token is the most likely one. `on_text` is called with each
+        piece of text as it comes.
+        """
+        with self._state.using() as learner:
+            return continuation(learner, prompt, max_tokens, temperature, on_text)
+
     # Looking inside
 
     def layer_output(self, name: str, x: object) -> Outputs:
@@ -211,18 +229,20 @@ class Model(Configurable[ModelState]):
         *,
         template: Source | None = None,
         integer_inputs: bool = False,
+        merge: bool = False,
     ) -> None:
         """Write the model, in the extension's format or in `format`, such as `ini_with_bin`.
 
         With `template`, a file of that format, the result is a copy of it with the model's weights.
         With `integer_inputs`, an export takes token numbers and other indices as integers.
+        With `merge`, LoRA adapters are added to their layers' weights.
         """
         with self._state.using() as learner:
             original = None if template is None else as_source(template)
-            learner.save(as_path(path), format, original, integer_inputs)
+            learner.save(as_path(path), format, original, integer_inputs, merge)
 
     def load(self, source: Source, format: str | None = None) -> None:
-        """Read a model into an empty one, or weights or a device's state into a compiled one.
+        """Read a model into an empty one; into a compiled one, weights, adapters or a device state.
 
         With `format="ini_with_bin"`, `compile` then reads the weights at the file's `save_path`.
         """
@@ -235,7 +255,9 @@ class Model(Configurable[ModelState]):
                 if format in ("ini", "ini_with_bin") or path.suffix.lower() == ".ini":
                     message = "an INI file goes into an empty model; make one with Model(path)"
                     raise StateError(message)
-                if not format and files.is_device_state(source):
+                if is_adapter(source):
+                    state.set_learner(with_adapters(learner, source))
+                elif not format and files.is_device_state(source):
                     self._load_device_state(learner, source)
                 else:
                     load_weights(learner, files.read_weights(source, learner.network, format))

@@ -107,7 +107,7 @@ class Dataset:
             return {name: self._stream_feed(samples, signature, learned, backbone)}
         rows, held = self._split(samples) if name == "train" else (range(samples.count), range(0))
         known = learned or samples.fit(rows, signature).inheriting(backbone)
-        if samples.decoder_type and not isinstance(known.decoder, samples.decoder_type):
+        if not samples.reads_with(known.decoder):
             known = samples.adopt(known, samples.fit(rows, signature))
         _check_classes(known, signature)
         arrays = [*samples.inputs(signature, known), *samples.labels(signature, known)]

@@ -16,6 +16,7 @@ _CLASSES = {
     "csv": "nntrain.data.tables.layout:Layout",
     "images": "nntrain.data.images:ImageDecoder",
     "audio": "nntrain.data.audio:AudioDecoder",
+    "text": "nntrain.data.tokens:TextDecoder",
 }
 """The class of each kind of decoder, which is imported only when a model needs it."""
 

@@ -45,6 +45,10 @@ class Samples:
     decoder_type: ClassVar[type[Decoder] | None] = None
     """The type of decoder that is needed to read these samples, if any."""
 
+    def reads_with(self, decoder: Decoder | None) -> bool:
+        """Whether a decoder that was fitted on other data suits these samples."""
+        return not self.decoder_type or isinstance(decoder, self.decoder_type)
+
     def infer_shapes(self, rows: Selection, unsized: Signature) -> Shapes:
         """The input shapes and label widths, given the training `rows`."""
         raise NotImplementedError

@@ -74,7 +74,7 @@ def open_content(content: Any, classes: tuple[str, ...]) -> Samples | Stream:
     raise DataError(message)
 
 
-_MODULES = ("records", "idx", "numpy_files", "images", "audio", "tables.source")
+_MODULES = ("records", "idx", "numpy_files", "images", "audio", "text", "tables.source")
 sources: Registry[Source] = Registry(
     "data source", Source, modules=[f"nntrain.data.{name}" for name in _MODULES]
 )

@@ -5,6 +5,7 @@ from nntrain.files.dispatch import (
     format_of,
     is_device_state,
     is_foreign,
+    merged,
     opening,
     original_for,
     read_foreign,

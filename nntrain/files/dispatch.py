@@ -16,13 +16,15 @@ from nntrain.formats.atomic import replacing
 from nntrain.formats.contents import Contents, check_finite, check_fit
 from nntrain.interop.foreign import FOREIGN, Imported, Original
 from nntrain.interop.hub.folder import is_checkpoint
-from nntrain.network import Network
+from nntrain.network import Network, lora
 
 RUN_MODEL = "model.safetensors"
 """The name of the model's file in a run's folder."""
 
 CHECKPOINT = "transformers"
 """The format that is a folder: a checkpoint of `transformers` or `timm`."""
+ADAPTER = "peft"
+"""The format that is a folder with the LoRA adapters alone."""
 
 _WRITERS: dict[str, Callable[[Path, Network, Contents], None]] = {
     "safetensors": model_file.write,
@@ -30,7 +32,7 @@ _WRITERS: dict[str, Callable[[Path, Network, Contents], None]] = {
     "ini": ini.write,
     "ini_with_bin": ini.write_with_bin,
 }
-_FORMATS = (*_WRITERS, *FOREIGN, CHECKPOINT)
+_FORMATS = (*_WRITERS, *FOREIGN, CHECKPOINT, ADAPTER)
 _FOREIGN_LISTED = " or ".join(", ".join(f".{name}" for name in FOREIGN).rsplit(", ", 1))
 
 
@@ -65,8 +67,8 @@ def write(
     With `inference`, an original that is a training file becomes an inference file.
     """
     format = format_of(path, format)
-    if format == CHECKPOINT:
-        _write_checkpoint(path, network, contents, template)
+    if format in (CHECKPOINT, ADAPTER):
+        _write_folder(path, network, contents, format, template)
         return
     original = original_for(path, contents, format, template)
     if format in FOREIGN:
@@ -80,17 +82,29 @@ def write(
         _WRITERS[format](path, network, contents)
 
 
-def _write_checkpoint(
-    path: Path, network: Network, contents: Contents, template: Path | bytes | None
+def _write_folder(
+    path: Path, network: Network, contents: Contents, format: str, template: Path | bytes | None
 ) -> None:
-    from nntrain.interop.hub import writing
+    from nntrain.interop.hub import adapters, writing
 
     template = template or (contents.checkpoint if isinstance(contents, Imported) else None)
-    if not (template and is_checkpoint(template)):
+    checkpoint = template if template and is_checkpoint(template) else None
+    check_finite(network, contents)
+    if format == ADAPTER and checkpoint is template:
+        adapters.write(path, *for_prediction(network, contents), checkpoint)
+    elif checkpoint:
+        writing.write(path, *for_prediction(*merged(network, contents)), checkpoint)
+    else:
         message = "name the checkpoint that the model came from as the template (--template)"
         raise FormatError(message, Origin(str(path)))
-    check_finite(network, contents)
-    writing.write(path, *for_prediction(network, contents), template)
+
+
+def merged(network: Network, contents: Contents) -> tuple[Network, Contents]:
+    """The model with its LoRA adapters added to their layers' weights."""
+    if not lora.adapters_of(network.layers):
+        return network, contents
+    description, weights = lora.merged(network.description, network.layers, contents.weights)
+    return Network(description), replace(contents, weights=weights, progress=None)
 
 
 def _encode(

@@ -12,7 +12,7 @@ from nntrain.errors import ConfigError, FormatError, Origin, Problems, suggest
 from nntrain.files.dispatch import opening, read_foreign, stored_format
 from nntrain.formats import Contents, blocks, model_file
 from nntrain.interop.foreign import FOREIGN
-from nntrain.interop.hub.folder import is_checkpoint
+from nntrain.interop.hub.folder import is_adapter, is_checkpoint
 from nntrain.network import Description, plugins
 from nntrain.network.description import (
     RESERVED,
@@ -30,7 +30,7 @@ def read_model(
     source: Path | bytes, profile: str | None = None, overrides: Sequence[str] = ()
 ) -> Contents:
     """A model from an INI file, a model file or a run's folder, with each `--set` applied."""
-    if is_checkpoint(source):
+    if is_checkpoint(source) or is_adapter(source):
         if profile:
             raise ConfigError(_NO_PROFILES, Origin(str(source)))
         return read_imported(source, overrides)
@@ -52,6 +52,10 @@ def read_model(
 
 def read_imported(source: Path | bytes, overrides: Sequence[str] = (), **options: Any) -> Contents:
     """A checkpoint or another runtime's model file, with the options of `import_model`."""
+    if is_adapter(source):
+        from nntrain.interop.hub.adapters import base_of, with_adapters
+
+        return with_adapters(read_imported(base_of(source), overrides, **options), source)
     if not is_checkpoint(source):
         return read_foreign(source, overrides, **options)
     from nntrain.interop.hub import reading

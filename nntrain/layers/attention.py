@@ -40,6 +40,8 @@ class DotProduct(Layer):
         queries, keys = query.shape[-2], key.shape[-2]
         if keys != value.shape[-2]:
             raise ShapeError("needs as many keys as values")
+        if scope.trace.cache:
+            return scope.trace.cache.causal_mask(query.dtype)
         terms = [given] if given else []
         if self.causal_mask:
             if queries != keys:
@@ -76,7 +78,8 @@ class Attention(DotProduct):
         key, shared = key or value, self.num_key_value_heads or self.num_heads
         q, k, v = (
             self._heads(query, self.num_heads),
-            *(self._heads(x, shared) for x in (key, value)),
+            self._heads(scope.with_earlier("key", key), shared),
+            self._heads(scope.with_earlier("value", value), shared),
         )
         if q.shape[-1] != k.shape[-1]:
             raise ShapeError("needs a query and a key of one width in each head")
@@ -173,7 +176,8 @@ class MultiHeadAttention(Weighted, DotProduct):
     def _heads(self, scope: Scope, name: str, x: Value, width: int) -> Value:
         require_sequence(x)
         y = self._project(scope, name, x, self.num_heads * width)
-        return y.reshape(BATCH, x.shape[-2], self.num_heads, width).swapaxes(1, 2)
+        y = y if name == "query_fc" else scope.with_earlier(name, y)
+        return y.reshape(BATCH, y.shape[-2], self.num_heads, width).swapaxes(1, 2)
 
     def _mask(self, scope: Scope, mask: Value, query: Value, key: Value) -> Value:
         scores, mask = (BATCH, self.num_heads, query.shape[-2], key.shape[-2]), _as_4d(mask)
@@ -234,8 +238,12 @@ class PositionalEncoding(Pointwise):
             raise PropertyError("max_timestep", f"the input has {steps} rows; raise max_timestep")
         check_constant_size(steps, width)
         columns = np.arange(width)
-        angles = np.arange(steps)[:, None] / 10000 ** (columns // 2 * 2 / width)
-        return x + np.where(columns % 2, np.cos(angles), np.sin(angles))
+
+        def waves(count: int) -> Array:
+            angles = np.arange(count)[:, None] / 10000 ** (columns // 2 * 2 / width)
+            return np.where(columns % 2, np.cos(angles), np.sin(angles))
+
+        return x + scope.by_position(x, waves)
 
 
 @layers.register("rotary_encoding")
@@ -288,9 +296,13 @@ class RotaryEncoding(Layer):
         if rest:
             raise PropertyError("head_dim", f"head_dim must divide the width, {x.shape[-1]}")
         check_constant_size(steps, self.head_dim)
-        angles = np.arange(steps)[:, None, None] * self.frequencies()
-        cos, sin = np.cos(angles), np.sin(angles)
+
+        def waves(function: np.ufunc, sign: int) -> Value | Array:
+            frequencies = np.hstack([sign * self.frequencies(), self.frequencies()])
+            rows = scope.by_position(x, lambda n: function(np.outer(np.arange(n), frequencies)))
+            return rows.reshape(*rows.shape[:-2][:1], steps, 1, self.head_dim)
+
         heads = x.reshape(BATCH, steps, count, self.head_dim)
         first, second = split(heads, [self.head_dim // 2] * 2, -1)
-        y = heads * np.dstack([cos, cos]) + concat([second, first], -1) * np.dstack([-sin, sin])
+        y = heads * waves(np.cos, 1) + concat([second, first], -1) * waves(np.sin, -1)
         return y.reshape(*x.shape)

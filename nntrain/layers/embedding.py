@@ -60,7 +60,7 @@ class PositionEmbedding(Weighted, Pointwise):
         if first + steps > self.in_dim:
             raise ShapeError(f"has positions for {self.in_dim - first} rows; shorten the input")
         table = self.matrix(scope, "embedding", (self.in_dim, width))
-        return x + table.slice(0, first, first + steps)
+        return x + scope.by_position(x, lambda count: table.slice(0, first, first + count))
 
 
 @layers.register("tied_embedding")

@@ -1,18 +1,22 @@
 """What a layer can ask for while it is lowered, and the record of what all layers asked for."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from nntrain.config import PropertyError
-from nntrain.graph import BATCH, Copy, Input, Role, Shape, ShapeError, Spec, Value, Weight
+from nntrain.graph import BATCH, Array, Copy, Input, Role, Shape, ShapeError, Spec, Value, Weight
 from nntrain.graph.spec import show
 from nntrain.layers import initializers
 from nntrain.layers.initializers import Initializer
 from nntrain.layers.limits import check_size
 from nntrain.layers.masks import blocking, varies
+
+if TYPE_CHECKING:
+    from nntrain.layers.cache import KeyValueCache
 
 
 class WeightInfo(NamedTuple):
@@ -80,6 +84,8 @@ class Trace:
     masks: dict[Value, Value] = field(default_factory=dict)
     """For each value that is a padded sequence, its mask."""
     random_streams: int = 0
+    cache: "KeyValueCache | None" = None
+    """While a language model generates, the keys and values of the tokens so far."""
 
     def reported_l2(self, weight: str) -> float:
         """Its constant in the reported loss, where NNTrainer counts each user of a shared one."""
@@ -149,6 +155,16 @@ class Scope:
     def latest(self, weight: Value) -> Value:
         """A weight after this step's updates so far, by layers that share it or by earlier rows."""
         return self.trace.updates.get(_name_of(weight), weight)
+
+    def with_earlier(self, name: str, x: Value) -> Value:
+        """Keys or values, behind those of the earlier tokens if there is a cache."""
+        cache = self.trace.cache
+        return cache.extended(f"{self.layer}.{name}", x) if cache else x
+
+    def by_position(self, x: Value, table: Callable[[int], Value | Array]) -> Value | Array:
+        """A row for each step of `x`, where `table(n)` has those of the first `n` positions."""
+        cache = self.trace.cache
+        return cache.rows(table(cache.capacity), x) if cache else table(x.shape[-2])
 
     def uniform(self, like: Value | Shape) -> Value:
         """Fresh random numbers in [0, 1) for each sample, shaped like a value."""

@@ -59,6 +59,15 @@ def adapters_of(layers: Mapping[str, Wired]) -> dict[str, FullyConnected]:
     }
 
 
+def without_adapters(
+    description: Description, weights: Mapping[str, Array]
+) -> tuple[Description, dict[str, Array]]:
+    model = description.model.without("lora", *_LAYER_KEYS)
+    sections = tuple(section.without(*_LAYER_KEYS) for section in description.layers)
+    kept = {name: weights[name] for name in weights if not name.endswith((".lora_a", ".lora_b"))}
+    return replace(description, model=model, layers=sections), kept
+
+
 def merged_weight(name: str, layer: FullyConnected, weights: Mapping[str, Array]) -> Array:
     """The matrix that does the work of a layer's weight and of its adapter."""
     change = weights[f"{name}.lora_a"] @ weights[f"{name}.lora_b"]
@@ -76,9 +85,7 @@ def merged(
         if len(scales) > 1:
             message = f"it shares the weight of {owner!r} but not its adapter, so none can merge"
             raise ConfigError(message, node.section.origin_of("shared_from"))
-    kept = {name: weights[name] for name in weights if not name.endswith((".lora_a", ".lora_b"))}
+    description, kept = without_adapters(description, weights)
     kept |= {f"{name}.weight": merged_weight(name, x, weights) for name, x in adapters.items()}
     # Sixteen bits would round much of the change away.
-    model = description.model.without("lora", *_LAYER_KEYS, "frozen_type")
-    sections = tuple(section.without(*_LAYER_KEYS) for section in description.layers)
-    return replace(description, model=model, layers=sections), kept
+    return replace(description, model=description.model.without("frozen_type")), kept

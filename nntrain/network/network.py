@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from functools import cached_property
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -23,6 +23,9 @@ from nntrain.network.lowering import inputs_of, located_in_layer, lower_layer, l
 from nntrain.network.settings import Settings
 from nntrain.network.wiring import Wired, last_layers, weight_owner, wire
 from nntrain.optim import Optimizer, ParamGroup, Scheduler, optimizers, schedulers
+
+if TYPE_CHECKING:
+    from nntrain.layers.cache import KeyValueCache
 
 T = TypeVar("T")
 
@@ -97,9 +100,12 @@ class Network:
             warn(message, optimizer.origin_of("learning_rate"))
         return schedulers.create(section)
 
-    def lower(self, training: bool, dtype: DTypeLike = np.float32) -> Trace:
+    def lower(
+        self, training: bool, dtype: DTypeLike = np.float32, cache: "KeyValueCache | None" = None
+    ) -> Trace:
         trace = Trace(training, np.dtype(dtype), self.settings.seed, self.settings.batch_size)
         trace.saves_in_half = training and bool(self.settings.kept_type)
+        trace.cache = cache
         in_loss = find_loss_layers(self.layers, self.settings.loss_name)
         self._lower_all(trace, last_layers(self.layers), in_loss)
         trace.inputs = self._ordered("input_layers", trace.inputs)
@@ -122,6 +128,8 @@ class Network:
         scope = Scope(trace, node.name, owner.name, owner.layer.trainable)
         with located_in_layer(node):
             inputs = inputs_of(node, trace)
+        if trace.cache and not node.sources:
+            inputs = [trace.cache.tokens_like(x) for x in inputs]
         with located_in_layer(node, inputs):
             y, *_ = trace.values[node.name] = lower_layer(node, scope, inputs)
             if is_last and not in_loss and node.name not in trace.labels and loss != "none":

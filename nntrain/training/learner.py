@@ -135,11 +135,14 @@ class Learner:
         format: str | None = None,
         template: Path | bytes | None = None,
         integer_inputs: bool = False,
+        merge: bool = False,
     ) -> None:
         format = files.format_of(path, format)
         if integer_inputs and format not in FOREIGN:
             message = f"integer_inputs (--integer-inputs) is for exports, not for a .{format} file"
             raise FormatError(f"{message}; leave it out", Origin(str(path)))
         network, contents = self.snapshot(format)
+        if merge:
+            network, contents = files.merged(network, contents)
         contents = replace(contents, integer_inputs=integer_inputs)
         files.write(path, network, contents, format, template=template)

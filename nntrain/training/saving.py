@@ -1,12 +1,13 @@
 """Moving a learner's weights and training state into files, and back."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from nntrain import formats
 from nntrain.data import Preprocessing
-from nntrain.errors import Origin, located
+from nntrain.errors import Origin, located, warn
 from nntrain.formats import model_file
 from nntrain.formats.contents import check_fit
 from nntrain.network import Description, Network
@@ -27,11 +28,32 @@ def open_learner(network: Network, contents: formats.Contents, parts: Parts) -> 
     infos = network.trace.weights.items()
     has_all = all(name in contents.weights or info.optional for name, info in infos)
     learner.trained = contents.trained and has_all
+    if network.settings.lora and contents.weights:
+        _warn_of_frozen_first_values(network, contents.weights)
     if contents.complete:
         learner.data.learned = contents.preprocessing
     else:
         learner.data.inherited = contents.preprocessing
     return learner
+
+
+def _warn_of_frozen_first_values(network: Network, given: Collection[str]) -> None:
+    for name, info in network.trace.weights.items():
+        if not (name in given or info.trained):
+            message = "it has no trained weights, and lora freezes it; add 'trainable = true'"
+            warn(message, network.layers[info.layer].section.origin)
+            return
+
+
+def with_adapters(learner: Learner, folder: Path) -> Learner:
+    """A learner with the same weights, and with the adapters in a folder."""
+    from nntrain.interop.hub import adapters
+
+    (network, contents), data = learner.snapshot(), learner.data
+    contents = replace(contents, description=network.description, complete=bool(data.learned))
+    contents = adapters.with_adapters(contents, folder)
+    assert contents.description
+    return open_learner(Network(contents.description), contents, learner.parts)
 
 
 def load_weights(learner: Learner, contents: formats.Contents) -> None:

@@ -55,7 +55,7 @@ class FileTokenizer:
     def __init__(self, description: str) -> None:
         self._description = description
         self._by_length: dict[int, Any] = {}
-        tokenizer = _load(description)
+        tokenizer = load_tokenizer(description)
         self.size = tokenizer.get_vocab_size()
         usual = (tokenizer.token_to_id(token) for token in ("[PAD]", "<pad>"))
         padding = json.loads(description).get("padding")
@@ -71,14 +71,14 @@ class FileTokenizer:
                 "stride": 0,
             }
             settings = json.loads(self._description) | {"truncation": cut, "padding": None}
-            self._by_length[length] = _load(json.dumps(settings))
+            self._by_length[length] = load_tokenizer(json.dumps(settings))
         try:
             return [self._by_length[length].encode(text).ids[:length] for text in texts]
         except Exception as error:
             raise DataError(f"the tokenizer failed at a length of {length}: {error}") from None
 
 
-def _load(description: str) -> Any:
+def load_tokenizer(description: str) -> Any:
     """A tokenizer that is ready to encode, from `tokenizers` 0.x or 1.x."""
     library = require("tokenizers", "text", "a tokenizer.json")
     try:

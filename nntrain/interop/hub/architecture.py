@@ -1,7 +1,7 @@
 """An architecture's INI file: the layers for a checkpoint's options, and its weights' names."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -51,12 +51,16 @@ class Architecture:
         }
 
     @classmethod
+    def packaged(cls, options: Mapping[str, str]) -> Iterator[Self]:
+        return (cls(path, options) for path in sorted(_FOLDER.glob("*.ini")))
+
+    @classmethod
     def find(cls, folder: Path, options: Mapping[str, str]) -> Self:
         if (folder / OWN_FILE).exists():
             return cls(folder / OWN_FILE, options)
         kind, known = options.get("model_type", ""), list[str]()
-        for path in sorted(_FOLDER.glob("*.ini")):
-            if kind in (found := cls(path, options)).family.model_type:
+        for found in cls.packaged(options):
+            if kind in found.family.model_type:
                 return found
             known += found.family.model_type
         raise FormatError(
@@ -83,6 +87,9 @@ class Architecture:
         stated = self._options.get("architectures", "").partition(",")[0]
         tasks = (task for task, classes in self.tasks.items() if stated in classes or not stated)
         return next(tasks, None) if self.tasks else "base"
+
+    def has_head(self, task: str) -> bool:
+        return task != next(iter(self.tasks), task)
 
     def unknown_class(self) -> FormatError:
         stated = self._options.get("architectures", "")

@@ -1,6 +1,7 @@
 """Finding a checkpoint's folder, by its path or by its name on the Hugging Face Hub."""
 
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeGuard
@@ -10,7 +11,11 @@ from nntrain.formats import model_file
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
+ADAPTER_CONFIG = "adapter_config.json"
+TEMPLATE = "prompt_template.txt"
+"""Our own file, with the text around a tuned language model's prompts."""
 COMPANIONS = (
+    TEMPLATE,
     "generation_config.json",
     "preprocessor_config.json",
     "tokenizer*.json",
@@ -39,6 +44,22 @@ def is_checkpoint(source: Path | bytes) -> TypeGuard[Path]:
     with suppress(FormatError):
         return not model_file.read_metadata(source / WEIGHTS)
     return True
+
+
+def is_adapter(source: Path | bytes) -> TypeGuard[Path]:
+    """Whether it is a folder with LoRA adapters alone."""
+    return isinstance(source, Path) and (source / ADAPTER_CONFIG).is_file()
+
+
+def name_of(folder: Path) -> str:
+    """What `transformers` calls a checkpoint: its name if it was downloaded, or else its path."""
+    cached = re.search(r"/models--([^/]+)/snapshots/[^/]+$", folder.as_posix())
+    return cached[1].replace("--", "/") if cached else str(folder.absolute())
+
+
+def source_of(name: str) -> Path:
+    """The inverse of `name_of`."""
+    return Path(name if Path(name).is_absolute() or Path(name).exists() else _SCHEME + name)
 
 
 def folder_of(source: Path) -> Path:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,10 @@ from nntrain.data.preprocessing import Coding
 from nntrain.data.scaling import Scaling
 from nntrain.data.tables.features import Column
 from nntrain.data.tables.layout import Layout
+from nntrain.data.tokens import TextDecoder, read_template
 from nntrain.errors import note
-from nntrain.interop.hub.folder import CONFIG, read_json
+from nntrain.formats.atomic import replacing
+from nntrain.interop.hub.folder import CONFIG, TEMPLATE, read_json
 from nntrain.interop.hub.tokenizer import tokenizer_of
 
 _BICUBIC = 3  # Pillow's number for the filter.
@@ -44,9 +47,36 @@ def preprocessing_of(folder: Path, signature: Signature) -> Preprocessing:
     return Preprocessing(label_codings=labels, decoder=layout)
 
 
+def for_generating(learned: Preprocessing, folder: Path) -> Preprocessing:
+    """Add the tokens that end a language model's texts, and its template."""
+    if not isinstance(layout := learned.decoder, Layout):
+        return learned
+    stated = (read_json(folder / x).get("eos_token_id") for x in ("generation_config.json", CONFIG))
+    ends = np.array(next((x for x in stated if x is not None), []), int).ravel().tolist()
+    decoder = TextDecoder(inputs=layout.inputs, tokenizer=layout.tokenizer, ends=tuple(ends))
+    return with_template(Preprocessing(decoder=decoder), folder)
+
+
+def with_template(learned: Preprocessing, folder: Path) -> Preprocessing:
+    """Take the prompts' template from a checkpoint's or an adapter's folder, if it has one."""
+    if not (isinstance(learned.decoder, TextDecoder) and (folder / TEMPLATE).exists()):
+        return learned
+    return replace(
+        learned, decoder=replace(learned.decoder, template=read_template(folder / TEMPLATE))
+    )
+
+
+def write_template(folder: Path, learned: Preprocessing | None) -> None:
+    if learned and isinstance(learned.decoder, TextDecoder) and learned.decoder.template:
+        with replacing(folder / TEMPLATE) as temporary:
+            temporary.write_text(learned.decoder.template, "utf-8")
+    else:
+        (folder / TEMPLATE).unlink(missing_ok=True)
+
+
 def for_new_data(learned: Preprocessing) -> Preprocessing:
     """Leave the classes, and the names of a table's columns, to the training data."""
-    if isinstance(learned.decoder, Layout):
+    if isinstance(learned.decoder, Layout) and not isinstance(learned.decoder, TextDecoder):
         return Preprocessing(decoder=Layout(tokenizer=learned.decoder.tokenizer))
     return learned.for_new_labels()
 

@@ -19,13 +19,20 @@ from nntrain.interop.foreign import Imported
 from nntrain.interop.hub.architecture import Architecture
 from nntrain.interop.hub.folder import CONFIG, folder_of, is_checkpoint, is_hub_name
 from nntrain.interop.hub.options import options_of
-from nntrain.interop.hub.preprocessing import for_new_data, picture_size, preprocessing_of
+from nntrain.interop.hub.preprocessing import (
+    for_generating,
+    for_new_data,
+    picture_size,
+    preprocessing_of,
+)
 from nntrain.interop.hub.tensors import StoredTensor, stored_tensors
 from nntrain.interop.importing.options import ImportOptions
 from nntrain.network import Description, Network
 
 CLASSIFICATION = "classification"
 """The task whose last layer has a unit for each of `num_labels`."""
+LANGUAGE = "language"
+"""The task that gives the logits of each next token."""
 
 _LOSSES = {"regression": "mse", "multi_label_classification": "cross_sigmoid"}
 _ON_LOGITS = {"cross": "cross_logits", "cross_sigmoid": "cross_sigmoid_logits", "kld": "kld_logits"}
@@ -90,6 +97,8 @@ def read(source: Path, options: ImportOptions, overrides: Sequence[str] = ()) ->
             raise architecture.unknown_class()
         description = _resized(architecture.describe(task, num_labels=size), options.input_shapes)
         loss = options.loss
+        if task == LANGUAGE and loss and loss.lower() == "cross":
+            loss = "cross_tokens"
         if task == CLASSIFICATION and not loss:
             stated = "" if size else checkpoint.options.get("problem_type", "")
             single = not size and checkpoint.options["num_labels"] == "1"
@@ -106,6 +115,8 @@ def read(source: Path, options: ImportOptions, overrides: Sequence[str] = ()) ->
         network = Network(Description(description.model, description.layers))
         renewed = list(network.trace.outputs) if size else []
         learned = preprocessing_of(checkpoint.folder, network.signature)
+        if task == LANGUAGE:
+            learned = for_generating(learned, checkpoint.folder)
         return Imported(
             description,
             _weights(checkpoint, network, task, list(network.layers), renewed),

@@ -24,6 +24,7 @@ from nntrain.interop.hub.folder import (
     is_checkpoint,
     read_json,
 )
+from nntrain.interop.hub.preprocessing import write_template
 from nntrain.interop.hub.reading import CLASSIFICATION, Checkpoint, opened
 from nntrain.layers import Activation, Connection, Loss
 from nntrain.network import Network
@@ -33,7 +34,7 @@ from nntrain.ops.activation import Sigmoid
 _TRAINING_KEYS = (
     "input_layers", "input_shape", "shared_from", "trainable", "freeze_statistics", "momentum",
     "dropout_rate", "learning_rate_scale", "clip_grad_by_norm", "_decay", "_initializer",
-    "weight_regularizer", "weight_regularizer_constant",
+    "weight_regularizer", "weight_regularizer_constant", "lora_rank", "lora_alpha",
 )  # fmt: skip
 """The keys, or their endings, in which two layers can differ and still predict the same."""
 
@@ -51,7 +52,7 @@ def write(path: Path, network: Network, contents: Contents, template: Path) -> N
         message = "its labels are scaled, which a checkpoint cannot say; set scale_labels = false"
         raise FormatError(message, Origin(str(path)))
     with opened(template) as checkpoint:
-        task, theirs, layers = _matching_task(checkpoint, network)
+        task, theirs, layers = matching_task(checkpoint, network)
         tensors = _tensors(checkpoint, task, theirs, layers, contents)
         config = _config(checkpoint, task, network, learned.classes() if learned else None)
     is_own_task = task == checkpoint.architecture.own_task
@@ -67,13 +68,14 @@ def write(path: Path, network: Network, contents: Contents, template: Path) -> N
         for file in companions:
             with replacing(path / file.relative_to(checkpoint.folder)) as temporary:
                 shutil.copyfile(file, temporary)
+    write_template(path, learned)
     with replacing(path / CONFIG) as temporary:
         temporary.write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
     if not is_own_task and "architectures" in config:
         note(f"{path} holds a {config['architectures'][0]}")
 
 
-def _matching_task(checkpoint: Checkpoint, ours: Network) -> tuple[str, Network, dict[str, str]]:
+def matching_task(checkpoint: Checkpoint, ours: Network) -> tuple[str, Network, dict[str, str]]:
     """Find the task, its network, and for each of its layers the model's that is the same."""
     architecture, mismatches = checkpoint.architecture, []
     (output, y), *others = ours.trace.outputs.items()
@@ -153,7 +155,7 @@ def _tensors(
         for name, x in checkpoint.tensors.items()
         if task == architecture.own_task and architecture.is_among(name, architecture.family.keep)
     )
-    has_head = task != next(iter(architecture.tasks), task)
+    has_head = architecture.has_head(task)
     return {
         name if has_head else architecture.without_prefix(name): np.asarray(x, order="C")
         for name, x in itertools.chain(kept, named())
