@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from layer_samples import DOMAINS
+from scipy.io import wavfile
 
 import nntrain
 from nntrain.api.model import learner_of
@@ -25,6 +26,7 @@ COMMANDS = {
     "gcc": (["gcc", *SANITIZED], []),
     "clang": (["clang", *SANITIZED], []),
     "optimized": (["gcc", "-O3"], []),
+    "quick": (["gcc"], []),
     "aarch64": ([*ZIG, "-target", "aarch64-linux-musl"], ["qemu-aarch64"]),
 }
 """For each way to run but `m4`: what compiles a program, and what starts it."""
@@ -135,7 +137,10 @@ class CortexM4:
         Path("bare").mkdir(exist_ok=True)
         Path("bare/string.h").write_text(STRING_H)
         # Hosted, as firmware is: a freestanding compiler may not turn memcpy into a load.
-        flags = ["-Ibare", "-fbuiltin", "-fno-stack-protector", "-Wl,--no-gc-sections", "-Wl,-e,0"]
+        flags = ["-Ibare", "-fbuiltin", "-fno-stack-protector", "-Wl,-e,m_init"]
+        flags += [
+            f"-Wl,-u,{name}" for name in ("drive", "m_predict", "m_train", "m_save", "m_load")
+        ]
         check([*M4, *STRICT, *flags, *sources, "-o", "firmware"])
         elf = ELFFile(io.BytesIO(Path("firmware").read_bytes()))
         self.cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB | unicorn.UC_MODE_MCLASS)
@@ -144,6 +149,9 @@ class CortexM4:
             self.cpu.mem_map(start, self.SIZE)
         for segment in elf.iter_segments("PT_LOAD"):
             self.cpu.mem_write(segment["p_vaddr"], segment.data())
+        sizes = [(x["sh_flags"] & 3, x["sh_size"]) for x in elf.iter_sections()]
+        self.flash, self.static_data = (sum(n for kind, n in sizes if kind == k) for k in (2, 3))
+        """The bytes of the sections that are loaded and constant, or loaded and writable."""
         symbols = elf.get_section_by_name(".symtab").iter_symbols()
         self.symbols, self.free = {x.name: x["st_value"] for x in symbols}, self.DATA
 
@@ -191,11 +199,11 @@ def close(actual, expected, tolerance=2e-4):
     np.testing.assert_allclose(np.ravel(actual), expected, rtol=0, atol=scale)
 
 
-def compare(make_model, inputs, labels, way, raw=None, steps=20):
+def compare(make_model, inputs, labels, ways, raw=None, steps=20):
     """Hold the C form against `Model.predict`, and against so many of a session's steps.
 
     `inputs` and `labels` have an array for each port. `raw` is what C takes for the inputs, if it
-    decodes them; then `inputs` may be whatever `predict` takes.
+    decodes them; then `inputs` may be whatever `predict` takes. `ways` names those to run it in.
     """
     model = make_model()
     batch, sizes = model.inputs[0].shape[0], [np.prod(y.shape[1:]) for y in model.outputs]
@@ -221,13 +229,14 @@ def compare(make_model, inputs, labels, way, raw=None, steps=20):
     predict(count - 1)
     if labels:
         calls.save()
-    results = calls.run(way)
-    for actual, wanted in zip(results, expected):
-        close(actual, wanted)
-    if labels:
-        (home := make_model()).load(results[-1].tobytes())
-        for name, array in model.weights().items():
-            close(home.weights()[name], array)
+    for way in ways.split():
+        results = calls.run(way)
+        for actual, wanted in zip(results, expected):
+            close(actual, wanted)
+        if labels:
+            (home := make_model()).load(results[-1].tobytes())
+            for name, array in model.weights().items():
+                close(home.weights()[name], array)
     return report
 
 
@@ -248,7 +257,7 @@ def random_samples(model, count=12):
     return inputs, labels
 
 
-def check_layer(kind, properties, shapes, way):
+def check_layer(kind, properties, shapes, ways):
     """A trained factor before each input makes the layer's gradient count."""
     layers, domains = {}, DOMAINS.get(kind, {})
     for n, shape in enumerate(shapes):
@@ -265,4 +274,54 @@ def check_layer(kind, properties, shapes, way):
     settings = f"input_layers={order}" + " | loss=mse" * (not is_loss)
     make = functools.partial(model_of, layers, settings, "type=sgd | learning_rate=0.002")
     inputs, labels = random_samples(make())
-    compare(make, [domains.get(n, lambda x: x)(x) for n, x in enumerate(inputs)], labels, way)
+    compare(make, [domains.get(n, lambda x: x)(x) for n, x in enumerate(inputs)], labels, ways)
+
+
+SOFTMAX = "type=fully_connected | unit=3 | activation=softmax"
+NETWORKS = {
+    "dense": {
+        "in": "type=input | input_shape=1:1:12",
+        "hidden": "type=fully_connected | unit=9 | activation=gelu",
+        "drop": "type=dropout | dropout_rate=0.2",
+        "out": SOFTMAX,
+    },
+    "convolutional": {
+        "in": "type=input | input_shape=2:9:8",
+        "conv": "type=conv2d | filters=5 | kernel_size=3 | padding=same | disable_bias=true",
+        "norm": "type=batch_normalization | activation=relu",
+        "pool": "type=pooling2d | pooling=max | pool_size=2 | stride=2 | flatten=true",
+        "out": SOFTMAX,
+    },
+    "recurrent": {
+        "in": "type=input | input_shape=1:6:3",
+        "lstm": "type=lstm | unit=5 | return_sequences=true",
+        "gru": "type=gru | unit=4",
+        "out": SOFTMAX,
+    },
+}
+
+
+def check_network(name, ways, optimizer="type=adam | learning_rate=0.003", scheduler=None):
+    settings = "loss=cross | clip_grad_by_norm=0.5"
+    make = functools.partial(model_of, NETWORKS[name], settings, optimizer, scheduler)
+    compare(make, *random_samples(make()), ways)
+
+
+def check_sound(ways, rate=16000):
+    """Tones in noise, from WAV files here and from their 16-bit values in C."""
+    rng, paths, sounds, time = np.random.default_rng(0), [], [], np.arange(rate // 5) / rate
+    for n in range(9):
+        wave = 9000 * np.sin(2000 * (n % 3 + 1) * time) + rng.normal(0, 10 + 90 * n, len(time))
+        sounds.append(wave.astype(np.int16))
+        paths.append(Path(f"sounds/tone {n % 3}/{n}.wav"))
+        paths[-1].parent.mkdir(parents=True, exist_ok=True)
+        wavfile.write(paths[-1], rate, sounds[-1])
+    layers = {
+        "train_set": f"type=audio | path=sounds | duration=0.2 | mels=12 | sample_rate={rate}"
+        " | standardize=true",
+        "in": "type=input | input_shape=auto",
+        "conv": "type=conv2d | filters=4 | kernel_size=3 | stride=2 | flatten=true",
+        "out": SOFTMAX,
+    }
+    make = functools.partial(model_of, layers, "loss=cross")
+    compare(make, [paths], [np.eye(3)[np.arange(9) % 3]], ways, raw=np.stack(sounds))

@@ -94,8 +94,9 @@ class _Bands:
             self._band(y, band)
         for y in values:
             with building(y.node.site):
-                whole = concat([self._band(y, band) for band in _bands(y)], _HEIGHT)
-                yield y, whole.contiguous(y.spec.order)
+                whole = _stacked([self._band(y, band) for band in _bands(y)], y.spec.order)
+                whole = whole.contiguous(y.spec.order)
+            yield y, whole
 
     def _band(self, y: Value, band: range) -> Value:
         return self._results(y.node, band)[y.node.outputs.index(y)]
@@ -143,7 +144,7 @@ class _Bands:
             if band.start < stop and start < band.stop
         ]
         with building(x.node.site):
-            return concat(parts, _HEIGHT).pad([ends, (0, 0)], border)
+            return _stacked(parts, x.spec.order).pad([ends, (0, 0)], border)
 
     def _widen(self, x: Value, band: range, sides: tuple[int, int], border: float) -> Value:
         """Padded at its sides as soon as it is computed, so that the two can fuse."""
@@ -152,6 +153,12 @@ class _Bands:
             return rows
         with building(x.node.site):
             return Pad(((0, 0), (0, 0), (0, 0), sides), border, x.spec.order, (1,) * 4)(rows)
+
+
+def _stacked(bands: Sequence[Value], order: Sequence[int]) -> Value:
+    """A single row does not show where its height lies in memory, so the order is stated."""
+    whole = concat([band.transpose(*order) for band in bands], order.index(_HEIGHT))
+    return whole.transpose(*map(order.index, range(len(order))))
 
 
 def _bands(y: Value) -> list[range]:

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -18,6 +19,7 @@ from nntrain.backends.c.tree import (
     Code,
     Element,
     Expr,
+    Function,
     Index,
     Lanes,
     Name,
@@ -32,6 +34,7 @@ _HEADERS = ("scalar.h", "portable.h", "maths.h", "random.h")
 _DEFINED = re.compile(
     r"#define (\w+)|^(?:INLINE|KERNEL) [^(]*?(\w+)\(|^(?:typedef.*|}) (\w+);", re.M
 )
+_PRODUCT_AND_SUM = re.compile(r"const float (\w+) = (\w+) \* (\w+);\s+(\w+) = \4 \+ \1;")
 _MAY_BE_DEREFERENCED = ("f32", "u8", "char")
 
 
@@ -40,6 +43,18 @@ class PortablePrinter(Printer):
 
     def __init__(self) -> None:
         super().__init__(1)
+
+    def function(self, function: Function) -> str:
+        """A product that only joins a total is fused with the sum, as ISO mode would forbid."""
+        text = super().function(function)
+        mentions = Counter(re.findall(r"\w+", text))
+
+        def fused(found: re.Match[str]) -> str:
+            product, a, b, total = found.groups()
+            is_only = mentions[product] == 2
+            return f"{total} = MULTIPLY_ADD({a}, {b}, {total});" if is_only else found[0]
+
+        return _PRODUCT_AND_SUM.sub(fused, text)
 
     def block(self, statements: Sequence[Statement]) -> str:
         return "\n".join(self._statements(statements, "    "))

@@ -1,16 +1,15 @@
 """Compiling a graph for a device: one thread, one sample at a time, frozen weights in flash."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from nntrain.backends.c import selection
+from nntrain.backends.c.backend import NativeBackend
 from nntrain.backends.c.formula import cost_of, is_elementwise
 from nntrain.backends.c.fusion import Fused
-from nntrain.backends.c.kernels import has_kernel, needs_of
+from nntrain.backends.c.kernels import has_kernel
 from nntrain.backends.c.machine import SCALAR
-from nntrain.compiler import Graph, Needs, Program, Speeds, Target, compile_graph, rows
+from nntrain.compiler import Graph, Needs, Program, Target, compile_graph, rows
 from nntrain.compiler.memory import plan_memory
 from nntrain.compiler.program import with_own_results
 from nntrain.compiler.schedule import schedule
@@ -31,31 +30,26 @@ def compile_for_device(
     return compile_graph(graph, target, _Device(frozen, batch))
 
 
-@dataclass(frozen=True)
-class _Device:
-    frozen: Mapping[str, Array]
-    batch: int
-    speeds = Speeds(call=0.03e-6, contended_call=0.03e-6, barrier=0)
-
-    def supports(self, node: Node) -> bool:
-        return selection.supports(node)
+class _Device(NativeBackend):
+    def __init__(self, frozen: Mapping[str, Array], batch: int) -> None:
+        super().__init__(SCALAR)
+        self._frozen, self._batch = frozen, batch
 
     def needs(self, op: Op, inputs: Sequence[Spec]) -> Needs:
         # With no loop over samples, a phase for each op lets every buffer live from op to op.
-        return needs_of(op, inputs, SCALAR)._replace(partitions=False, runs_alone=self.batch == 1)
+        return super().needs(op, inputs)._replace(partitions=False, runs_alone=self._batch == 1)
 
     def rewrite(self, graph: Graph, target: Target) -> Graph:
-        """Fuse it, and run it row by row where that saves a twentieth of the arena or more."""
-        graph = with_own_results(_with_constants_folded(graph, self.frozen))
-        best = selection.rewrite(graph)
+        """Fuse it, and run it row by row where that saves a tenth of the arena or more."""
+        graph = with_own_results(_with_constants_folded(graph, self._frozen))
+        best = super().rewrite(graph, target)
         _check_kernels(best.nodes)
-        least = self._arena_size(best, target)
+        if (least := 0.9 * self._arena_size(best, target)) < _SMALL_ARENA:
+            return best
         for stretch in rows.stretches(graph):
-            if least <= _SMALL_ARENA:
-                break
-            leaner = selection.rewrite(rows.by_rows(graph, stretch))
-            if (size := self._arena_size(leaner, target)) < 0.95 * least:
-                best, least = leaner, size
+            leaner = super().rewrite(rows.by_rows(graph, stretch), target)
+            if (size := self._arena_size(leaner, target)) < least:
+                best, least = leaner, 0.98 * size  # A longer stretch is more code.
         return best
 
     def _arena_size(self, graph: Graph, target: Target) -> int:

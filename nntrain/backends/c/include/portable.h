@@ -29,3 +29,10 @@ INLINE void write_i64(int64_t *p, int64_t x) { memcpy(p, &x, sizeof x); }
 INLINE uint16_t read_u16(const uint16_t *p) { READ(uint16_t); }
 
 INLINE void write_u16(uint16_t *p, uint16_t x) { memcpy(p, &x, sizeof x); }
+
+#if defined(__GNUC__) && defined(__OPTIMIZE__) && \
+    (defined(__FP_FAST_FMAF) || (defined(__ARM_FEATURE_FMA) && defined(__ARM_FP)))
+#define MULTIPLY_ADD(a, b, c) __builtin_fmaf(a, b, c)
+#else
+#define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
+#endif

@@ -3,7 +3,7 @@ void ${name}_init(${name}_model *model) {
 }
 
 void ${name}_predict(${name}_model *model, $parameters) {
-    char *const arena = (char *)&model->arena;
+    char *const volatile arena = (char *)&model->arena; /* Or addresses would fill the stack. */
     double fault = 0;
 $code
 }

@@ -1,5 +1,5 @@
 float ${name}_train(${name}_model *model, $parameters, int count) {
-    char *const arena = (char *)&model->arena;
+    char *const volatile arena = (char *)&model->arena; /* Or addresses would fill the stack. */
     const float sample_count = (float)count;
     double fault = 0;
     float loss;
