@@ -154,6 +154,7 @@ class CortexM4:
         """The bytes of the sections that are loaded and constant, or loaded and writable."""
         symbols = elf.get_section_by_name(".symtab").iter_symbols()
         self.symbols, self.free = {x.name: x["st_value"] for x in symbols}, self.DATA
+        assert not {"fmaf", "sqrtf", "expf", "exp", "pow"} & {*self.symbols}, "it needs libm"
 
     def place(self, content):
         address, self.free = self.free, self.free + len(content) + -len(content) % 8

@@ -1,6 +1,6 @@
 """Write two logs of a simulated accelerometer: `people.csv` to train on, and `wearer.csv`.
 
-The wearer has the sensor turned by a right angle, so a model of the others misreads them.
+The wearer has the band on the other way round, so a model of the others misreads them.
 """
 
 from pathlib import Path
@@ -24,7 +24,7 @@ def gesture(name: str) -> np.ndarray:
 
 for path, count, mounting in (
     ("people.csv", 300, np.eye(3)),
-    ("wearer.csv", 120, np.array([[0, 1, 0], [-1, 0, 0], [0, 0, 1]])),
+    ("wearer.csv", 120, np.diag([-1, -1, 1])),
 ):
     with Path(path).open("w", encoding="utf-8") as log:
         print("ax,ay,az,gesture", file=log)

@@ -251,8 +251,8 @@ def test_names_stay_text_and_models_link_together_in_cpp():
     names = sorted(['say "hi"\\', "two\nlines */ ??/", "größe$1"])
     (session := Session(classifier())).add_classes(names)
     export_c(session.model, "first.c", train=True)
-    odd = {'a"/': INPUT, "batch": INPUT, "é": 'type=add | input_layers=a"/,batch'}
-    export_c(model_of(odd, 'input_layers=a"/,batch | loss=mse'), "Second.c", train=True)
+    odd = {"a./é": INPUT, "batch": INPUT, "sum": "type=add | input_layers=a./é,batch"}
+    export_c(model_of(odd, "input_layers=a./é,batch | loss=mse"), "Second.c", train=True)
     Path("main.cpp").write_text("""#include "first.h"
 #include "Second.h"
 #include <cstdio>
@@ -322,7 +322,6 @@ def test_the_example_adapts_saves_and_starts_again(capsys):
     assert "2,376 in a prediction" in capsys.readouterr().out
     check(["gcc", *STRICT, "wearer.c", "gesture.c", "-o", "wearer"])
     first, again = (check(["./wearer", "wearer.csv"]).split()[::4] for _ in range(2))
-    print(first, again)
     assert int(first[0]) < 12 and int(first[-1]) >= 18 and int(again[0]) >= 18
     (model := nntrain.Model("gesture.safetensors")).load("gesture.state")
     truth = np.loadtxt("wearer.csv", str, delimiter=",", skiprows=1, usecols=3)[::32]

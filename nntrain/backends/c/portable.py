@@ -45,14 +45,14 @@ class PortablePrinter(Printer):
         super().__init__(1)
 
     def function(self, function: Function) -> str:
-        """A product that only joins a total is fused with the sum, as ISO mode would forbid."""
+        """A product that only joins a total becomes one call, which can be one instruction."""
         text = super().function(function)
         mentions = Counter(re.findall(r"\w+", text))
 
         def fused(found: re.Match[str]) -> str:
             product, a, b, total = found.groups()
             is_only = mentions[product] == 2
-            return f"{total} = MULTIPLY_ADD({a}, {b}, {total});" if is_only else found[0]
+            return f"{total} = add_product({total}, {a}, {b});" if is_only else found[0]
 
         return _PRODUCT_AND_SUM.sub(fused, text)
 

@@ -1,6 +1,7 @@
 """Compiling a graph for a device: one thread, one sample at a time, frozen weights in flash."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from nntrain.backends.c.formula import cost_of, is_elementwise
 from nntrain.backends.c.fusion import Fused
 from nntrain.backends.c.kernels import has_kernel
 from nntrain.backends.c.machine import SCALAR
-from nntrain.compiler import Graph, Needs, Program, Target, compile_graph, rows
+from nntrain.compiler import BudgetError, Graph, Needs, Program, Target, compile_graph, rows
 from nntrain.compiler.memory import plan_memory
 from nntrain.compiler.program import with_own_results
 from nntrain.compiler.schedule import schedule
@@ -26,8 +27,20 @@ _SMALL_ARENA = 16 << 10
 def compile_for_device(
     graph: Graph, frozen: Mapping[str, Array], batch: int = 1, budget: int | None = None
 ) -> Program:
-    target = Target(batch, cache=1 << 20, max_tile=1, budget=budget)
-    return compile_graph(graph, target, _Device(frozen, batch))
+    """Over its budget, it raises a `BudgetError` with the very least that would do."""
+
+    def within(budget: int | None) -> Program:
+        target = Target(batch, cache=1 << 20, max_tile=1, budget=budget)
+        return compile_graph(graph, target, _Device(frozen, batch))
+
+    try:
+        return within(budget)
+    except BudgetError as error:
+        least = error.least  # The compiler gives up early on a budget that is far too small.
+    with suppress(BudgetError):
+        while True:
+            least = within(least - 1).plan.size
+    raise BudgetError(least)
 
 
 class _Device(NativeBackend):

@@ -30,9 +30,12 @@ INLINE uint16_t read_u16(const uint16_t *p) { READ(uint16_t); }
 
 INLINE void write_u16(uint16_t *p, uint16_t x) { memcpy(p, &x, sizeof x); }
 
-#if defined(__GNUC__) && defined(__OPTIMIZE__) && \
-    (defined(__FP_FAST_FMAF) || (defined(__ARM_FEATURE_FMA) && defined(__ARM_FP)))
-#define MULTIPLY_ADD(a, b, c) __builtin_fmaf(a, b, c)
+/* For a Cortex-M, clang would not fuse the two, and would make __builtin_fmaf a library call. */
+INLINE float add_product(float total, float a, float b) {
+#if defined(__GNUC__) && defined(__arm__) && defined(__ARM_FEATURE_FMA) && defined(__ARM_FP)
+    __asm__("vfma.f32 %0, %1, %2" : "+t"(total) : "t"(a), "t"(b));
+    return total;
 #else
-#define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))
+    return total + a * b;
 #endif
+}
