@@ -19,11 +19,11 @@ from nntrain.layers import Loss
 from nntrain.layers import layers as registry
 
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror"]
-SANITIZED = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+SANITIZED = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 ZIG = [sys.executable, "-m", "ziglang", "cc", "-O2", "-g0"]
 M4 = [*ZIG, "-target", "thumb-freestanding-eabihf", "-mcpu=cortex_m4+vfp4d16sp"]
 COMMANDS = {
-    "gcc": (["gcc", *SANITIZED], []),
+    "gcc": (["gcc", "-O1", *SANITIZED], []),
     "clang": (["clang", *SANITIZED], []),
     "optimized": (["gcc", "-O3"], []),
     "quick": (["gcc"], []),

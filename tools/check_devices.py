@@ -23,7 +23,7 @@ import devices
 from layer_samples import SAMPLES
 
 MICRO_ARENAS = {"pretrainedResnet": 203_376, "vww_96_float": 324_800, "kws_ref_model_float32": None}
-"""What TensorFlow Lite Micro needs. It does not run the last, which has int8 weights."""
+"""What TensorFlow Lite Micro needs."""
 
 
 def run_all(checks):
@@ -31,6 +31,7 @@ def run_all(checks):
     for title, check in checks.items():
         try:
             check()
+            print(f"{title}: agrees", flush=True)
         except (AssertionError, nntrain.Error) as error:
             failed += 1
             print(f"{title}: {str(error)[:1500]}", flush=True)

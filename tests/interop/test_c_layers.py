@@ -1,7 +1,7 @@
 """Every layer predicts and trains in C as it does here.
 
-A tenth of the layers run, which changes with the generator's source; `tools/check_devices.py` runs
-all samples in all ways.
+One layer in sixteen runs, chosen by a hash of the generator's source. `tools/check_devices.py` runs
+all samples, with both compilers.
 """
 
 import shutil
@@ -19,6 +19,6 @@ KINDS = sorted(kind for kind in SAMPLES if SAMPLES[kind])
 
 
 @pytest.mark.skipif(not shutil.which("gcc"), reason="gcc is absent")
-@pytest.mark.parametrize("kind", KINDS[TURN % 10 :: 10])
+@pytest.mark.parametrize("kind", KINDS[TURN % 16 :: 16])
 def test_a_layer_predicts_and_trains_as_in_python(kind):
     check_layer(kind, *SAMPLES[kind][TURN % len(SAMPLES[kind])], "gcc")

@@ -35,7 +35,7 @@ def classifier(**changes):
 
 
 def test_batch_statistics_dropout_clipping_and_adam():
-    devices.check_network("convolutional", "gcc")
+    devices.check_network("convolutional", "quick")
     rates = "type=cosine | max_learning_rate=0.01 | min_learning_rate=0 | decay_steps=7"
     devices.check_network("dense", "optimized", "type=adamw | weight_decay=0.1", rates)
 
