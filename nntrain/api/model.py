@@ -198,7 +198,7 @@ class Model(Configurable[ModelState]):
     def set_weights(self, weights: Mapping[str, ArrayLike]) -> None:
         """Replace some or all weights, by name. If one does not fit, none is replaced."""
         with self._state.using() as learner:
-            learner.engine.assign(checked_arrays(weights, learner.engine.store.specs, "weight"))
+            learner.stepper.assign(checked_arrays(weights, learner.engine.store.specs, "weight"))
             learner.trained |= bool(weights)
 
     def summary(self, level: str = "model") -> str:

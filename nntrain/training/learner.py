@@ -68,6 +68,7 @@ class Learner:
         elif self.stepper.accumulated.weight:
             with self.engine.running():
                 self.stepper.flush()
+            self.stepper.average.use_average()
 
     def memory(self) -> dict[str, int]:
         """Return the bytes needed by part. Without data, the feature cache counts at its limit."""

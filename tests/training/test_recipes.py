@@ -88,6 +88,7 @@ def test_a_session_goes_on_from_the_latest_weights_whatever_happens_between(aver
     plain, session = (nntrain.Session(averaging(decay=decay), True) for decay in (0, 0.6))
     for each in (plain, session):
         each.run(2)
+        each.set_weights({"out.bias": np.ones_like(each.weights()["out.bias"])})
         each.add_classes(1)
     session.save("state.safetensors")
     assert "@latest/norm.moving_mean" in load_file("state.safetensors")
