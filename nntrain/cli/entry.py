@@ -26,9 +26,9 @@ def _parser(wanted: str | None) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"nntrain {VERSION}")
     subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
-    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+    names = [module.name.replace("_", "-") for module in pkgutil.iter_modules(commands.__path__)]
     for name in [wanted] if wanted in names else names:
-        command = importlib.import_module(f"{commands.__name__}.{name}")
+        command = importlib.import_module(f"{commands.__name__}.{name.replace('-', '_')}")
         text = command.__doc__ or ""
         subparser = subparsers.add_parser(
             name,

@@ -117,7 +117,7 @@ def test_the_process_ends_with_the_status_and_no_traceback(line):
 
 
 @pytest.mark.parametrize(
-    "command", [path.stem for path in ROOT.glob("nntrain/cli/commands/[a-z]*.py")]
+    "command", [path.stem.replace("_", "-") for path in ROOT.glob("nntrain/cli/commands/[a-z]*.py")]
 )
 def test_help_has_an_example(command, cli):
     status, out, _ = cli(f"{command} --help")

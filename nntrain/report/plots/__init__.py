@@ -2,5 +2,5 @@
 
 from nntrain.report.plots.canvas import Drawing, render, save
 from nntrain.report.plots.graph import graph
-from nntrain.report.plots.lines import curves, residuals, schedule
+from nntrain.report.plots.lines import curves, rate_curve, residuals, schedule
 from nntrain.report.plots.memory import memory

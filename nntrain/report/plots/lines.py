@@ -11,6 +11,7 @@ from nntrain.graph import Array
 from nntrain.report.plots.canvas import COLORS, Figure
 from nntrain.report.tables import shortened
 from nntrain.training.history import NOT_METRICS, Record
+from nntrain.training.rate_search import RateCurve
 
 _SETS = {"": "training", "valid_": "validation"}
 
@@ -30,6 +31,23 @@ def schedule(
         epochs = axes.secondary_xaxis("top", (lambda x: x / per_epoch, lambda x: x * per_epoch))
         epochs.set_xlabel("epochs done")
         epochs.xaxis.get_major_locator().set_params(integer=True)
+
+
+def rate_curve(figure: Figure, curve: RateCurve) -> None:
+    figure.set_size_inches(7, 3.6)
+    axes = figure.add_subplot(xlabel="learning rate", ylabel="loss", xscale="log")
+    axes.plot(curve.rates, curve.losses, color=COLORS[0], alpha=0.3, label="each update")
+    axes.plot(curve.rates, curve.smoothed, color=COLORS[0], label="smoothed")
+    if rate := curve.suggestion:
+        axes.axvline(rate, color=COLORS[1], label=f"suggested: {rate:g}")
+        # The last losses are huge, and would flatten the rest.
+        least, first = curve.losses.min(), curve.smoothed[0]
+        axes.set_ylim(least - (first - least) / 10, first + abs(first - least) / 2)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.tick_params(which="minor", labelbottom=False)
+    axes.set_title("Loss as the learning rate rises")
+    axes.legend(loc="lower left")
+    axes.grid()
 
 
 def curves(figure: Figure, runs: Mapping[str, Sequence[Record]]) -> None:
