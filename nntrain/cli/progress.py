@@ -23,22 +23,22 @@ def show(record: Record, as_json: bool, more: Mapping[str, object] | None = None
 
 
 class Lines(Listener):
-    def __init__(self, as_json: bool) -> None:
-        self.as_json, self.epochs = as_json, 0
+    def __init__(self, as_json: bool, more: Mapping[str, object] | None = None) -> None:
+        self.as_json, self.more, self.epochs = as_json, more, 0
 
     def epoch_begins(self, epoch: int, epochs: int, samples: int | None) -> None:
         self.epochs = epochs
 
     def epoch_ended(self, record: Record) -> None:
         if self.as_json:
-            show(record, as_json=True)
+            show(record, True, self.more)
         else:
             number = f"{record['epoch']:{len(str(self.epochs))}}/{self.epochs}"
             print(f"epoch {number}  {metrics_text(record)}  {record['seconds']:.2f} s", flush=True)
 
     def run_ended(self, history: History) -> None:
         if history.test:
-            show(history.test, self.as_json)
+            show(history.test, self.as_json, self.more)
 
 
 class Bar(Listener):
@@ -86,13 +86,13 @@ class Bar(Listener):
 
 
 @contextmanager
-def listeners(as_json: bool) -> Iterator[list[Listener]]:
+def listeners(as_json: bool, more: Mapping[str, object] | None = None) -> Iterator[list[Listener]]:
     if not sys.stderr.isatty():
-        yield [Lines(as_json)]
+        yield [Lines(as_json, more)]
         return
     bar = Bar()
     try:
-        yield [bar, Lines(as_json)]
+        yield [bar, Lines(as_json, more)]
     finally:
         if bar.display.live.is_started:
             bar.display.stop()

@@ -156,13 +156,25 @@ def assert_as_one_process(cli, same, result, options, lines=slice(None)):
     ("ranks", "options"),
     [
         (2, "--set Model.virtual_batch=3 --set Model.epochs=50 --set Model.patience=1"),
-        (3, "--set Model.batch_size=2"),
+        (3, "--set Model.batch_size=2 --set Model.average_decay=0.7 --set train_set.mixup=1"),
     ],
 )
 def test_a_job_gives_the_result_of_one_process(launch, cli, same, ranks, options):
     result = launch(ranks, f"{TRAIN} {options} --save job.safetensors")
     assert result.stderr.count("saved") == 1
     assert_as_one_process(cli, same, result, options)
+
+
+@needs_mpi
+def test_ranks_share_each_fold(launch, cli):
+    line = "train model.ini --folds 2 --json --set Model.epochs=1"
+    result, alone = launch(2, line), cli(f"{line} --no-save")
+    assert len(result.stdout.splitlines()) == len(alone.out.splitlines()), result.stderr
+    ours, expected = (
+        json.loads(out.splitlines()[-1])["mean"] for out in (result.stdout, alone.out)
+    )
+    assert ours == pytest.approx(expected, abs=2e-5)
+    assert [path.name for path in Path("runs").iterdir()] == ["model-folds-1"]
 
 
 @needs_mpi

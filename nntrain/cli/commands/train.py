@@ -5,6 +5,7 @@ runs/NAME-N. Ctrl-C and SIGTERM finish the step and save; --resume goes on to th
 
   nntrain train models/digits.ini --set Model.epochs=5 --save digits.safetensors
   nntrain train models/digits.ini --output digits --resume
+  nntrain train models/digits.ini --folds 5
   mpiexec -n 4 nntrain train models/digits.ini
 """
 
@@ -42,6 +43,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--resume", action="store_true", help="go on from the checkpoint, or start if there is none"
     )
+    parser.add_argument(
+        "--folds",
+        type=int,
+        metavar="K",
+        help="cross-validate, and show each metric's mean and spread",
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object for each epoch")
 
 
@@ -58,6 +65,12 @@ def run(options: argparse.Namespace) -> None:
 def _train(options: argparse.Namespace) -> None:
     if options.no_save and (options.save or options.output):
         raise ConfigError("--no-save contradicts --save and --output; leave one out")
+    if options.folds is not None:
+        from nntrain.cli.folds import cross_validate
+
+        with _sigterm_as_ctrl_c():
+            cross_validate(options)
+        return
     for path in options.save:
         files.format_of(path)
     if options.resume and (options.model / CHECKPOINT).is_file():

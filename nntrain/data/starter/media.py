@@ -9,6 +9,7 @@ from nntrain.data.folders import FolderSamples
 from nntrain.data.ports import format_list
 from nntrain.data.starter import pretrained
 from nntrain.data.starter.draft import Commented, Draft, unsized_signature
+from nntrain.data.starter.groups import suggest_group
 from nntrain.errors import DataError
 
 _MAX_SIDE = 64
@@ -22,7 +23,7 @@ def propose_images(draft: Draft) -> None:
         return
     channels, *size = draft.dataset().infer_shapes(unsized_signature(classes=True))[0][0]
     height, width = (max(4, round(side * min(1, _MAX_SIDE / max(size)))) for side in size)
-    draft.data = {
+    draft.data |= {
         "shift": Commented(min(height, width) // 14, "moves pictures at random, by pixels"),
         "flip": Commented(False, "true helps where a mirror image has the same class"),
         "mean": 0.5,
@@ -41,7 +42,7 @@ def propose_audio(draft: Draft) -> None:
     waves = map(audio.read_wav, samples.paths[:: samples.count // 200 + 1])
     seconds = np.quantile([len(wave) / rate for wave, rate in waves], 0.95)
     tenths = min(max(math.ceil(seconds * 10), 2), 100)
-    draft.data = {
+    draft.data |= {
         "duration": Commented(tenths / 10, "seconds; longer files are cut, shorter ones padded"),
         "standardize": "all",
         "shift": Commented((min(tenths, 10), 1), "moves sounds at random in time and pitch"),
@@ -70,6 +71,7 @@ def _open(draft: Draft, noun: str) -> FolderSamples:
         )
     if samples.count < 2 * len(classes):
         draft.validation_share = None
+    suggest_group(draft, samples)
     draft.title = f"Sorts {noun} into {len(classes)} classes: {format_list(classes, 6)}"
     return samples
 
