@@ -294,11 +294,5 @@ class Engine:
         return self._apply(self.load(program), inputs)
 
     def _apply(self, runner: Runner, inputs: Sequence[Array]) -> list[Array]:
-        """A runner's outputs for any number of samples."""
-        results = [np.empty((len(inputs[0]), *y.shape[1:]), y.dtype) for y in runner.outputs]
         with self.backend.running(runner.executable.loaded):
-            for batch in runner.fill(inputs):
-                runner.run(batch)
-                for result, y in zip(results, runner.outputs):
-                    result[batch.rows[0] :][: batch.count] = y[: batch.count]
-        return results
+            return runner.apply(inputs)

@@ -51,6 +51,20 @@ class Runner:
                 buffer[:count] = array[start : start + count]
             yield Batch(count, count, 0, self._rows[:count] + start)
 
+    def apply(self, inputs: Sequence[Array]) -> list[Array]:
+        """Return the outputs for any number of samples."""
+        total, size = len(inputs[0]), self.batch_size
+        if 0 < total <= size:
+            for buffer, array in zip(self.inputs, inputs):
+                buffer[:total] = array
+            self.run(Batch(total, total, 0, self._rows[:total]))
+            return [y[:total].copy() for y in self.outputs]
+        results = [np.empty((total, *y.shape[1:]), y.dtype) for y in self.outputs]
+        for start in range(0, total, size):
+            for result, y in zip(results, self.apply([x[start : start + size] for x in inputs])):
+                result[start : start + size] = y
+        return results
+
     def run(self, batch: Batch, position: int = 0, grad_scale: float = 1) -> None:
         """`position` is the number of samples that training has seen before this batch."""
         if self._count is not None:

@@ -22,10 +22,12 @@ typedef HANDLE thread;
 #define unlock ReleaseSRWLockExclusive
 #define sleep_on(c, m) SleepConditionVariableSRW(c, m, INFINITE, 0)
 #define wake_all WakeAllConditionVariable
+#define yield_core SwitchToThread
 #define start_thread(t, f, argument) ((*(t) = CreateThread(NULL, 0, f, argument, 0, NULL)) != NULL)
 #define join_thread(t) (WaitForSingleObject(t, INFINITE), CloseHandle(t))
 #else
 #include <pthread.h>
+#include <sched.h>
 typedef pthread_mutex_t mutex;
 typedef pthread_cond_t condition;
 typedef pthread_t thread;
@@ -36,6 +38,7 @@ typedef pthread_t thread;
 #define unlock pthread_mutex_unlock
 #define sleep_on pthread_cond_wait
 #define wake_all pthread_cond_broadcast
+#define yield_core sched_yield
 #define start_thread(t, f, argument) (pthread_create(t, NULL, f, argument) == 0)
 #define join_thread(t) pthread_join(t, NULL)
 #endif
@@ -63,7 +66,8 @@ static void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : 
 #endif
 
 #define MAX_TASKS 1024
-#define SPIN_SECONDS 300e-6 /* Enough for Python's work between two steps of a small model. */
+#define SPIN_SECONDS 50e-6
+#define YIELD_SECONDS 2e-3 /* Enough for Python to read a batch, so that no core has to be woken. */
 
 typedef struct {
     void (*function)(char *const *memory, intptr_t count, intptr_t task);
@@ -107,15 +111,16 @@ double nntrain_clock(void) {
 #endif
 }
 
-/* Spin briefly, and then sleep, until the counter no longer has the value that was seen. */
+/* Spin, then offer the core to others, and then sleep, until the counter has changed. */
 static void await_change(pool *p, atomic_uint *counter, unsigned seen) {
-    double end = 0;
+    double start = 0;
     for (unsigned spins = 1; *counter == seen; spins++) {
         relax();
         if (spins % 64) continue;
         const double now = nntrain_clock();
-        if (end == 0) end = now + SPIN_SECONDS;
-        if (now < end) continue;
+        if (start == 0) start = now;
+        if (now - start > SPIN_SECONDS) yield_core();
+        if (now - start < YIELD_SECONDS) continue;
         lock(&p->guard);
         p->sleepers++;
         while (*counter == seen) sleep_on(&p->changed, &p->guard);
