@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from nntrain.api.c_source import CReport, export_c
     from nntrain.api.callbacks import Callback, RunState
     from nntrain.api.handles import create_dataset, create_layer, create_optimizer, create_scheduler
+    from nntrain.api.history import History
     from nntrain.api.importing import import_model
     from nntrain.api.int8 import Int8Report, export_int8
     from nntrain.api.model import Model
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
         StateError,
         TrainingError,
     )
-    from nntrain.training import History
 
 __all__ = [
     "CReport",
@@ -51,6 +51,7 @@ __all__ = [
 
 _MODULES = (
     "errors",
+    "api.history",
     "api.c_source",
     "api.callbacks",
     "api.handles",
@@ -58,12 +59,13 @@ _MODULES = (
     "api.int8",
     "api.model",
     "api.session",
-    "training",
 )
 
 
 def __getattr__(name: str) -> object:
     """Import a public name on first use, so that the command can catch Ctrl-C while it starts."""
+    if name == "sklearn":
+        return importlib.import_module("nntrain.sklearn")
     for module in _MODULES if name in __all__ else ():
         if found := getattr(importlib.import_module(f"nntrain.{module}"), name, None):
             globals()[name] = found

@@ -13,6 +13,7 @@ from nntrain.api.arguments import PathLike, Source, as_list, as_path, as_source,
 from nntrain.api.callbacks import Callback, Outputs, checked_callbacks, one_or_all
 from nntrain.api.generating import MAX_TOKENS, continuation
 from nntrain.api.handles import LayerHandle, OptimizerHandle, create_dataset
+from nntrain.api.history import History
 from nntrain.api.model_state import ModelState
 from nntrain.api.parts import DatasetPart, LayerPart, OptimizerPart
 from nntrain.api.properties import Configurable, state_of
@@ -22,7 +23,7 @@ from nntrain.errors import DataError, StateError
 from nntrain.graph import Array, Value
 from nntrain.interop.hub.folder import is_adapter
 from nntrain.runtime.ranks import job
-from nntrain.training import History, Learner, Listener
+from nntrain.training import Learner, Listener
 from nntrain.training.distributed import together
 from nntrain.training.history import Record
 from nntrain.training.saving import load_weights, with_adapters

@@ -8,10 +8,12 @@ from pathlib import Path
 
 from nntrain import files, formats
 from nntrain.api.callbacks import Callback, CallbackCaller
+from nntrain.api.history import History
 from nntrain.errors import ConfigError, Error, Origin, TrainingError, note, warn
 from nntrain.interop.foreign import FOREIGN
+from nntrain.report.notebook import NotebookProgress, in_notebook
 from nntrain.report.tensorboard import tensorboard
-from nntrain.training import History, Learner, Listener, folders, locks
+from nntrain.training import Learner, Listener, folders, locks
 from nntrain.training.fitting import check_ready, fit
 from nntrain.training.run import Run
 
@@ -81,7 +83,7 @@ class Launch:
     def run(self) -> History:
         learner, options, listeners = self._learner, self._options, self._listeners()
         if not learner.engine.leads:
-            return fit(learner, listeners, resumed=self._resumed)
+            return History(**vars(fit(learner, listeners, resumed=self._resumed)))
         targets = [*([self._folder / files.RUN_MODEL] if self._folder else []), *options.save]
         by_keys = filter(None, [learner.settings.save_path, learner.settings.save_best_path])
         results = [*by_keys, *targets] if options.output or targets else []
@@ -107,12 +109,14 @@ class Launch:
             for record in records:
                 learner.engine.join(None)  # The report evaluates, and the other ranks are done.
                 record.finish(history)
-        return history
+        return History(**vars(history))
 
     def _listeners(self) -> list[Listener]:
         """Callbacks run on every rank. Listeners, which show progress, run only on the first."""
         given, engine = self._options.callbacks, self._learner.engine
         listeners = [each for each in given if isinstance(each, Listener) and engine.leads]
+        if not listeners and engine.leads and in_notebook():
+            listeners.append(NotebookProgress())
         callbacks = [each for each in given if isinstance(each, Callback)]
         if engine.ranks.any(bool(callbacks)) if engine.ranks else callbacks:
             step = self._resumed.position.batches if self._resumed and self._resumed.position else 0

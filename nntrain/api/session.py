@@ -13,13 +13,14 @@ from numpy.typing import ArrayLike
 from nntrain import files
 from nntrain.api.arguments import PathLike, Source, as_path, checked_arrays
 from nntrain.api.callbacks import Callback, Outputs, one_or_all
+from nntrain.api.history import History
 from nntrain.api.model import Model, learner_of
 from nntrain.api.properties import state_of
 from nntrain.errors import ConfigError, DataError, FormatError, Origin, StateError
 from nntrain.files.dispatch import for_prediction
 from nntrain.graph import Array
 from nntrain.network import Settings
-from nntrain.training import History, Learner
+from nntrain.training import Learner
 from nntrain.training.saving import save_state
 from nntrain.training.single import Outcome, take_step
 

@@ -6,14 +6,10 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from nntrain.report.tables import metric_text
+from nntrain.report.tables import metrics_text
 from nntrain.training import History, Listener
-from nntrain.training.history import NOT_METRICS, Record, to_json
+from nntrain.training.history import Record, to_json
 from nntrain.training.metrics import MetricAccumulator
-
-
-def metrics_text(record: Record) -> str:
-    return "  ".join(f"{k} {metric_text(k, x)}" for k, x in record.items() if k not in NOT_METRICS)
 
 
 def show(record: Record, as_json: bool, more: Mapping[str, object] | None = None) -> None:

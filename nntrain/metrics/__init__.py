@@ -8,7 +8,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from nntrain.metrics.accumulator import Accumulator, UndefinedError, value_or_nan
-from nntrain.metrics.classification import Accuracy, ClassCounts, ConfusionMatrix, RocCurve, TopK
+from nntrain.metrics.classification import (
+    Accuracy,
+    Calibration,
+    ClassCounts,
+    ConfusionMatrix,
+    RocCurve,
+    TopK,
+)
 from nntrain.metrics.regression import RegressionErrors
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -149,6 +150,36 @@ class ConfusionMatrix(Accumulator):
             predicted[prediction] += count
             actual[label] += count
         return _by_class(counts)
+
+
+class Bin(NamedTuple):
+    samples: int
+    probability: float
+    """The mean of those that were predicted."""
+    observed: float
+    """How often they came true."""
+
+
+class Calibration(Accumulator):
+    """Compares probabilities with how often they come true, in ten bins. It is never stored.
+
+    Of two classes it follows the second, and of more classes each row's most probable one.
+    """
+
+    _INNER_EDGES = np.linspace(0, 1, 11)[1:-1]
+
+    def __init__(self, units: int) -> None:
+        self.sums = np.zeros((3, len(self._INNER_EDGES) + 1))
+
+    def add_rows(self, outputs: Array, labels: Array) -> None:
+        units = class_of(outputs) if outputs.shape[1] > 2 else -1
+        predicted, observed = (x[np.arange(len(x)), units] for x in (outputs, labels))
+        bins = np.searchsorted(self._INNER_EDGES, predicted)
+        self.sums += [np.bincount(bins, x, self.sums.shape[1]) for x in (None, predicted, observed)]
+
+    def bins(self) -> list[Bin]:
+        """Those that are not empty."""
+        return [Bin(int(n), total / n, hits / n) for n, total, hits in self.sums.T.tolist() if n]
 
 
 class RocCurve(Accumulator):

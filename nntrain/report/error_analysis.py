@@ -10,7 +10,7 @@ import numpy as np
 
 from nntrain.data import Batch
 from nntrain.graph import Array
-from nntrain.metrics import ClassCounts, ConfusionMatrix
+from nntrain.metrics import Calibration, ClassCounts, ConfusionMatrix
 from nntrain.metrics.probabilities import class_of, is_positive
 from nntrain.report.tables import Block, Table, shortened
 from nntrain.training import Learner
@@ -65,14 +65,23 @@ class Classification(Output):
         super().__init__(name)
         self.classes, self._units = classes, units
         self.confusion, self._counts = ConfusionMatrix(units), ClassCounts(units)
+        self.calibration = Calibration(units)
 
     @property
     def multi_label(self) -> bool:
         """Whether a sample can have any number of classes, as the labels so far show."""
         return self._units > 1 and not self._counts.exclusive
 
+    @property
+    def calibrated_class(self) -> str | None:
+        """The class whose probability `calibration` follows, or None if that says nothing."""
+        if self.multi_label or not self.calibration.bins():
+            return None
+        return "the predicted class" if self._units > 2 else repr(shortened(self.classes[1], 31))
+
     def _accumulate(self, outputs: Array, labels: Array) -> Array:
         self.confusion.add(outputs, labels)
+        self.calibration.add(outputs, labels)
         self._counts.add(outputs, labels)
         if self.multi_label:
             wrong = (is_positive(outputs) != is_positive(labels)).any(-1)
@@ -111,6 +120,11 @@ class Classification(Output):
             for row in rows
         ]
         return [Table([self.name, "samples", *keys], lines, range(1, 5)), *remarks]
+
+    def calibration_table(self) -> Table:
+        lines = [[f"{p:.1%}", f"{seen:.1%}", f"{n:,}"] for n, p, seen in self.calibration.bins()]
+        header = [f"probability of {self.calibrated_class}", "observed", "samples"]
+        return Table(header, lines, range(3))
 
 
 class Regression(Output):
@@ -167,6 +181,11 @@ class ErrorAnalysis:
 
     def class_tables(self) -> list[Block]:
         return [block for output in self._classifiers() for block in output.table()]
+
+    def calibrated(self) -> Classification | None:
+        """The first output, if it has a calibration to show."""
+        first = self.outputs.get(0)
+        return first if isinstance(first, Classification) and first.calibrated_class else None
 
     def _classifiers(self) -> list[Classification]:
         return [output for output in self.outputs.values() if isinstance(output, Classification)]

@@ -2,12 +2,13 @@
 
 import base64
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
 
+from nntrain.errors import DataError
 from nntrain.graph import Array
 from nntrain.network import ROLES
 from nntrain.report import plots
@@ -18,11 +19,15 @@ from nntrain.report.error_analysis import (
     Output,
     Regression,
 )
+from nntrain.report.importance import columns_of, permutation_importance
 from nntrain.report.summary import summarize
 from nntrain.report.tables import Table, as_html, escape, metric_text, shortened
 from nntrain.training import History, Learner
+from nntrain.training.history import Record
 
 _MATRIX_CLASSES = 30
+_IMPORTANCE_COLUMNS, _IMPORTANCE_SAMPLES = 100, 1000
+"""These bound the time that every run spends on the importance of columns."""
 
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -58,20 +63,21 @@ def page(title: str, learner: Learner, history: History, facts: Mapping[str, str
         heading = f"[{output.name}] on {analysis.samples:,} samples of {ROLES[analysis.role]}"
         parts += [f"<h2>{escape(heading)}</h2>", *_results(output)]
         parts += _mistakes(output, analysis)
+    parts += _importance(learner, analysis)
     layers, weights, totals = summarize(learner.engine, "tensor", learner.memory()).blocks()
     parts += [
         "<h2>Model</h2>",
         as_html([totals]),
-        _details("Layers", as_html([layers]), shown=len(learner.network.layers) <= 30),
-        _details("Weights", as_html([weights])),
+        details("Layers", as_html([layers]), shown=len(learner.network.layers) <= 30),
+        details("Weights", as_html([weights])),
         "<h2>Run</h2>",
         Table(["", ""], list(facts.items())).html(),
-        _details("model.ini", "<pre>{}</pre>".format("\n".join(map(escape, ini.split("\n"))))),
+        details("model.ini", "<pre>{}</pre>".format("\n".join(map(escape, ini.split("\n"))))),
     ]
     return "\n".join([*parts, "</html>\n"])
 
 
-def _details(title: str, content: str, shown: bool = False) -> str:
+def details(title: str, content: str, shown: bool = False) -> str:
     return f"<details{' open' * shown}><summary>{title}</summary>{content}</details>"
 
 
@@ -95,7 +101,29 @@ def _training(history: History) -> Iterator[str]:
     yield f'<div class="metrics">{"".join(cards)}</div>'
     if history.records:
         yield "<h2>Curves</h2>"
-        yield _plot(partial(plots.curves, runs={"": history.records}), "The metrics of each epoch")
+        yield curves(history.records)
+
+
+def curves(records: Sequence[Record]) -> str:
+    return _plot(partial(plots.curves, runs={"": records}), "The metrics of each epoch")
+
+
+def _importance(learner: Learner, analysis: ErrorAnalysis) -> Iterator[str]:
+    feed = analysis.feed
+    count = len(columns_of(feed, learner.network.needed_inputs)) if feed.learned.decoder else 0
+    if count < 2:
+        return
+    yield "<h2>Which columns matter</h2>"
+    if count > _IMPORTANCE_COLUMNS:
+        yield as_html([f"For as many as {count:,} columns, run nntrain eval --importance."])
+        return
+    try:
+        found = permutation_importance(learner, _IMPORTANCE_SAMPLES)
+    except DataError as error:
+        yield as_html([error.message])
+        return
+    plot = _plot(partial(plots.importance, found=found), "Permutation importance")
+    yield f'<div class="beside">{plot}<div>{as_html(found.table())}</div></div>'
 
 
 def _results(output: Output) -> Iterator[str]:
@@ -110,7 +138,10 @@ def _results(output: Output) -> Iterator[str]:
                 if len(output.classes) <= _MATRIX_CLASSES
                 else _common_confusions(output)
             )
-        yield f"<div>{as_html(output.table())}</div></div>"
+        yield f"<div>{as_html(output.table())}</div>"
+        if output.calibrated_class:
+            yield _plot(partial(plots.calibration, output=output), "Calibration")
+        yield "</div>"
 
 
 def _confusion_matrix(output: Classification) -> str:

@@ -5,6 +5,8 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from nntrain.training.history import NOT_METRICS, Record
+
 
 class Table(NamedTuple):
     header: Sequence[str]
@@ -88,3 +90,7 @@ def metric_text(key: str, value: float) -> str:
     if math.isnan(value):
         return "undefined"
     return f"{value:.2%}" if key.endswith("accuracy") or "top" in key else f"{value:.4g}"
+
+
+def metrics_text(record: Record) -> str:
+    return "  ".join(f"{k} {metric_text(k, x)}" for k, x in record.items() if k not in NOT_METRICS)

@@ -36,13 +36,3 @@ class History:
         if key.startswith("_") or (records and not any(key in record for record in records)):
             raise AttributeError(f"the run did not measure {key!r}")
         return [record.get(key, math.nan) for record in records]
-
-    def _repr_html_(self) -> str:
-        from html import escape
-
-        keys = list(dict.fromkeys(key for record in self.records for key in record))
-        head = "".join(f"<th>{escape(key)}</th>" for key in keys)
-        rows = zip(*(getattr(self, key) for key in keys))
-        body = "".join(f"<tr>{''.join(f'<td>{x:.6g}</td>' for x in row)}</tr>" for row in rows)
-        test = ", ".join(f"{key} {value:.6g}" for key, value in self.test.items())
-        return f"<table><tr>{head}</tr>{body}</table><p>{escape(test)}</p>"

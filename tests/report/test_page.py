@@ -64,7 +64,7 @@ def test_offline_in_a_browser_with_hostile_names(cli, small, classes):
     seen = seen_in_browser("<b>run/report.html")
     assert seen["title"] == "<b>run"
     assert "script" not in seen["tags"]
-    assert (seen["addresses"], seen["fetched"]) == (["data:image/"], [])
+    assert (seen["addresses"], seen["fetched"]) == (["data:image/"] * 3, [])
     assert seen["widths"][0] > 300
     assert "<script>" in classes
     assert [name for name, *_ in seen["matrix"] if name in classes] == [classes[0], "<script>"]

@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,15 +32,27 @@ _STYLE = {
 }
 
 
-def render(draw: Drawing, format: str) -> bytes:
-    style = require("matplotlib.style", "plot", "a plot")
-    from matplotlib.figure import Figure
+def _styled() -> Any:
+    return require("matplotlib.style", "plot", "a plot").context(["default", _STYLE])
 
-    with style.context(["default", _STYLE]), warnings.catch_warnings():
+
+def drawn(draw: Drawing) -> Figure:
+    """Return a new figure, which a notebook can show without pyplot."""
+    with _styled():
+        draw(figure := require("matplotlib.figure", "plot", "a plot").Figure(layout="constrained"))
+    figure._repr_png_ = partial(_encoded, figure, "png")
+    return figure
+
+
+def render(draw: Drawing, format: str) -> bytes:
+    return _encoded(drawn(draw), format)
+
+
+def _encoded(figure: Figure, format: str) -> bytes:
+    content = io.BytesIO()
+    with _styled(), warnings.catch_warnings():
         if format == "svg":
             warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure, content = Figure(layout="constrained"), io.BytesIO()
-        draw(figure)
         dpi = min(_DPI, _MOST_PIXELS / max(figure.get_size_inches()))
         figure.savefig(content, format=format, dpi=dpi, metadata={"Date": None})
     return content.getvalue()
