@@ -18,7 +18,7 @@ from typing import Literal, get_args, get_origin
 from unittest import mock
 
 import nntrain
-from nntrain import cli, extend
+from nntrain import cli, extend, sklearn
 from nntrain.config import Registry, properties_of, to_text
 from nntrain.report.reference import TOPICS
 
@@ -57,7 +57,7 @@ def members(name, cls):
 
 
 def python_api():
-    for module in (nntrain, extend):
+    for module in (nntrain, extend, sklearn):
         yield module.__name__, module.__all__
         for key in module.__all__:
             name, value = f"{module.__name__}.{key}", getattr(module, key)

@@ -11,7 +11,7 @@ from nntrain.graph.traversal import reachable
 from support import ROOT
 
 ORDER = """
-extend cli api report training files interop formats network metrics data optim layers
+extend sklearn cli api report training files interop formats network metrics data optim layers
 runtime backends compiler ops graph config errors forks version
 """.split()  # noqa: SIM905
 PACKAGE = ROOT / "nntrain"

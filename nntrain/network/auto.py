@@ -37,13 +37,17 @@ def resolve_auto(description: Description, data: Dataset | None) -> Description:
     return replace(description, layers=tuple(resolved.values()))
 
 
-def _sizes(description: Description, data: Dataset) -> dict[tuple[str, str], object]:
-    """Return the sizes that the data implies, by the layer's name and the key."""
-    # The connections do not depend on the sizes, so 1 can stand in for each `auto`.
+def wire_unsized(description: Description) -> dict[str, Wired]:
+    """The connections do not depend on the sizes, so 1 can stand in for each `auto`."""
     sized = (s.with_values(**{k: 1 for k in KEYS if is_auto(s, k)}) for s in description.layers)
     with Problems() as problems:
-        nodes = wire(list(sized), (), problems)
-    ports = _ports(nodes, description.model)
+        return wire(list(sized), (), problems)
+
+
+def _sizes(description: Description, data: Dataset) -> dict[tuple[str, str], object]:
+    """Return the sizes that the data implies, by the layer's name and the key."""
+    nodes = wire_unsized(description)
+    ports = unsized_ports(nodes, description.model)
     shapes, widths = data.infer_shapes(ports)
     inputs = [port.name for port in ports.inputs]
     heads = [_head(port, nodes) for port in ports.labels]
@@ -53,7 +57,7 @@ def _sizes(description: Description, data: Dataset) -> dict[tuple[str, str], obj
     }
 
 
-def _ports(nodes: Mapping[str, Wired], model: Section) -> Signature:
+def unsized_ports(nodes: Mapping[str, Wired], model: Section) -> Signature:
     """List the model's inputs and labels, whose shapes are not yet known."""
     last = last_layers(nodes)
     embeddings = [node for node in nodes.values() if node.kind == "embedding"]

@@ -1,7 +1,7 @@
 """Readers of tables that name their columns and type their values: frames, Parquet, JSON Lines."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -32,6 +32,7 @@ class ArrayReader(TableReader, Frame):
     ) -> None:
         super().__init__(IN_MEMORY, names)
         self.arrays, self.categorical = arrays, [self.names[at] for at in categorical]
+        self._categorical_at = categorical
         if len({len(array) for array in arrays}) > 1 or not len(arrays[0]):
             raise DataError(
                 "each column needs one cell for each sample, and there must be a sample"
@@ -51,6 +52,13 @@ class ArrayReader(TableReader, Frame):
             named = [*((n, frame.index.get_level_values(n)) for n in levels), *frame.items()]
         categorical = [at for at, (_, each) in enumerate(named) if _is_categorical(each.dtype)]
         return cls([str(n) for n, _ in named], [np.asarray(each) for _, each in named], categorical)
+
+    def take(self, rows: Array | slice) -> Self:
+        return type(self)(self.names, [array[rows] for array in self.arrays], self._categorical_at)
+
+    def with_columns(self, more: Mapping[str, Array]) -> Self:
+        names, arrays = [*self.names, *more], [*self.arrays, *more.values()]
+        return type(self)(names, arrays, self._categorical_at)
 
     def chunks(self) -> Iterator[Chunk]:
         rows = range(len(self.arrays[0]))
