@@ -45,6 +45,9 @@ class Exporter(Protocol):
 def format_of(path: Path, stated: str | None = None) -> str:
     """The format to write: the stated one, or else the extension's."""
     name = str(stated or path.suffix.removeprefix(".")).lower()
+    if name == "c":
+        message = "C source has options of its own; write it with nntrain convert, or export_c"
+        raise FormatError(message, Origin(str(path)))
     if name not in _FORMATS:
         problem = (
             f"there is no format {name!r}" if name else "it has no extension to tell the format"

@@ -49,6 +49,14 @@ def test_it_goes_on_from_where_a_session_stands():
     compare(make, [x], [Y], "quick", steps=3)
 
 
+def test_a_batch_size_that_was_set_after_compiling():
+    def make():
+        (model := model_of(NETWORKS["dense"], "loss=cross")).set_property(batch_size=5)
+        return model
+
+    compare(make, *devices.random_samples(make()), "quick", steps=2)
+
+
 @pytest.mark.parametrize(
     "keys",
     [
