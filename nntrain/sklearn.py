@@ -64,8 +64,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         names = [stem] if len(columns) == 1 else [f"{stem}{n}" for n in range(len(columns))]
         labels = {estimating.unused_name(n, inputs.names): c[rows] for n, c in zip(names, columns)}
         task = estimating.Task(inputs.take(rows), labels, classes, weights)
-        source = estimating.draft(task) if self.ini is None else as_source(self.ini)
-        contents = estimating.describe(source, self._all_overrides(), self.learning_rate)
+        # An array of numbers holds features that were chosen already, where a frame may hold IDs.
+        chosen = not is_frame(X) and inputs.arrays[0].dtype.kind in "iuf"
+        source = estimating.draft(task, all_columns=chosen) if self.ini is None else self.ini
+        contents = estimating.describe(as_source(source), self._all_overrides(), self.learning_rate)
         self.model_, self.history_ = estimating.train(contents, task)
         return self
 
@@ -92,11 +94,10 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             given = ArrayReader.of_frame(X, index=False)
             arrays, categorical = given.arrays, list(map(given.names.index, given.categorical))
         else:
-            checks = {"dtype": None, "ensure_all_finite": "allow-nan"}
-            arrays, categorical = (
-                list(validation.validate_data(self, X, reset=reset, **checks).T),
-                [],
+            x = validation.validate_data(
+                self, X, reset=reset, dtype=None, ensure_all_finite="allow-nan"
             )
+            arrays, categorical = list((x.astype(np.uint8) if x.dtype == bool else x).T), []
         names = getattr(self, "feature_names_in_", [f"x{n}" for n in range(len(arrays))])
         return ArrayReader(list(names), arrays, categorical)
 

@@ -53,10 +53,12 @@ def unused_name(name: str, taken: Collection[str]) -> str:
     return name
 
 
-def draft(task: Task) -> bytes:
+def draft(task: Task, *, all_columns: bool) -> bytes:
     """The INI file that `nntrain new` would write, with a placeholder for the data's path."""
     text, keys = propose_for_frame(task.table(), list(task.labels), classes=bool(task.classes))
-    if isinstance(ignored := keys.get("ignore"), list):
+    if all_columns:
+        keys.pop("ignore", None)
+    elif isinstance(ignored := keys.get("ignore"), list):
         columns = f"column{'s' * (len(ignored) > 1)} {format_list(list(map(repr, ignored)))}"
         warn(f"the draft leaves out the {columns}, as nntrain new does; an INI file can use all")
     return (text + render_ini([Section.of("train_set", type="csv", path="X", **keys)])).encode()

@@ -162,6 +162,17 @@ def test_searches_in_other_processes_give_the_same_scores(monkeypatch):
     assert search.best_score_ == cross_val_score(search.best_estimator_, x, y, cv=2).mean() > 0.85
 
 
+def test_all_columns_of_an_array_are_used_even_a_counter(rng):
+    x = np.column_stack([np.arange(100), rng.random(100)])
+    assert Regressor(epochs=30).fit(x, 2 * x[:, 0]).score(x, 2 * x[:, 0]) > 0.9
+
+
+def test_an_array_of_truth_values_is_one_of_numbers(rng):
+    x = rng.random((40, 2)) > 0.5
+    fitted = Regressor(REGRESSION, epochs=1).fit(x, x.sum(1))
+    np.testing.assert_array_equal(fitted.predict(x), fitted.predict(x.astype(float)))
+
+
 def test_columns_that_a_draft_leaves_out_are_named(mixed):
     x, y = mixed
     with pytest.warns(nntrain.Notice, match="leaves out the column 'id'"):
