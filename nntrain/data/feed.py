@@ -2,9 +2,9 @@
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from nntrain.data.augment import Augmentation, Random
 from nntrain.data.ports import Array, Rows, Signature
@@ -69,6 +69,10 @@ class Feed:
     def fingerprint(self) -> dict[str, str]:
         """A short summary that changes when the data changes."""
         raise NotImplementedError
+
+    def unaugmented(self) -> Self:
+        """The same samples as they are, for measuring a model on them."""
+        return self
 
     def verify(self) -> None:
         """Read every sample, and raise the errors that this finds. A generator is not read."""
@@ -144,6 +148,9 @@ class SampleFeed(Feed):
             random = Random(self.seed, epoch, batch.rows)
             return self.augmentation.read(self.arrays[:count], random, self.rows)
         return [array[batch.rows] for array in self.arrays[:count]]
+
+    def unaugmented(self) -> Self:
+        return replace(self, augmentation=None) if self.augmentation else self
 
     def order(self, size: int, epoch: int, skip: int, drop_last: bool) -> Iterator[Array]:
         """The row numbers of each whole batch of an epoch, without reading any sample."""

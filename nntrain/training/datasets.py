@@ -88,13 +88,15 @@ class ModelData:
         feeds = self.prepare(held_out if self.learned else None).feeds
         for role in ("test", "valid", "train"):
             if role in feeds:
-                return role, feeds[role]
+                return role, feeds[role].unaugmented()
         message = "the model has no data; add a [test_set] section, or call set_dataset"
         raise DataError(message, self._network.description.model.origin)
 
     def calibration(self) -> list[Array]:
         """Return raw inputs from all over the training set, if there is one."""
-        return _spread_samples(self.prepare().feeds["train"]) if self.has("train") else []
+        if not self.has("train"):
+            return []
+        return _spread_samples(self.prepare().feeds["train"].unaugmented())
 
 
 def raw_batches(feed: Feed, skip: int = 0) -> Iterator[tuple[list[Array], list[Array]]]:

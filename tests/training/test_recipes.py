@@ -1,4 +1,4 @@
-"""The average of the weights, and balanced class weights."""
+"""The average of the weights, balanced class weights, and augmentation in a model."""
 
 import pickle
 from pathlib import Path
@@ -100,6 +100,13 @@ def test_a_session_goes_on_from_the_latest_weights_whatever_happens_between(aver
 def test_an_average_too_slow_for_the_run_gets_a_warning(averaging):
     with pytest.warns(nntrain.Notice, match="after the run's 24 updates, 98% of the average"):
         averaging(decay=0.999).run()
+
+
+def test_evaluating_on_the_training_set_leaves_augmentation_out(classifier, samples):
+    plain, varied = classifier(), classifier()
+    plain.set_dataset(samples)
+    varied.set_dataset(nntrain.create_dataset(samples, noise=1, mixup=1))
+    assert varied.evaluate() == plain.evaluate()
 
 
 def balanced(labels, units, loss="cross_softmax", **keys):
