@@ -29,6 +29,17 @@ class Port:
     """Whether it must stay unscaled, as a sigmoid's label, a mask and sample weights must."""
     index_count: int = 0
     """For indices or token numbers, how many the model tells apart, or 0 if that is unknown."""
+    binary: bool = False
+    """Whether each unit of a label is a yes or no of its own."""
+    task: str = ""
+    """`anomaly` or `similarity`, for a label that its loss derives from the sample's class."""
+    quantiles: tuple[float, ...] = ()
+    """Those that the output has a row for, if it has several answers for each label."""
+
+    @property
+    def median(self) -> int:
+        """The row of the output that metrics judge."""
+        return self.quantiles.index(0.5) if self.quantiles else 0
 
     @property
     def size(self) -> int:

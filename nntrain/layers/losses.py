@@ -28,6 +28,10 @@ class Loss(Layer):
 
     gives_logits: ClassVar[bool] = False
     """Whether it is a classification loss that outputs logits instead of probabilities."""
+    task: ClassVar[str] = ""
+    """See `Port.task`."""
+    needed_inputs: ClassVar[int] = 1
+    """How many of its inputs its output depends on. A later one only weights the samples."""
 
     def mixes(self, x: Value) -> Collection[int]:
         return ()

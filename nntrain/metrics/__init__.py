@@ -16,6 +16,7 @@ from nntrain.metrics.classification import (
     RocCurve,
     TopK,
 )
+from nntrain.metrics.neighbours import Neighbours
 from nntrain.metrics.regression import RegressionErrors
 
 
@@ -31,6 +32,8 @@ METRICS = {
     "precision": Metric(ClassCounts, ClassCounts.precision),
     "recall": Metric(ClassCounts, ClassCounts.recall),
     "f1": Metric(ClassCounts, ClassCounts.f1),
+    "dice": Metric(ClassCounts, ClassCounts.f1),
+    "iou": Metric(ClassCounts, ClassCounts.iou),
     "auc": Metric(RocCurve, RocCurve.auc),
     "mae": Metric(RegressionErrors, RegressionErrors.mae),
     "rmse": Metric(RegressionErrors, RegressionErrors.rmse),

@@ -132,6 +132,12 @@ class ClassCounts(Accumulator):
     def f1(self) -> float:
         return self._macro_average("f1", "no sample is positive, or was predicted to be")
 
+    def iou(self) -> float:
+        """The intersection over the union, which follows from F1 for each class."""
+        self.f1()  # Raises if it is undefined.
+        scores = (row["f1"] for row in self.by_class())
+        return np.mean([f1 / (2 - f1) for f1 in scores if f1 is not None]).item()
+
 
 class ConfusionMatrix(Accumulator):
     """Counts each pair of an actual and a predicted class. It is sparse, and is never stored."""
@@ -141,7 +147,9 @@ class ConfusionMatrix(Accumulator):
         self.cells: Counter[tuple[int, int]] = Counter()
 
     def add_rows(self, outputs: Array, labels: Array) -> None:
-        self.cells.update(zip(class_of(labels).tolist(), class_of(outputs).tolist()))
+        cells = class_of(labels) * self._classes + class_of(outputs)
+        for cell, count in np.transpose(np.unique(cells, return_counts=True)).tolist():
+            self.cells[divmod(cell, self._classes)] += count
 
     def by_class(self) -> list[dict[str, float | None]]:
         hits, predicted, actual = counts = np.zeros((3, self._classes))

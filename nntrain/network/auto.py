@@ -50,10 +50,13 @@ def _sizes(description: Description, data: Dataset) -> dict[tuple[str, str], obj
     ports = unsized_ports(nodes, description.model)
     shapes, widths = data.infer_shapes(ports)
     inputs = [port.name for port in ports.inputs]
-    heads = [_head(port, nodes) for port in ports.labels]
+    units = {
+        _head(port, nodes): width * max(len(port.quantiles), 1)
+        for port, width in zip(ports.labels, widths)
+    }
     return {
         **{(name, "input_shape"): Dimensions(*shape[-3:]) for name, shape in zip(inputs, shapes)},
-        **{(name, "unit"): width for name, width in zip(heads, widths)},
+        **{(name, "unit"): unit for name, unit in units.items()},
     }
 
 
@@ -69,7 +72,10 @@ def unsized_ports(nodes: Mapping[str, Wired], model: Section) -> Signature:
         for name, node in nodes.items()
         if isinstance(node.layer, Loss) or name in last
     }
-    labels = [Port(name, (), loss.startswith(("cross", "kl"))) for name, loss in losses.items()]
+    labels = [
+        nodes[name].as_label(Port(name, (), loss.startswith(("cross", "kl"))), loss)
+        for name, loss in losses.items()
+    ]
     return Signature(
         _ordered(inputs, model.get("input_layers")), _ordered(labels, model.get("label_layers"))
     )

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nntrain.config import Name, Section
+from nntrain.data import Port
 from nntrain.errors import ConfigError, Problems, suggest
 from nntrain.layers import Connection, Layer, Loss, layers
 from nntrain.network.description import check_not_reserved
@@ -26,8 +27,24 @@ class Wired:
 
     @property
     def predicts_from(self) -> tuple[Connection, ...]:
-        """The sources that its output needs. A loss's second input only weights the samples."""
-        return self.sources[:1] if isinstance(self.layer, Loss) else self.sources
+        """The sources that its output needs. A loss's second input may only weight the samples."""
+        return self.sources[: self.layer.needed_inputs if isinstance(self.layer, Loss) else None]
+
+    def loss(self, model_loss: str | None) -> Loss | None:
+        """The layer itself if it is a loss, or else the loss layer that `[Model]` names."""
+        if isinstance(self.layer, Loss):
+            return self.layer
+        # These two names are not those of layers, and a search for them would import every family.
+        if model_loss in (None, "", "cross", "none") or not layers.knows(str(model_loss)):
+            return None
+        loss = layers[str(model_loss)]
+        return loss() if issubclass(loss, Loss) else None
+
+    def as_label(self, port: Port, model_loss: str | None) -> Port:
+        """`port`, with what the loss on this layer asks of the data."""
+        if not (loss := self.loss(model_loss)):
+            return port
+        return replace(port, task=loss.task, quantiles=getattr(loss, "quantiles", ()))
 
 
 def wire(

@@ -92,6 +92,9 @@ class _Editor:
             return name
         end = Section.of(f"{name}/output", type=kind, input_layers=[source], activation=activation)
         self.sections[end.name] = end
+        # The loss's own weights, such as a threshold, were named after the last layer.
+        for key in (key for key, weight in self.trace.weights.items() if weight.layer == name):
+            self.weights[end.name + key.removeprefix(name)] = self.weights[key]
         return end.name
 
     def _fold_normalization(self, node: Wired) -> bool:
