@@ -18,7 +18,8 @@ from nntrain.compiler.target import Target
 from nntrain.graph import Array, Node, Partition, Slice, Spec, Value
 
 _LEAST_DIVIDED = 64 << 10
-"""Smaller weights stay in their loop, whose tiles need not be kept for them."""
+"""Smaller weights stay in their loop, whose tiles need not be kept for them, if it has a sample
+for each thread."""
 _PART_GRAIN = 16
 """Parts are multiples of this many columns, a cache line."""
 
@@ -119,7 +120,8 @@ class _Scheduler:
         if self.target.eager:
             return Phase([node], self.target.threads, partition=partition)
         work = self.work.get(node) or Work.of(node, needs)
-        if work.shared_bytes + work.summed_bytes < _LEAST_DIVIDED:
+        idles = node.per_sample and self.target.batch < self.target.threads
+        if work.shared_bytes + work.summed_bytes < _LEAST_DIVIDED and not idles:
             return None
         most = min(self.target.threads, needs.max_workers or self.target.threads)
         seconds, workers = self.costs.partitioned(work, node.per_sample, most)

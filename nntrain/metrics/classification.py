@@ -60,10 +60,10 @@ class Accuracy(Accumulator):
         self._counts = np.pad(counts, (0, 4 - len(counts)))
 
     def add_rows(self, outputs: Array, labels: Array) -> None:
-        right_class = class_of(outputs) == class_of(labels)
-        every_unit_right = (is_positive(outputs) == is_positive(labels)).all(1)
-        masks = [right_class, np.ones_like(right_class), every_unit_right, ~_is_one_class(labels)]
-        self._counts += np.count_nonzero(masks, axis=1)
+        right_class = np.count_nonzero(class_of(outputs) == class_of(labels))
+        wrong_unit = np.count_nonzero((is_positive(outputs) != is_positive(labels)).any(1))
+        rows, one_class = len(labels), np.count_nonzero(_is_one_class(labels))
+        self._counts += right_class, rows, rows - wrong_unit, rows - one_class
 
     def accuracy(self) -> float:
         right_class, rows, every_unit_right, not_one_class = self._counts

@@ -51,7 +51,7 @@ def convolution(
     vectors, others = (-(-size // machine.width) for size in (count, a.shape[1]))
     direct = math.prod(positions) * window.cells * a.shape[1] * vectors / 2
     fast = math.prod(patches) * (0.65 * _BOTH * a.shape[1] * vectors + 200 * (vectors + others))
-    if not target.eager and target.batch * (direct - fast) < 100 * a.shape[1] * vectors:
+    if not target.eager and target.batch * (direct - fast) < 220 * a.shape[1] * vectors:
         return None
     ragged = [(0, n * step - size) for n, step, size in zip(patches, steps, positions)]
     padding = [(before, after + more) for (before, after), (_, more) in zip(window.padding, ragged)]
