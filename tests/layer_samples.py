@@ -95,6 +95,8 @@ SAMPLES = {
         for kind in ("negative", "abs", "sqrt", "exp", "log", "sin", "cos", "tan", "erf")
     },
     **{kind: [("", IMAGE)] for kind in ("expm1", "log1p", "sign")},
+    # Only where it clips is its straight-through gradient that of central differences.
+    "quantize": [("scale=1e-9 | zero_point=3", IMAGE)],
     "round": [(f"mode={mode}", IMAGE) for mode in ("nearest", "floor", "ceil", "trunc")],
     "pow": [*((f"exponent={n}", IMAGE) for n in (0, 2, 3, -1.5)), ("", ["2:3:4", "4"])],
     "clip": [("min=-0.5 | max=0.3", IMAGE), ("max=0", IMAGE), ("", IMAGE)],

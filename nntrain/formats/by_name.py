@@ -34,7 +34,7 @@ def matching_weights(contents: Contents, network: Network, origin: Origin) -> Co
         key, node = name.rpartition(".")[2], network.layers[info.layer]
         theirs = torch_name(name) if from_torch else name
         if (found := unused.pop(_normalized(theirs), None)) is None:
-            missing.append(name)
+            missing += [name] * (name not in network.trace.ranges)  # Training finds a range.
             continue
         stored, shape = contents.weights[found], info.value.shape
         array = _from_torch(stored, node, key) if from_torch else stored
@@ -52,7 +52,8 @@ def matching_weights(contents: Contents, network: Network, origin: Origin) -> Co
     report = "".join(f"\n  {why}: {abridged(x, 12, ', ')}" for why, x in left.items() if x)
     if not weights:
         raise FormatError(f"no weight in it fits the model; name the layers as it does{report}")
-    summary = f"{len(weights)} of the model's {len(network.trace.weights)} weights match{report}"
+    count = len(weights) + len(missing) + len(mismatched)
+    summary = f"{len(weights)} of the model's {count} weights match{report}"
     if report:
         warn(summary, origin)
     elif from_torch:

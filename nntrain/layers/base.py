@@ -63,6 +63,8 @@ class Layer:
     """Scales its gradients down where the norm of all clipped gradients exceeds this."""
     learning_rate_scale: NonNegative = 1.0
     """Multiplies the learning rate for its weights."""
+    quantize: Literal["int8", "int4"] | bool | None = None
+    """In place of `quantize` in `[Model]`. False keeps it in float32, in an int8 export too."""
     loss_scale: Positive = 1.0
     """Ignored, as in NNTrainer; use `loss_scale` in `[Model]`."""
     weight_dtype: TensorType | None = None
@@ -124,6 +126,7 @@ _FAMILIES = (
     "upsampling",
     "preprocessing",
     "centroids",
+    "quantization",
     "retired",
 )
 layers = Registry("layer", Layer, modules=tuple(f"nntrain.layers.{name}" for name in _FAMILIES))

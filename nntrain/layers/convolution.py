@@ -6,15 +6,16 @@ from typing import Literal
 from nntrain.config import Count, Pair, PropertyError
 from nntrain.graph import BATCH, ShapeError, Value
 from nntrain.layers.axes import require_image
-from nntrain.layers.base import Weighted, layers
+from nntrain.layers.base import layers
 from nntrain.layers.initializers import Initializer
 from nntrain.layers.padding import Padding, PadWidth, same_padding, window_for
+from nntrain.layers.rounding import Quantizable
 from nntrain.layers.scope import Scope
 from nntrain.ops.convolution import FILTER_ORDER, convolve, convolve_transposed
 from nntrain.ops.window import Window
 
 
-class Convolution(Weighted):
+class Convolution(Quantizable):
     def kernel(
         self,
         scope: Scope,
@@ -29,7 +30,8 @@ class Convolution(Weighted):
             sizes = f"the {channels} channels and the {filters} filters"
             raise PropertyError("groups", f"groups = {groups} must divide {sizes}")
         order = (2, 3, 0, 1) if transposed else FILTER_ORDER
-        return self.matrix(scope, "filter", (filters, channels // groups, *size), order=order)
+        kernel = self.matrix(scope, "filter", (filters, channels // groups, *size), order=order)
+        return self.rounded(scope, kernel, 0)
 
     def add_bias(self, scope: Scope, y: Value) -> Value:
         filters = y.shape[1]

@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from nntrain.config import Count, Positive
 from nntrain.graph import Value
 from nntrain.layers.axes import axis_of
-from nntrain.layers.base import Weighted, layers
+from nntrain.layers.base import layers
 from nntrain.layers.initializers import Initializer
+from nntrain.layers.rounding import Quantizable
 from nntrain.layers.scope import Scope
 from nntrain.ops.dense import matrix_order
 
 
 @layers.register("fully_connected")
 @dataclass(frozen=True, kw_only=True)
-class FullyConnected(Weighted):
+class FullyConnected(Quantizable):
     """Affine map of the last axis: (..., n) to (..., unit). It does not flatten."""
 
     unit: Count
@@ -35,7 +36,8 @@ class FullyConnected(Weighted):
     def lower(self, scope: Scope, x: Value) -> Value:
         width, rank = x.shape[axis_of(x, -1)], self.lora_rank
         shape = (width, self.unit)
-        y = x @ self.matrix(scope, "weight", shape, trained=not rank, order=matrix_order(shape))
+        matrix = self.matrix(scope, "weight", shape, trained=not rank, order=matrix_order(shape))
+        y = x @ self.rounded(scope, matrix, 1)
         if not self.disable_bias:
             y += self.bias(scope, "bias", self.unit, trained=not rank)
         if not rank:

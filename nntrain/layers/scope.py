@@ -49,6 +49,18 @@ class MovingAverage(NamedTuple):
     """A smaller batch leaves it as it is."""
 
 
+class Rounding(NamedTuple):
+    """What of a layer is rounded to the levels of integers."""
+
+    weight_bits: int = 0
+    input: bool = False
+    output: Literal["learned", "like_input"] | None = None
+    learns: bool = True
+    """Whether training moves its ranges."""
+    obeys_scales: bool = True
+    """Whether the scales that its keys state are in force."""
+
+
 @dataclass
 class Trace:
     """A network lowered for training or for inference. Keys are the layers' names."""
@@ -83,6 +95,8 @@ class Trace:
     """Other inputs that must not be scaled: masks, lengths, the weights of samples."""
     masks: dict[Value, Value] = field(default_factory=dict)
     """For each value that is a padded sequence, its mask."""
+    ranges: dict[str, Value] = field(default_factory=dict)
+    """For each weight that holds the range of a rounded activation, that activation unrounded."""
     random_streams: int = 0
     cache: "KeyValueCache | None" = None
     """While a language model generates, the keys and values of the tokens so far."""
@@ -101,6 +115,7 @@ class Scope:
     owner: str
     """The layer whose weights it uses: itself, unless it has `shared_from`."""
     trainable: bool | Literal["biases"]
+    rounding: Rounding = Rounding()  # noqa: RUF009, as it is a tuple
 
     @property
     def training(self) -> bool:

@@ -14,6 +14,7 @@ from nntrain.layers.axes import flatten
 from nntrain.layers.inputs import InputLayer
 from nntrain.layers.limits import check_size, check_unrolled
 from nntrain.layers.masks import common_mask, varies
+from nntrain.layers.rounding import activated, rounded_input
 from nntrain.network.wiring import Wired
 from nntrain.ops.activation import Sigmoid, Softmax
 
@@ -79,8 +80,9 @@ def lower_layer(node: Wired, scope: Scope, inputs: Sequence[Value]) -> tuple[Val
             "input_layers",
             f"{node.kind} takes {wanted} input(s), got {len(inputs)}; set input_layers",
         )
+    inputs = [rounded_input(scope, x) for x in inputs]
     first, *others = (_apply_by_row if layer.distribute else _apply)(layer, scope, inputs)
-    first = scope.masked(layer.activate(scope, first), scope.mask(first))
+    first = scope.masked(activated(scope, layer, first), scope.mask(first))
     if layer.flatten and layer.distribute:
         message = "flatten has no effect beside distribute; add a layer with 'type = flatten'"
         warn(message, node.section.origin_of("flatten"))

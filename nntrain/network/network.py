@@ -1,5 +1,6 @@
 """A description that has been checked and wired, and can be lowered to a graph."""
 
+import copy
 import re
 from collections.abc import Collection, Mapping
 from functools import cached_property
@@ -14,12 +15,14 @@ from nntrain.errors import ConfigError, Problems, suggest, warn
 from nntrain.graph import Site, building
 from nntrain.graph.traversal import reachable
 from nntrain.layers import Activation, Layer, Loss, Scope, Trace, layers
+from nntrain.layers.scope import Rounding
 from nntrain.network import plugins
 from nntrain.network.custom_losses import add_custom_losses, find_loss_layers
 from nntrain.network.description import Description, check_layer_count
 from nntrain.network.lint import warn_of_likely_mistakes
 from nntrain.network.lora import adapted_layers
 from nntrain.network.lowering import inputs_of, located_in_layer, lower_layer, lower_model_loss
+from nntrain.network.quantizing import plan_training
 from nntrain.network.settings import Settings
 from nntrain.network.wiring import Wired, last_layers, weight_owner, wire
 from nntrain.optim import Optimizer, ParamGroup, Scheduler, optimizers, schedulers
@@ -65,10 +68,12 @@ class Network:
             earlier = len(problems.errors)
             self.layers = wire(sections, self.settings.input_layers, problems)
             """The layers by name, in running order."""
+            self.rounding: Mapping[str, Rounding] = {}
             if len(problems.errors) > earlier:
                 # Check the shapes up to the invalid layers. Which layers are last is unknown.
                 self._lower_all(Trace(False, np.dtype(np.float32), 0), last=(), in_loss=())
             else:
+                self.rounding = plan_training(self.layers, self.settings.quantize)
                 self.trace = self.lower(training=False)
                 """The network lowered for inference, which gives every shape and weight."""
         warn_of_likely_mistakes(description, self.settings, self.layers, self.trace, self._decays)
@@ -115,6 +120,13 @@ class Network:
             add_custom_losses(self.layers, in_loss, trace)
         return trace
 
+    def rounded(self, plan: Mapping[str, Rounding]) -> "Network":
+        """The same layers, rounded as this plan says in place of what their keys ask for."""
+        network = copy.copy(self)
+        network.rounding = plan
+        network.trace = network.lower(training=False)
+        return network
+
     def _lower_all(self, trace: Trace, last: Collection[str], in_loss: Collection[str]) -> None:
         with Problems() as problems:
             for node in self.layers.values():
@@ -125,7 +137,8 @@ class Network:
 
     def _lower(self, node: Wired, trace: Trace, is_last: bool, in_loss: bool) -> None:
         owner, loss = weight_owner(node, self.layers), self.settings.loss or "none"
-        scope = Scope(trace, node.name, owner.name, owner.layer.trainable)
+        rounding = self.rounding.get(node.name, Rounding())
+        scope = Scope(trace, node.name, owner.name, owner.layer.trainable, rounding)
         with located_in_layer(node):
             inputs = inputs_of(node, trace)
         if trace.cache and not node.sources:

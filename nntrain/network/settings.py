@@ -108,6 +108,8 @@ class Settings:
     """The number of updates without an overflow after which the loss scale doubles."""
     keep_batchnorm_fp32: bool = True
     """In half precision, batch normalization still saves its activations in float32."""
+    quantize: Literal["int8", "int4"] | bool | None = None
+    """Trains through rounding: to `int8`, or weights alone to `int4`. False turns all of it off."""
     plugins: tuple[Plugin, ...] = ()
     """Python files or modules that register types. They are imported only where that is allowed."""
 
@@ -128,7 +130,7 @@ class Settings:
 
     structural: ClassVar[frozenset[str]] = frozenset(
         {"loss", "loss_name", "input_layers", "label_layers", "clip_grad_by_norm", "seed"}
-        | {"weights", "model_tensor_type", "keep_batchnorm_fp32"}
+        | {"weights", "model_tensor_type", "keep_batchnorm_fp32", "quantize"}
         | {"lora", "lora_rank", "lora_alpha", "frozen_type"}
     )
     """The keys that are fixed once a model is compiled."""
