@@ -77,8 +77,8 @@ class Calls:
         self.written += -(-np.dtype(dtype).itemsize * count // 8) * 8
         return f"(out + {start})"
 
-    def predict(self, inputs, sizes):
-        rooms = [f"(void *){self._room('f4', size)}" for size in sizes]
+    def predict(self, inputs, sizes, dtype="f4"):
+        rooms = [f"(void *){self._room(dtype, size)}" for size in sizes]
         self.lines.append(f"m_predict(&model, {', '.join([*map(self._given, inputs), *rooms])});")
 
     def train(self, arrays, count):

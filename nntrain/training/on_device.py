@@ -14,10 +14,14 @@ from nntrain.formats.device_state import Counters, Manifest, Stored
 from nntrain.graph import Array, Shape
 from nntrain.interop.c.growth import Growth
 from nntrain.interop.c.training import Training
+from nntrain.interop.quantization.calibration import quantized
+from nntrain.interop.quantization.integers import Product
+from nntrain.interop.quantization.losses import integer_graph
 from nntrain.network import Network
 from nntrain.optim.schedulers import Constant
 from nntrain.training import state
 from nntrain.training.engine import Mode
+from nntrain.training.graphs import build_graph
 from nntrain.training.learner import Learner
 from nntrain.training.rebuilding import with_more_classes
 
@@ -64,6 +68,23 @@ def hand_over(learner: Learner, max_classes: int | None) -> tuple[Network, Conte
         growth,
     )
     return *large.snapshot("c"), training
+
+
+def on_int8_backbone(
+    network: Network, contents: Contents, training: Training
+) -> tuple[Network, Contents, Training]:
+    """Quantize the layers whose weights stay as they are."""
+    weights = network.trace.weights
+    moving = training.manifest.weights.keys() - network.trace.ranges.keys()
+    network, contents = quantized(network, contents, {weights[name].layer for name in moving})
+    if not any(isinstance(x.op, Product) for x in integer_graph(network, contents).nodes):
+        raise ConfigError(
+            "with --train, --int8 is for the frozen convolutional and dense layers, and this "
+            "model has none; set 'trainable = false' in its first layers, or leave --int8 out"
+        )
+    trace = network.lower(training=True)
+    graph = build_graph(network, trace, Mode.TRAIN)
+    return network, contents, training._replace(trace=trace, graph=graph)
 
 
 def _check_settings(network: Network) -> None:

@@ -66,13 +66,15 @@ def test_columns_and_labels_in_any_units_survive(path, rng):
 
 
 def test_onnx_weights_cannot_overflow_on_a_cpu_without_vnni():
-    model = nntrain.Model(ROOT / "models/digits.ini")
-    model.compile()
-    nntrain.export_int8(model, "m.onnx")
+    """Such a CPU adds two products of a uint8 activation and an int8 weight in 16 bits."""
+    model = nntrain.Model()
+    model.add_layer(nntrain.create_layer("fully_connected", name="y", input_shape=64, unit=8))
+    model.compile(loss="mse")
+    model.set_weights({"y.weight": np.ones((64, 8))})
+    model.set_dataset((np.ones((4, 64)), np.full((4, 8), 64)))
+    assert nntrain.export_int8(model, "m.onnx").scores == pytest.approx((0, 0), abs=0.3)
     constants = map(onnx.numpy_helper.to_array, onnx.load("m.onnx").graph.initializer)
-    largest = max(abs(x.astype(int)).max() for x in constants if x.dtype == np.int8 and x.ndim > 1)
-    # Such a CPU adds two products of a uint8 activation and a weight in 16 bits.
-    assert 2 * 255 * largest <= np.iinfo(np.int16).max
+    assert [x.dtype for x in constants if x.shape == (8, 64)] == [np.uint8]
 
 
 @pytest.mark.parametrize(

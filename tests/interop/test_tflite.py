@@ -205,7 +205,7 @@ def test_real_files_match_take_a_new_head_and_run_afterwards(name):
     x = samples(model, 16, *RANGES[name])
     if is_float:
         assert difference(model, content, x) < 1e-4
-    else:  # The runtime rounds every activation, and we round none.
+    else:  # A sum on the edge between two levels may round either way.
         assert difference(model, content, x, np.mean) < 0.03
     model.save("same.tflite")
     assert Path("same.tflite").read_bytes() == content
@@ -242,10 +242,10 @@ def test_one_int8_layer_matches_within_a_step():
     assert difference(nntrain.import_model(content), content, x) <= 6 / 255
 
 
-def test_changes_below_half_a_level_survive_in_int8():
+def test_changes_below_half_a_level_survive_where_training_does_not_round():
     x = np.ones((2, 1, 1, 400), "f")
     content = quantize(made((400,), ("FULLY_CONNECTED", [0, floats(1, 400), floats(1)])), [x])
-    model = nntrain.import_model(content, loss="mse")
+    model = nntrain.import_model(content, loss="mse", overrides=["model.quantize=false"])
     name, weights = next(iter(model.weights().items()))
     level = np.abs(weights).max() / 127
     model.set_weights({name: weights + level * 0.4 * (np.abs(weights) < 126 * level)})

@@ -10,12 +10,13 @@ import argparse
 from pathlib import Path
 
 from nntrain import files
-from nntrain.api.c_source import export_c
+from nntrain.api.c_source import CReport, export_c
 from nntrain.api.int8 import Int8Report, check_format, export_int8
 from nntrain.cli.options import add_model_arguments, check_trained, open_model
 from nntrain.errors import ConfigError, note
 
 _HEADINGS = {"mae": "mean absolute error", "difference": "mean difference"}
+_WORST_LAYERS = 3
 _SETS = {"train": "training", "valid": "validation"}
 
 
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--int8",
         action="store_true",
-        help="quantize a .tflite or .onnx file, and compare it with float32",
+        help="quantize a .tflite, .onnx or .c file, and say what that costs",
     )
     parser.add_argument(
         "--integer-inputs",
@@ -42,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    if (options.format or options.output.suffix[1:]).lower() == "c" and not options.int8:
+    if (options.format or options.output.suffix[1:]).lower() == "c":
         if options.integer_inputs:
             raise ConfigError("--integer-inputs is for .onnx, .tflite and .ms files; leave it out")
         _write_c(options)
@@ -55,7 +56,8 @@ def run(options: argparse.Namespace) -> None:
         check_trained(model)
     keys = {"template": options.template, "integer_inputs": options.integer_inputs}
     if options.int8:
-        print(_table(export_int8(model, options.output, kind, **keys)))
+        print(_table(report := export_int8(model, options.output, kind, **keys)))
+        _note_layers(report)
     else:
         model.save(options.output, kind, **keys)
     note(f"saved {options.output}")
@@ -64,14 +66,28 @@ def run(options: argparse.Namespace) -> None:
 def _write_c(options: argparse.Namespace) -> None:
     check_trained(model := open_model(options))
     report = export_c(
-        model, options.output, train=options.train, raw=options.raw, max_classes=options.max_classes
+        model,
+        options.output,
+        train=options.train,
+        raw=options.raw,
+        max_classes=options.max_classes,
+        int8=options.int8,
     )
     print(
         f"flash          {report.flash:>13,} bytes of constants, and the code\n"
         f"RAM            {report.ram:>13,} bytes in the struct, and under 1 KB of stack\n"
         f"multiply-adds  {report.multiply_adds:>13,} in a prediction"
     )
+    _note_layers(report)
     note(f"saved {options.output} and {options.output.with_suffix('.h')}")
+
+
+def _note_layers(report: Int8Report | CReport) -> None:
+    if worst := list((report.layer_errors or {}).items())[:_WORST_LAYERS]:
+        listed = ", ".join(f"{name} {error:.2%}" for name, error in worst)
+        note(f"these layers lose most, as a share of the outputs: {listed}")
+    if report.float_layers:
+        note(f"in float32, in whole or in part: {', '.join(report.float_layers)}")
 
 
 def _table(report: Int8Report) -> str:

@@ -16,6 +16,7 @@ from nntrain.compiler.program import with_own_results
 from nntrain.compiler.schedule import schedule
 from nntrain.errors import FormatError
 from nntrain.graph import Array, Map, Node, Op, Spec, Value, Weight, constant
+from nntrain.interop.c.integers import with_routines
 from nntrain.interop.exporting.constants import Constants
 from nntrain.ops.in_place import InPlace
 from nntrain.ops.scan import Scan
@@ -31,7 +32,7 @@ def compile_for_device(
 
     def within(budget: int | None) -> Program:
         target = Target(batch, cache=1 << 20, max_tile=1, budget=budget)
-        return compile_graph(graph, target, _Device(frozen, batch))
+        return compile_graph(with_routines(graph, frozen), target, _Device(frozen, batch))
 
     try:
         return within(budget)

@@ -21,9 +21,11 @@ from nntrain.interop.c.parameters import (
     scaled,
     with_inputs,
 )
+from nntrain.interop.c.ports import Int8Ports
 from nntrain.interop.c.spelling import string_literal, utf8
 from nntrain.interop.c.training import Training
 from nntrain.interop.c.unit import Unit, offset_in_arena
+from nntrain.interop.quantization.conversion import to_integers
 from nntrain.layers import Trace
 from nntrain.network import Network
 
@@ -40,20 +42,27 @@ class Files(NamedTuple):
 
 
 def encode(
-    name: str, network: Network, contents: Contents, training: Training | None, raw: bool
+    name: str,
+    network: Network,
+    contents: Contents,
+    training: Training | None,
+    raw: bool,
+    int8: bool,
 ) -> Files:
     check_finite(network, contents)
     unit, trace, learned = Unit(name), network.trace, contents.preprocessing or Preprocessing()
+    ports = Int8Ports(unit, trace, contents, bool(training)) if int8 else None
     if raw:
         from nntrain.interop.c.sensors import raw_inputs
 
         inputs = raw_inputs(unit, learned.decoder, network.signature.inputs)
     else:
         inputs = Inputs(parameters_for(unit, "input", trace.inputs))
+        inputs = ports.inputs(inputs.parameters) if ports else inputs
     outputs = parameters_for(unit, "output", trace.outputs)
-    moving = training.manifest.weights if training else {}
+    moving = {*training.graph.gradients, *training.graph.updates} if training else ()
     frozen = {key: array for key, array in contents.weights.items() if key not in moving}
-    program = _write_prediction(unit, trace, learned, inputs, outputs, frozen, training)
+    program = _write_prediction(unit, trace, learned, inputs, outputs, frozen, training, ports)
     names = sum(_write_classes(unit, y, learned.classes(n)) for n, y in enumerate(outputs))
     budget = network.settings.memory_budget
     taken = unit.ram - unit.arena + STACK_BYTES
@@ -85,6 +94,7 @@ def _write_prediction(
     outputs: list[Parameter],
     frozen: Mapping[str, Array],
     training: Training | None,
+    ports: Int8Ports | None,
 ) -> Program:
     """A sample lies in the arena. Beside `train`, which would overwrite it, it has its own room."""
     first_values = training.add_members(unit) if training else ""
@@ -92,6 +102,8 @@ def _write_prediction(
     graph = training.growth.masked(graph) if training and training.growth else graph
     given = [in_place(unit, x) if training else Input(x.name, x.spec)() for x in inputs.parameters]
     graph = with_inputs(graph, scaled(trace, learned, inputs.decode(*given)))
+    if ports:
+        outputs, graph = ports.outputs(outputs, to_integers(graph, frozen))
     program = compile_for_device(graph, frozen)
     rooms = {x.op.name: x.outputs[0] for x in program.graph.nodes if isinstance(x.op, Input)}
     lines = []
@@ -110,7 +122,7 @@ def _write_prediction(
     for y, result in zip(outputs, program.graph.outputs.values()):
         offset = offset_in_arena(program, result)
         lines.append(f"    deliver({y.name}, arena + {offset}, {y.spec.nbytes}, fault);")
-    parameters = ", ".join([declared(inputs.parameters), *(f"float *{y.name}" for y in outputs)])
+    parameters = ", ".join([declared(inputs.parameters), *(f"{y.type} *{y.name}" for y in outputs)])
     code = marking_unused(inputs.parameters, "\n".join(lines))
     unit.add("predict", parameters=parameters, first_values=first_values, code=code)
     return program

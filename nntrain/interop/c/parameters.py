@@ -47,7 +47,7 @@ def marking_unused(parameters: Sequence[Parameter], code: str) -> str:
 
 def in_place(unit: Unit, parameter: Parameter) -> Value:
     """A parameter that is read where the caller has it."""
-    cast = "(const uint16_t *)" * (parameter.type == "int16_t")
+    cast = f"(const u{parameter.type} *)" * parameter.type.startswith("int")
     unit.places[parameter.name] = cast + parameter.name
     return State(parameter.name, parameter.spec)()
 

@@ -10,7 +10,7 @@ from nntrain.graph import State, Value, Weight
 from nntrain.interop.c.spelling import identifier
 from nntrain.version import VERSION
 
-_HEADERS = ("support.h", "log_mel.h")
+_HEADERS = ("support.h", "log_mel.h", "integers.h")
 
 
 @functools.cache

@@ -36,7 +36,12 @@ def list_operators(
     The `avoided` kinds are used only where no others can do their work. Indices have the type
     `integer`, and with `contents.integer_inputs` so do the inputs that hold them.
     """
+    # The conversion to integers imports this package, for its constants.
+    from nntrain.interop.exporting.integers import pass_on_scales
+    from nntrain.interop.quantization.conversion import integer_trace
+
     trace, preprocessing = network.lower(training=False), contents.preprocessing or Preprocessing()
+    trace = integer_trace(trace, contents.weights) if "quantize" in kinds else trace
     preferred, listing = {*kinds} - {*avoided}, Listing([], [], [])
     translator = Translator(contents.weights, preferred, channels_last, np.dtype(integer))
     whole = _index_inputs(trace) if contents.integer_inputs else ()
@@ -59,6 +64,7 @@ def list_operators(
     listing.operators = translator.operators
     live = listing.needed_for(listing.outputs)
     listing.operators = [each for each in listing.operators if each.output in live]
+    pass_on_scales(listing)
     fuse(listing, kinds, -1 if channels_last else 1)
     _refuse_missing(listing, format, kinds)
     _share_weights(listing)
@@ -118,7 +124,8 @@ def _share_weights(listing: Listing) -> None:
     seen: dict[object, Tensor] = {}
     for operator in listing.operators:
         if operator.kind in WEIGHTED and (data := operator.inputs[1].data) is not None:
-            first = seen.setdefault((data.shape, hash(data.tobytes())), operator.inputs[1])
+            key = (data.shape, hash(data.tobytes()), operator.inputs[1].quantization)
+            first = seen.setdefault(key, operator.inputs[1])
             if first.data is not None and np.array_equal(first.data, data):
                 operator.inputs[1] = first
 

@@ -14,6 +14,7 @@ otherwise. An operator has one output, and its kind is one of these:
 | an activation by name, erf      | x                | softmax is over the last axis              |
 | clip                            | x                | numbers: the lowest and the highest        |
 | cast, reshape                   | x                | the output has the type and the shape      |
+| quantize, dequantize            | x                | to or from a tensor with `quantization`    |
 | transpose                       | x                | axes                                       |
 | sum, mean, max, min             | x                | axes, which stay with size 1               |
 | concat                          | two or more      | axes: one                                  |
@@ -32,7 +33,7 @@ operands of an element-wise operator have the same rank and type, and broadcast.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -52,6 +53,14 @@ ARITHMETIC = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div
 """What ONNX, TFLite and MindSpore Lite all call these kinds."""
 
 
+class Quantization(NamedTuple):
+    """A whole number `q` means (q - zero) · scale, with one scale or several along `axis`."""
+
+    scales: tuple[float, ...]
+    zero: int = 0
+    axis: int = 0
+
+
 @dataclass(eq=False)
 class Tensor:
     shape: Shape
@@ -60,6 +69,8 @@ class Tensor:
     """The values of a constant. It is None for any other tensor."""
     name: str = ""
     """It is unique once the listing is finished."""
+    quantization: Quantization | None = None
+    """Set for the uint8 activations, the int8 weights and the int32 biases of an integer model."""
 
     @staticmethod
     def of(data: Array) -> "Tensor":

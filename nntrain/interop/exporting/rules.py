@@ -215,7 +215,7 @@ def _reduce(t: Translator, op: Sum | Extreme, y: Value, x: Value) -> Result:
 @rule(MatMul)
 def _matmul(t: Translator, op: MatMul, y: Value, a: Value, b: Value) -> Result:
     if b in t.constants and b.ndim == 2:
-        return _dense(t, y, a, t.constants[b].T)
+        return dense(t, y, a, t.constants[b].T)
     # Operands of equal rank suit every runtime, and axes of size 1 only cost reshapes.
     last = (y.ndim - 2, y.ndim - 1)
     frame = tuple(axis for axis, size in enumerate(y.shape) if size != 1 or axis in last)
@@ -224,7 +224,7 @@ def _matmul(t: Translator, op: MatMul, y: Value, a: Value, b: Value) -> Result:
     )
 
 
-def _dense(t: Translator, y: Value, x: Value, matrix: Array) -> TensorView:
+def dense(t: Translator, y: Value, x: Value, matrix: Array) -> TensorView:
     frame: Frame
     if x.spec.per_sample and x.spec.size == x.shape[-1]:
         # A flattened image stays as it lies, and the matrix's columns are reordered to match.

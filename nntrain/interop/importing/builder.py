@@ -128,7 +128,7 @@ class Builder:
         """The file's metadata entries."""
         self.trace = Trace(False, np.dtype(np.float32), 0)
         self._node = NodeLabel("")
-        self._after_head: set[str] = set()
+        self.after_head: set[str] = set()
         self._taken: Counter[str] = Counter(list(RESERVED))
 
     def refuse_unknown(self, nodes: Iterable[tuple[str, str]], known: Collection[str]) -> None:
@@ -242,11 +242,21 @@ class Builder:
         if draft.can_be_head:
             self._resize(name, draft)
         if any(map(self.follows_head, [beside] if beside else inputs)):
-            self._after_head.add(name)
-        return self._append(name, draft)
+            self.after_head.add(name)
+        y = self._append(name, draft)
+        if draft.size and not draft.renewed:
+            draft.properties |= _rounding_keys(draft)
+        return y
+
+    def quantize(self, x: Tensor, scale: float, zero_point: int) -> Tensor:
+        """Round to int8 as the file does. Behind a new head, the file's range no longer holds."""
+        if self.follows_head(x):
+            return x
+        keys: dict[str, Any] = {"scale": _shortest(scale), "zero_point": zero_point}
+        return replace(self.layer("quantize", [x], role="quantize", **keys), axes=x.axes)
 
     def follows_head(self, x: Tensor) -> bool:
-        return x.source.layer in self._after_head
+        return x.source.layer in self.after_head
 
     def _resize(self, name: str, draft: Draft) -> None:
         size = (self._sizes or {}).get(name, draft.size)
@@ -257,7 +267,7 @@ class Builder:
         self.reshaped |= size != draft.size
         draft.properties[_SIZE_KEYS[draft.kind]] = size
         self.heads.append(name)
-        self._after_head.add(name)
+        self.after_head.add(name)
 
     def _name(self, wanted: str) -> str:
         name = base = valid_name(wanted) or "layer"
@@ -289,7 +299,27 @@ class Builder:
 
     def _is_per_class(self, name: str, const: Const) -> bool:
         """A bias, scale or statistic behind a new head belongs to that head."""
-        return name in self._after_head and len(_non_unit_sizes(const.shape)) <= 1
+        return name in self.after_head and len(_non_unit_sizes(const.shape)) <= 1
+
+
+def _shortest(scale: float) -> float:
+    """The number with the fewest digits that is the same float32."""
+    return float(str(np.float32(scale)))
+
+
+def _rounding_keys(draft: Draft) -> dict[str, Any]:
+    """The keys that keep a product's weights on their levels, if its outputs have the scales."""
+    w = draft.weights.get("filter") or draft.weights.get("weight")
+    if not (w and w.levels and w.levels.scales.size in (1, draft.size)):
+        return {}
+    scales, low, high = w.levels
+    steps = np.moveaxis(w.array, 0 if w.ndim > 2 else 1, -1) / scales.ravel()
+    if not np.allclose(steps, np.rint(steps), rtol=0, atol=1e-3):
+        return {}
+    return {
+        "weight_scale": list(map(_shortest, scales.ravel())),
+        "weight_levels": None if (low, high) == (-127, 127) else [low, high],
+    }
 
 
 def _resizable(const: Const, shape: Shape) -> Const:

@@ -8,6 +8,7 @@ from nntrain.interop.importing import layout
 from nntrain.interop.importing.builder import Builder, valid_name
 from nntrain.interop.importing.options import OptionError
 from nntrain.interop.importing.tensors import Tensor
+from nntrain.layers import Connection
 
 _BOLT_LOSSES = {
     "opsoftmaxcrossentropyloss": "cross",
@@ -30,6 +31,7 @@ def add_outputs(b: Builder, loss: str) -> tuple[list[str], str]:
     names: list[str] = []
     for name, x in b.outputs:
         with b.node(name or "output", operator="output"):
+            x = _with_exact_probabilities(b, x)
             is_image = (
                 x.ndim == 4 and x.shape[1] > 1 and (x.axes[1] == (1,) or x.shape[2:] == (1, 1))
             )
@@ -37,6 +39,22 @@ def add_outputs(b: Builder, loss: str) -> tuple[list[str], str]:
                 x = _with_classes_last(name, x)
             names.append(_output_layer(b, name, _in_output_layout(b, x), names))
     return names, _loss_variant(loss, {_final_activation(b, name, loss) for name in names})
+
+
+def _with_exact_probabilities(b: Builder, x: Tensor) -> Tensor:
+    """Leave out the rounding of final probabilities, so that a loss can reach their logits."""
+    chain = [x.source.layer]
+    while b.drafts[chain[-1]].kind in (*_VIEWS, "quantize"):
+        chain.append(b.drafts[chain[-1]].sources[0].layer)
+    if b.drafts[chain[-1]].properties.get("activation") not in ("softmax", "sigmoid"):
+        return x
+    for name, reader in zip(chain, [None, *chain]):
+        if (draft := b.drafts[name]).kind == "quantize":
+            draft.kind, draft.properties = "identity", {}
+            is_read = any(Connection(name) in each.sources for each in b.drafts.values())
+            if not (reader or is_read or len(b.outputs) > 1):
+                x = replace(x, source=b.drafts.pop(name).sources[0])
+    return x
 
 
 def _with_classes_last(name: str, x: Tensor) -> Tensor:

@@ -15,11 +15,13 @@ from nntrain.network.wiring import Wired
 
 ADVICE = "Name the file that it was imported from, or export it without a template"
 
-_NO_EFFECT = ("input", "identity", "dropout", "activation", "reshape", "flatten", "permute")
+_NO_EFFECT = (
+    *("input", "identity", "dropout", "activation", "reshape", "flatten", "permute", "quantize"),
+)
 _NOT_STRUCTURAL = (
     *("input_", "activation", "trainable", "freeze_statistics", "momentum", "shared_from"),
     *("clip_grad", "learning_rate", "_initializer", "_regularizer", "_decay", "flatten"),
-    *("dropout_rate", "lora_"),
+    *("dropout_rate", "lora_", "quantize", "weight_scale", "weight_levels"),
 )
 _FOR_A_LOSS = ("softmax", "sigmoid")
 

@@ -22,6 +22,30 @@ class Part(NamedTuple):
     weight: str
 
 
+class Levels(NamedTuple):
+    """Weights that a file stores as integers are multiples of a scale, from `low` to `high`."""
+
+    scales: Array
+    low: int
+    high: int
+
+    @staticmethod
+    def of(stored: Array, scales: Array, zeros: Array) -> "Levels | None":
+        """Training may use the whole range that the file does, on both sides of zero."""
+        if np.ptp(zeros) or stored.itemsize > 1 or not (scales > 0).all():
+            return None
+        zero, limits = int(zeros.flat[0]), np.iinfo(stored.dtype)
+        reach = int(np.abs(stored.astype(int) - zero).max(initial=1))
+        return Levels(scales, max(-reach, limits.min - zero), min(reach, limits.max - zero))
+
+
+def to_levels(array: Array, scales: Array, zeros: Array, dtype: np.dtype[Any]) -> Array | None:
+    """The integers that stand for an array, or None if their type cannot hold it."""
+    levels, limits = np.rint(array.astype(np.float64) / scales) + zeros, np.iinfo(dtype)
+    fits = levels.min() >= limits.min and levels.max() <= limits.max
+    return levels.astype(dtype) if fits else None
+
+
 @dataclass(frozen=True, eq=False)
 class Const:
     """A constant of the file. One with a key can train, and is written back under that key."""
@@ -32,6 +56,7 @@ class Const:
     """The functions that restore the file's layout, in the order in which they are applied."""
     node: str = ""
     """The node that reads it, once it is a layer's weight."""
+    levels: Levels | None = None
 
     @property
     def shape(self) -> Shape:

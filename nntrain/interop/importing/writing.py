@@ -24,6 +24,7 @@ from nntrain.interop.importing.outputs import add_outputs
 from nntrain.interop.importing.reading import Source
 from nntrain.interop.importing.simplify import Drafts, simplify
 from nntrain.interop.importing.template_check import ADVICE, check_same_layers
+from nntrain.interop.quantization.conversion import rounded_weights
 from nntrain.interop.scaling import PortScaling
 from nntrain.layers.convolution import Conv2D, Conv2DTranspose
 from nntrain.layers.dense import FullyConnected
@@ -39,6 +40,7 @@ class WeightUse(NamedTuple):
     array: Array
     """The value, as float32 in the file's layout."""
     changed: bool
+    layer: str
 
     def check_agrees(self, other: "WeightUse") -> None:
         if other is not self and not np.array_equal(other.array, self.array, equal_nan=True):
@@ -67,6 +69,8 @@ class Tuned:
     """The entries that change. None removes one."""
     calibration: Callable[[], Sequence[Array]] | None
     """Returns training samples as the file takes them. It is None if float32 is wanted."""
+    unrounded: Collection[str]
+    """The layers of `tensors` whose values the model does not hold to the file's int8 ranges."""
 
     @cached_property
     def changed(self) -> set[Hashable]:
@@ -110,13 +114,16 @@ def write_back(
     inputs = _in_model_order(starts, network.trace.inputs)
     outputs = _in_model_order(ends, network.trace.outputs)
     tuned = Tuned(
-        weights=list(_weight_uses(drafts, network, contents.weights)),
+        weights=list(
+            _weight_uses(drafts, network, rounded_weights(network.trace, contents.weights))
+        ),
         tensors=b.tensors,
         reshaped=b.reshaped,
         new_head=bool(b.heads),
         scalings=_scalings(network, inside, inputs, outputs),
         metadata=_changed_metadata(b, preprocessing, outputs),
         inference=inference,
+        unrounded=_unrounded(b, drafts, network),
         calibration=samples and (lambda: metadata.scaled_by_caller(samples(), pixels)),
     )
     content = source.importer.write_back(source.file, tuned)
@@ -132,6 +139,14 @@ def write_back(
 def with_free_sizes(shape: Iterable[int], original: Iterable[int]) -> list[int]:
     """A new shape, in which the sizes that the original leaves free (0 or -1) stay free."""
     return [new if old > 0 else old for new, old in zip(shape, original)]
+
+
+def _unrounded(b: Builder, drafts: Drafts, network: Network) -> set[str]:
+    """A model lacks the rounding behind a new head, and one of an older release lacks all."""
+    rounding = {name for name, draft in drafts.items() if draft.kind == "quantize"}
+    obeyed = () if network.settings.quantize is False else network.layers
+    adapted = (name for name, x in network.layers.items() if getattr(x.layer, "lora_rank", None))
+    return {*rounding.difference(obeyed), *b.after_head, *adapted}
 
 
 def _layer_sizes(network: Network) -> Iterator[tuple[str, int]]:
@@ -200,7 +215,7 @@ def _weight_uses(
             array = _merged_weight(network.layers[name], key, weights)
             same = np.array_equal(array, const.array.astype(np.float32, copy=False), equal_nan=True)
             if const.key is not None:
-                yield WeightUse(const.key, const.node, const.restored(array), not same)
+                yield WeightUse(const.key, const.node, const.restored(array), not same, name)
             elif not same and key not in draft.renewed:
                 raise FormatError(
                     f"{name}.{key} has changed, but the original has no place for it; keep "

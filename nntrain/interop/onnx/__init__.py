@@ -1,5 +1,5 @@
 """ONNX files: read into layers, and written back with the trained weights."""
 
-from nntrain.interop.onnx.file import load
 from nntrain.interop.onnx.importer import build
+from nntrain.interop.onnx.qdq import load
 from nntrain.interop.onnx.writing import write_back

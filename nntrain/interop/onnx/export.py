@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from nntrain.errors import FormatError, require
 from nntrain.formats.contents import Contents
 from nntrain.graph import BATCH, Array
 from nntrain.interop.exporting import Listing, Operator, Tensor, list_operators
-from nntrain.interop.exporting.operators import ARITHMETIC
+from nntrain.interop.exporting.operators import ARITHMETIC, Quantization
 from nntrain.network import Network
 from nntrain.version import VERSION
 
@@ -92,7 +93,24 @@ class _Writer:
             y = _WRITERS[operator.kind](self, operator, *operator.inputs)
         if operator.activation != "none":
             self.node("Relu", [y]) if operator.activation == "relu" else self.clip(y, 0, 6)
+        if levels := operator.output.quantization:
+            last = y if operator.kind == "quantize" else self.nodes[-1].output[0]
+            self.convert("QuantizeLinear", last, levels, operator.output.dtype)
         self.nodes[-1].output[0] = operator.output.name
+
+    def convert(self, kind: str, x: Tensor | str, levels: Quantization, dtype: Any) -> str:
+        scales = np.squeeze(np.array(levels.scales, np.float32))
+        axis = {"axis": levels.axis} if scales.ndim else {}
+        return self.node(kind, [x, scales, np.full(scales.shape, levels.zero, dtype)], **axis)
+
+    def dequantized(self, x: Tensor, levels: Quantization) -> str:
+        """Weights become uint8 too: with int8, ONNX Runtime overflows on x86 CPUs without VNNI."""
+        stored = replace(x, quantization=None)
+        if x.dtype == np.int8:
+            stored.data, levels = x.values.view(np.uint8) ^ 128, levels._replace(zero=128)
+        return self.convert(
+            "DequantizeLinear", stored, levels, "i4" if x.dtype == np.int32 else "u1"
+        )
 
     def node(self, kind: str, inputs: Sequence[Tensor | Array | str], **attributes: Any) -> str:
         """Add a node, and return its output's name. An input that is a string is such a name."""
@@ -104,6 +122,8 @@ class _Writer:
     def name_of(self, x: Tensor | Array | str, default_name: str) -> str:
         if isinstance(x, str):
             return x
+        if isinstance(x, Tensor) and x.quantization:
+            return self.dequantized(x, x.quantization)
         name, data = (x.name, x.data) if isinstance(x, Tensor) else (default_name, x)
         if data is not None and name not in self.initializers:
             self.initializers[name] = self.onnx.numpy_helper.from_array(data, name)
@@ -118,8 +138,10 @@ def _int64(*values: int) -> Array:
     return np.array(values, np.int64)
 
 
-def _rearranged(x: Tensor, change: Callable[[Array], Array]) -> Tensor:
-    return Tensor(x.shape, x.dtype, change(x.values), f"{x.name}/t")
+def _rearranged(x: Tensor, change: Callable[[Array], Array], outputs: int = 0) -> Tensor:
+    """`outputs` is the axis that the outputs are on afterwards."""
+    levels = x.quantization and x.quantization._replace(axis=outputs)
+    return Tensor(x.shape, x.dtype, change(x.values), f"{x.name}/t", levels)
 
 
 def _window(operator: Operator) -> dict[str, Any]:
@@ -161,7 +183,7 @@ def _convolve_transposed(
 def _dense(w: _Writer, operator: Operator, x: Tensor, matrix: Tensor, bias: Tensor) -> str:
     if len(x.shape) == 2:
         return w.node("Gemm", [x, matrix, bias], transB=1)
-    return w.node("Add", [w.node("MatMul", [x, _rearranged(matrix, np.transpose)]), bias])
+    return w.node("Add", [w.node("MatMul", [x, _rearranged(matrix, np.transpose, 1)]), bias])
 
 
 def _slice(w: _Writer, operator: Operator, x: Tensor) -> str:
@@ -173,7 +195,8 @@ def _slice(w: _Writer, operator: Operator, x: Tensor) -> str:
 
 def _pad(w: _Writer, operator: Operator, x: Tensor) -> str:
     before, after = zip(*operator.widths)
-    return w.node("Pad", [x, _int64(*before, *after), np.array(operator.numbers[0], x.dtype)])
+    dtype = np.float32 if x.quantization else x.dtype
+    return w.node("Pad", [x, _int64(*before, *after), np.array(operator.numbers[0], dtype)])
 
 
 def _reduce(w: _Writer, operator: Operator, x: Tensor) -> str:
@@ -218,6 +241,7 @@ _WRITERS: dict[str, Callable[..., str]] = {
     "convolve": _convolve,
     "convolve_transposed": _convolve_transposed,
     "dense": _dense,
+    **dict.fromkeys(("quantize", "dequantize"), lambda w, op, x: w.name_of(x, "")),
     "max_pool": lambda w, op, x: w.node("MaxPool", [x], **_window(op)),
     "average_pool": lambda w, op, x: w.node("AveragePool", [x], **_window(op)),
     "clip": lambda w, op, x: w.clip(x, *op.numbers),

@@ -73,6 +73,8 @@ class File:
     nodes: list[ParsedNode]
     constants: dict[str, Array]
     """Initializers, and the values of `Constant` nodes."""
+    dequantized: Mapping[str, ParsedNode] = field(default_factory=dict)
+    """The constants that the file stores as integers, each with its `DequantizeLinear`."""
 
 
 def package() -> Any:

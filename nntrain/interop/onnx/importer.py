@@ -19,6 +19,7 @@ from nntrain.interop.onnx.naming import names_of
 from nntrain.interop.onnx.node import RELATIONS, OnnxNode
 from nntrain.interop.onnx.operators import OPERATORS
 from nntrain.interop.onnx.patterns import fuse_patterns
+from nntrain.interop.onnx.qdq import levels_of
 
 _LARGEST_WEIGHT = 1e3
 """A constant operand with a value this large is taken for a mask, and not for a weight."""
@@ -73,7 +74,7 @@ class _GraphImporter:
         self, b: Builder, file: File, nodes: Sequence[ParsedNode], has_batch: bool
     ) -> None:
         self.b, self.file, self.nodes, self.has_batch = b, file, nodes, has_batch
-        b.tensors |= {name: Const(array) for name, array in file.constants.items()}
+        b.tensors |= {n: Const(x, levels=levels_of(file, n)) for n, x in file.constants.items()}
         self.weights = {name for name, array in file.constants.items() if array.dtype.kind == "f"}
         self.dtypes = {each.name: each.dtype for each in file.inputs}
         self.needed = {*file.outputs, *(slot.name for node in nodes for slot in node.inputs)}

@@ -58,7 +58,8 @@ class OnnxNode(ForeignNode):
             return np.dtype(bool)
         if self.kind in ("ArgMax", "ArgMin"):
             return np.dtype(np.int64)
-        return self.dtypes[self.kind in ("CastLike", "Where")]
+        # Layers hold the values that quantized numbers mean, in the type of the scale.
+        return self.dtypes[self.kind in ("CastLike", "Where", "QuantizeLinear", "DequantizeLinear")]
 
     def numbers(self, index: int, attribute: str = "", default: Any = None) -> Any:
         """Return a list that is an input today, and was an attribute in older operator sets."""

@@ -7,6 +7,7 @@ from nntrain.interop.onnx import (
     indexing,
     normalization,
     products,
+    qdq,
     reductions,
     shapes,
 )
@@ -20,6 +21,7 @@ OPERATORS: dict[str, Converter[OnnxNode]] = {
     **indexing.OPERATORS,
     **normalization.OPERATORS,
     **products.OPERATORS,
+    **qdq.OPERATORS,
     **reductions.OPERATORS,
     **shapes.OPERATORS,
     **dict.fromkeys(("LSTM", "GRU", "RNN"), recurrent),

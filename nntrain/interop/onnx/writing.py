@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nntrain.errors import FormatError
+from nntrain.errors import FormatError, note
 from nntrain.graph import Array
 from nntrain.graph.traversal import reachable
 from nntrain.interop.exporting.operators import ARITHMETIC
@@ -15,6 +15,7 @@ from nntrain.interop.importing import Part, Tensor, Tuned
 from nntrain.interop.importing.writing import WeightUse
 from nntrain.interop.onnx.file import File, Slot, package
 from nntrain.interop.onnx.node import OnnxNode
+from nntrain.interop.onnx.qdq import requantized
 from nntrain.interop.scaling import PortScaling
 
 LARGEST_FILE = 2**31 - 1
@@ -22,7 +23,8 @@ LARGEST_FILE = 2**31 - 1
 
 def write_back(file: File, tuned: Tuned) -> bytes:
     editor = _Editor(file.model.graph)
-    _put_weights(editor, tuned)
+    _put_weights(editor, file, tuned)
+    _remove_rounding(editor, file, tuned)
     if tuned.reshaped:
         _put_shapes(editor, file, tuned.tensors)
     editor.remove_dead_code()
@@ -89,15 +91,45 @@ def _remove(entries: Any, unwanted: Callable[[Any], bool]) -> None:
             del entries[index]
 
 
-def _put_weights(editor: _Editor, tuned: Tuned) -> None:
+def _put_weights(editor: _Editor, file: File, tuned: Tuned) -> None:
     by_value: defaultdict[Any, list[WeightUse]] = defaultdict(list)
     for use in _with_parts_joined(tuned):
         by_value[use.key].append(use)
     for key, uses in by_value.items():
         if any(use.changed for use in uses):
             dtype = tuned.tensors[key.name].array.dtype
-            for slots, array in _grouped_by_value(uses):
+            groups, node = _grouped_by_value(uses), file.dequantized.get(key.name)
+            if node and len(groups) == 1 and len(groups[0][0]) == editor.readers[key.name]:
+                is_kept = uses[0].layer not in tuned.unrounded
+                if is_kept and (stored := requantized(file, node, groups[0][1])) is not None:
+                    editor.put(node.inputs[:1], stored)
+                    continue
+            for slots, array in groups:
                 editor.put(slots, array.astype(dtype, copy=False))
+
+
+def _remove_rounding(editor: _Editor, file: File, tuned: Tuned) -> None:
+    """Behind a new head the file's ranges no longer hold, so that part stays in float32."""
+    stale = {
+        node.output
+        for node in file.nodes
+        if node.operator == "QuantizeLinear"
+        and isinstance(y := tuned.tensors.get(node.output), Tensor)
+        and y.source.layer in tuned.unrounded
+    }
+    if outputs := stale.intersection(file.outputs):
+        raise FormatError(
+            f"its output {min(outputs)!r} holds integers with the old head's scale; "
+            "save the model as .safetensors, and convert that"
+        )
+    for node in editor.graph.node:
+        if not stale.isdisjoint([*node.output, *node.input[:1]]):
+            editor.replaced.update(node.input[1:])
+            node.op_type = "Identity"
+            del node.input[1:], node.attribute[:]
+    if stale:
+        del editor.graph.value_info[:]
+        note("the layers that were not trained within the file's ranges are written in float32")
 
 
 def _with_parts_joined(tuned: Tuned) -> list[WeightUse]:

@@ -77,12 +77,18 @@ def _restore_activation(flat: Flat, operator: Any) -> None:
 def _dequantized(flat: Flat, number: int, stored: Array) -> Array:
     if not quantization_of(flat.tensors[number]):
         return stored.astype(np.float32)
-    params, shape = flat.tensors[number].quantization, [1] * stored.ndim
+    scales, zeros = parameters_of(flat, number)
+    return ((stored.astype(np.float64) - zeros) * scales).astype(np.float32)
+
+
+def parameters_of(flat: Flat, number: int) -> tuple[Array, Array]:
+    """A quantized tensor's scales and zero points, in shapes that broadcast against it."""
+    params, shape = flat.tensors[number].quantization, [1] * len(flat.shape(number))
     if len(params.scale) > 1:
         # Some converters give a bias the axis of its filters.
-        shape[min(params.quantizedDimension, stored.ndim - 1)] = -1
-    zeros = 0 if params.zeroPoint is None else params.zeroPoint.reshape(shape)
-    return ((stored.astype(np.float64) - zeros) * params.scale.reshape(shape)).astype(np.float32)
+        shape[min(params.quantizedDimension, len(shape) - 1)] = -1
+    zeros = np.array(0) if params.zeroPoint is None else params.zeroPoint.reshape(shape)
+    return params.scale.reshape(shape), zeros
 
 
 def restore(flat: Flat, ends: Ports) -> None:

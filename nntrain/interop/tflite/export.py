@@ -9,7 +9,7 @@ import numpy as np
 from nntrain.formats.contents import Contents
 from nntrain.graph import Shape
 from nntrain.interop.exporting import Listing, Operator, Tensor, list_operators
-from nntrain.interop.exporting.operators import ARITHMETIC, FLOAT, int32
+from nntrain.interop.exporting.operators import ARITHMETIC, FLOAT, Quantization, int32
 from nntrain.interop.tflite.limits import MOST_CONCATENATED, report_unsupported
 from nntrain.interop.tflite.schema import OUR_DESCRIPTION, TYPE_OF, Flat, tfl
 from nntrain.interop.tflite.versions import raise_versions
@@ -31,6 +31,8 @@ _DIRECT = {
     "power": "POW",
     "rint": "ROUND",
     "where": "SELECT_V2",
+    "quantize": "QUANTIZE",
+    "dequantize": "DEQUANTIZE",
 }
 """Operators that need no options."""
 
@@ -75,6 +77,8 @@ class _Writer:
                 if x.data is None
                 else self.flat.add_constant(name, x.data)
             )
+            if x.quantization:
+                _set_quantization(self.flat.tensors[-1], x.quantization)
         return self.numbers[x]
 
     def add(
@@ -86,7 +90,9 @@ class _Writer:
         shape: Shape | None = None,
     ) -> Tensor:
         """Write the current operator, or, given a `shape`, an intermediate step of that shape."""
-        y = self.operator.output if shape is None else Tensor(shape, self.operator.output.dtype)
+        y = self.operator.output
+        if shape is not None:
+            y = Tensor(shape, y.dtype, quantization=inputs[0].quantization)
         return self.write(kind, inputs, y, options)
 
     def write(self, kind: str, inputs: Sequence[Tensor], y: Tensor, options: Any) -> Tensor:
@@ -101,14 +107,20 @@ class _Writer:
     def moved(self, kind: str, x: Tensor, places: Tensor, options: Any = None) -> Tensor:
         """Write an operator that only moves values, but in TFLite Micro no indices or booleans."""
         y = self.operator.output
-        if x.dtype == FLOAT:
+        if x.dtype == FLOAT or x.quantization:
             return self.write(kind, [x, places], y, options)
         floats = self.cast(x, Tensor(x.shape))
         return self.cast(self.write(kind, [floats, places], Tensor(y.shape), options), y)
 
     def pad(self, x: Tensor, widths: Sequence[Pair], value: float, last: bool = False) -> Tensor:
         shape = None if last else tuple(n + sum(width) for n, width in zip(x.shape, widths))
-        filling = [Tensor.of(np.array(value, x.dtype))] if value else []
+        if x.quantization:  # Only a max pooling pads with another value than 0: the lowest.
+            filler = replace(
+                Tensor.of(np.array(-128, np.int8)), quantization=_as_int8(x.quantization)
+            )
+        else:
+            filler = Tensor.of(np.array(value, x.dtype))
+        filling = [filler] if value else []
         return self.add("PADV2" if value else "PAD", [x, int32(widths), *filling], shape=shape)
 
     def concat(self, parts: Sequence[Tensor], axis: int, last: bool = False) -> Tensor:
@@ -135,6 +147,19 @@ class _Writer:
         return x, {"padding": padding, "strideH": window.stride[0], "strideW": window.stride[1]}
 
 
+def _as_int8(levels: Quantization) -> Quantization:
+    return levels._replace(zero=levels.zero - 128)
+
+
+def _set_quantization(tensor: Any, quantization: Quantization) -> None:
+    if tensor.type == tfl.TensorType.UINT8:
+        tensor.type, quantization = tfl.TensorType.INT8, _as_int8(quantization)
+    scales, zero, axis = quantization
+    tensor.quantization = tfl.QuantizationParametersT(
+        scale=list(scales), zeroPoint=[zero] * len(scales), quantizedDimension=axis
+    )
+
+
 def _is_same(window: Window, image: Shape) -> bool:
     return window.padding == tuple(map(same_padding, image[1:3], window.extent, window.stride))
 
@@ -150,7 +175,11 @@ def _convolve(w: _Writer, operator: Operator, x: Tensor, filters: Tensor, bias: 
     options |= _fused(operator)
     options["dilationHFactor"], options["dilationWFactor"] = window.dilation
     if 1 < groups == x.shape[-1]:
-        filters = replace(Tensor.of(filters.values.swapaxes(0, 3)), name=f"{bias.name}/filters")
+        filters = replace(
+            Tensor.of(filters.values.swapaxes(0, 3)),
+            name=f"{bias.name}/filters",
+            quantization=filters.quantization and filters.quantization._replace(axis=3),
+        )
         table = tfl.DepthwiseConv2DOptionsT(depthMultiplier=bias.shape[0] // groups, **options)
         w.add("DEPTHWISE_CONV_2D", [x, filters, bias], table)
     else:
@@ -189,12 +218,19 @@ def _max_pool(w: _Writer, operator: Operator, x: Tensor) -> None:
     # After a ReLU, padding with zeros cannot change the maximum, and every runtime supports it.
     source = w.producers.get(x)
     rectified = source and {source.kind, source.activation} & {"relu", "relu6"}
-    x, options = w.windowed(x, operator.window, 0 if rectified else float(np.finfo(x.dtype).min))
+    x, options = w.windowed(x, operator.window, 0 if rectified else float(np.finfo(FLOAT).min))
     w.add("MAX_POOL_2D", [x], _pool_options(operator.window, options))
 
 
 def _average_pool(w: _Writer, operator: Operator, x: Tensor) -> None:
     window = operator.window
+    if x.quantization and window.pads and not _is_same(window, x.shape):
+        # The correction below has no exact form in integers.
+        y, floats = operator.output, w.write("DEQUANTIZE", [x], Tensor(x.shape), None)
+        w.operator = replace(operator, output=Tensor(y.shape, name=f"{y.name}/float"))
+        _average_pool(w, w.operator, floats)
+        w.write("QUANTIZE", [w.operator.output], y, None)
+        return
     padded, options = w.windowed(x, window)
     shape = None if padded is x else operator.output.shape
     y = w.add("AVERAGE_POOL_2D", [padded], _pool_options(window, options), shape=shape)

@@ -10,6 +10,7 @@ from nntrain.graph import Shape
 from nntrain.interop.exporting.operators import SCALING
 from nntrain.interop.importing import Const, Operand
 from nntrain.interop.importing.node import ForeignNode
+from nntrain.interop.importing.tensors import Levels
 from nntrain.interop.tflite.schema import ABSENT, Flat, tfl
 
 _SHAPE_INPUTS = {"RESHAPE": 1, "TRANSPOSE_CONV": 0}
@@ -29,7 +30,10 @@ _OUR_NAME = re.compile(r"(.+)/(?:convolve|convolve_transposed|dense)_\d+/[12](?:
 class TfliteNode(ForeignNode):
     """The operator at `index`. `tensors` holds the results of the operators before it."""
 
-    def __init__(self, flat: Flat, index: int, tensors: Mapping[int, Operand]) -> None:
+    def __init__(
+        self, flat: Flat, index: int, tensors: Mapping[int, Operand], levels: Levels | None = None
+    ) -> None:
+        """`levels` are those of its weights, which are its second input."""
         self.flat, self.operator = flat, flat.operators[index]
         required = required_inputs(flat, self.operator)
 
@@ -38,7 +42,11 @@ class TfliteNode(ForeignNode):
                 return tensors[number] if number in required else None
             # Converters merge equal constants, so each use has its own key and trains separately.
             trains = data.dtype == np.float32 and SCALING not in flat.name(number)
-            return Const(data, (index, position) if trains else None)
+            return Const(
+                data,
+                (index, position) if trains else None,
+                levels=levels if position == 1 else None,
+            )
 
         inputs = [read(*each) for each in enumerate(self.operator.inputs)]
         options = self.operator.builtinOptions

@@ -3,7 +3,7 @@
 import io
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import redirect_stderr
 from typing import Any
 
@@ -34,10 +34,16 @@ _HUGE = 1e8
 """A larger value is taken to be a mask's stand-in for infinity."""
 
 
-def quantize(content: bytes, samples: Sequence[Array], new_outputs: bool = False) -> bytes:
+def quantize(
+    content: bytes,
+    samples: Sequence[Array],
+    new_outputs: bool = False,
+    kept: Mapping[str, tuple[float, float]] | None = None,
+) -> bytes:
     """Quantize a file, calibrating on `samples`: raw values for each input, in the model's layout.
 
     With `new_outputs`, quantized outputs get new scales, as the old ones were for another head.
+    The tensors that `kept` names get those ranges, and not the measured ones.
     """
     flat = Flat.parse(content)
     ends = dequantize(flat)
@@ -51,6 +57,9 @@ def quantize(content: bytes, samples: Sequence[Array], new_outputs: bool = False
         warnings.filterwarnings("ignore", ".*preserve_all_tensors")
         ranges = _calibrate(flat, samples)
         clipped = list(_pin_port_ranges(flat, ends, ranges, new_outputs))
+        for name, limits in (kept or {}).items():
+            if found := ranges.get(name):
+                found["min"], found["max"] = (np.full_like(found["min"], n) for n in limits)
         result = Flat.parse(_run_quantizer(flat, ends, ranges))
     for message in clipped:
         warn(message)

@@ -40,6 +40,10 @@ def raise_versions(flat: Flat) -> None:
         code.version = max(code.version, 1, *_needed(flat, operator))
 
 
+def _has_several_scales(tensor: Any) -> bool:
+    return bool(tensor.quantization) and np.size(tensor.quantization.scale) > 1
+
+
 def _needed(flat: Flat, operator: Any) -> Iterator[int]:
     kind, options = flat.kind(operator), operator.builtinOptions
     if not operator.inputs:
@@ -58,6 +62,8 @@ def _needed(flat: Flat, operator: Any) -> Iterator[int]:
             yield 2
         case "TRANSPOSE_CONV" if operator.inputs[3:]:  # It has a bias.
             yield 4 if options.fusedActivationFunction else 3
+        case "FULLY_CONNECTED" if _has_several_scales(flat.tensors[operator.inputs[1]]):
+            yield 12
         case "FULLY_CONNECTED" if options and options.keepNumDims:
             yield 5
         case "GATHER" if options and options.batchDims:

@@ -31,11 +31,15 @@ _SHAPE_INPUTS = {
 
 
 def write_back(file: File, tuned: Tuned) -> bytes:
-    flat, calibration = file.flat, tuned.calibration
+    flat, calibration, is_quantized = file.flat, tuned.calibration, file.stored.is_quantized
     is_unchanged = not (tuned.changed or tuned.reshaped or tuned.metadata or tuned.scalings)
     # Without `calibration` the caller wants float32, so an int8 original cannot serve as it is.
-    if is_unchanged and (calibration or not file.is_quantized):
+    if is_unchanged and (calibration or not is_quantized):
         return file.content
+    if calibration and is_quantized and (integers := file.stored.with_weights(flat, tuned)):
+        put_metadata(integers, tuned.metadata)
+        integers.drop_unused()
+        return with_attachments(integers.pack(), file.content)
     _resize(flat, tuned)
     for (index, position), array in tuned.arrays.items():
         _replace_constant(flat, flat.operators[index], position, array)
@@ -45,16 +49,18 @@ def write_back(file: File, tuned: Tuned) -> bytes:
     restore(flat, file.ends)
     flat.drop_unused()
     raise_versions(flat)
-    samples = calibration() if calibration and file.is_quantized else []
+    samples = calibration() if calibration and is_quantized else []
     if samples:
         round_weights(flat)
-    elif calibration and file.is_quantized:
+    elif calibration and is_quantized:
         warn(
             "the original is int8, but without a training set to calibrate on, this file "
             "computes in float32; add a [train_set], or call set_dataset"
         )
     content = with_attachments(flat.pack(), file.content)
-    return quantize(content, samples, tuned.new_head) if samples else content
+    if not samples:
+        return content
+    return quantize(content, samples, tuned.new_head, file.stored.kept_ranges(tuned))
 
 
 def _replace_constant(flat: Flat, operator: Any, position: int, array: Array) -> None:

@@ -1,7 +1,7 @@
 /* What the public functions need beside their programs. */
 
 /* Hand an output to the caller. After a bad index it is NaN, which has all bits set. */
-INLINE void deliver(float *output, const char *result, size_t bytes, double fault) {
+INLINE void deliver(void *output, const char *result, size_t bytes, double fault) {
     memmove(output, result, bytes);
     if (fault != 0) memset(output, 0xff, bytes);
 }
