@@ -15,6 +15,7 @@ from scipy.io import wavfile
 
 import nntrain
 from nntrain.api.model import learner_of
+from nntrain.interop.c.export import STACK_BYTES
 from nntrain.layers import Loss
 from nntrain.layers import layers as registry
 
@@ -109,7 +110,9 @@ class Calls:
         if way == "m4":
             chip = CortexM4("m.c", "driver.c")
             out = chip.place(bytes(self.written))
-            output = chip.read(out, chip.call("drive", chip.place(self.input), out).result)
+            run = chip.call("drive", chip.place(self.input), out)
+            assert run.stack < STACK_BYTES, run.stack
+            output = chip.read(out, run.result)
         else:
             compiler, starter = COMMANDS[way]
             check([*compiler, *STRICT, "m.c", "driver.c", "-o", "driver"])
@@ -275,6 +278,8 @@ def check_layer(kind, properties, shapes, ways):
     settings = f"input_layers={order}" + " | loss=mse" * (not is_loss)
     make = functools.partial(model_of, layers, settings, "type=sgd | learning_rate=0.002")
     inputs, labels = random_samples(make())
+    if kind == "tan":  # Near a pole, training magnifies each rounding error.
+        inputs = [np.tanh(x) for x in inputs]
     compare(make, [domains.get(n, lambda x: x)(x) for n, x in enumerate(inputs)], labels, ways)
 
 

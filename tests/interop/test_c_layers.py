@@ -15,8 +15,7 @@ from support import ROOT
 
 SOURCES = sorted([*ROOT.glob("nntrain/backends/c/*.py"), *ROOT.glob("nntrain/interop/c/*.py")])
 TURN = zlib.crc32(b"".join(path.read_bytes() for path in SOURCES))
-KINDS = sorted(kind for kind in SAMPLES if SAMPLES[kind] and kind != "tan")
-"""Near the poles of `tan`, twenty steps magnify each rounding error."""
+KINDS = sorted(kind for kind in SAMPLES if SAMPLES[kind])
 
 
 @pytest.mark.skipif(not shutil.which("gcc"), reason="gcc is absent")
