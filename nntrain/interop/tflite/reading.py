@@ -7,7 +7,7 @@ from typing import Any
 from nntrain.interop.importing import Builder, Tensor, UnsupportedError
 from nntrain.interop.importing.node import convert, live_nodes
 from nntrain.interop.tflite.dequantize import Ports, dequantize
-from nntrain.interop.tflite.integers import StoredFile, Rounding
+from nntrain.interop.tflite.integers import Rounding, StoredFile
 from nntrain.interop.tflite.node import TfliteNode, layer_name, required_inputs
 from nntrain.interop.tflite.operators import OPERATORS, fused_activation
 from nntrain.interop.tflite.schema import OUR_DESCRIPTION, Flat, corruption_refused, numbers, text
