@@ -142,8 +142,10 @@ class _Expansion:
                 origin,
             )
         if len(self._origins) >= MAX_LAYERS:
-            message = f"a model may have {MAX_LAYERS:,} layers and uses of blocks at most"
-            raise ConfigError(f"{message}; lower a repeat", origin)
+            message = (
+                f"a model may have {MAX_LAYERS:,} layers at most, counting each use of a block"
+            )
+            raise ConfigError(f"{message}; remove layers, or lower a repeat", origin)
         self._origins[name] = origin
 
     def _alias(self, name: str, layer: str | None) -> str | None:
