@@ -245,7 +245,7 @@ def test_how_pixels_are_scaled_stays_the_callers_business(rng):
 
 def test_options_for_importing_are_refused_on_other_models(capsys):
     Path("m.ini").write_text("[x]\ntype = input\ninput_shape = 1:1:1\n")
-    assert main(["summary", "m.ini", "--freeze", "x"]) == 2
+    assert main(["summary", "m.ini", "--loss", "mse"]) == 2
     assert "--set" in capsys.readouterr().err
 
 
