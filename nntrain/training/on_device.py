@@ -89,6 +89,9 @@ def on_int8_backbone(
 
 def _check_settings(network: Network) -> None:
     settings = network.settings
+    if settings.average_decay:
+        message = "a device keeps no average of the weights; set average_decay = 0 to train there"
+        raise ConfigError(message, network.description.model.origin_of("average_decay"))
     for key, is_set in (
         ("virtual_batch", settings.virtual_batch > 1),
         ("accumulate_gradients", settings.accumulate_gradients),
