@@ -4,6 +4,7 @@ import functools
 import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from nntrain.config import PropertyError
 from nntrain.errors import ConfigError, warn
@@ -13,6 +14,7 @@ from nntrain.layers import Connection, Layer, Scope, Trace, layers
 from nntrain.layers.axes import flatten
 from nntrain.layers.inputs import InputLayer
 from nntrain.layers.limits import check_size, check_unrolled
+from nntrain.layers.losses import ClassWeights
 from nntrain.layers.masks import common_mask, varies
 from nntrain.layers.rounding import activated, rounded_input
 from nntrain.network.wiring import Wired
@@ -142,7 +144,7 @@ def _arity(cls: type[Layer]) -> tuple[int, int | None]:
     return least, None if any(p.kind is p.VAR_POSITIONAL for p in parameters) else len(named)
 
 
-def lower_model_loss(kind: str, scope: Scope, y: Value) -> Value:
+def lower_model_loss(kind: str, scope: Scope, y: Value, class_weights: ClassWeights) -> Value:
     """Apply the loss that `[Model]` names to a last layer's output, and return the prediction."""
     if kind == "cross":
         # The cross-entropy of logits is exact where that of probabilities underflows.
@@ -156,6 +158,7 @@ def lower_model_loss(kind: str, scope: Scope, y: Value) -> Value:
             )
         kind = "cross_sigmoid" if isinstance(op, Sigmoid) else "cross_softmax"
         y = scope.masked(y.node.inputs[0], scope.mask(y))
-    prediction = layers[kind]().lower(scope, y)
+    keys: dict[str, Any] = {"class_weights": class_weights} if class_weights else {}
+    prediction = layers[kind](**keys).lower(scope, y)
     assert isinstance(prediction, Value)
     return prediction

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nntrain.config import bind
+from nntrain.config import PropertyError, bind
 from nntrain.data import Port, Signature
 from nntrain.errors import ConfigError, Problems, suggest, warn
 from nntrain.graph import Site, building
 from nntrain.graph.traversal import reachable
 from nntrain.layers import Activation, Layer, Loss, Scope, Trace, layers
+from nntrain.layers.losses import CrossEntropy
 from nntrain.layers.scope import Rounding
 from nntrain.network import plugins
 from nntrain.network.custom_losses import add_custom_losses, find_loss_layers
@@ -88,6 +89,11 @@ class Network:
             known = [name for name, cls in layers.items() if issubclass(cls, Loss)]
             message = f"loss cannot be {loss!r}; {suggest(loss, ['cross', 'none', *known])}"
             raise ConfigError(message, section.origin_of("loss"))
+        if settings.class_weights and not (
+            loss == "cross" or (loss != "none" and issubclass(layers[loss], CrossEntropy))
+        ):
+            message = "class_weights needs a cross-entropy as [Model] loss, or goes in a loss layer"
+            raise ConfigError(message, section.origin_of("class_weights"))
         return settings
 
     def _bind_scheduler(self) -> Scheduler | None:
@@ -146,7 +152,10 @@ class Network:
         with located_in_layer(node, inputs):
             y, *_ = trace.values[node.name] = lower_layer(node, scope, inputs)
             if is_last and not in_loss and node.name not in trace.labels and loss != "none":
-                y = lower_model_loss(loss, scope, y)
+                y = lower_model_loss(loss, scope, y, self.settings.class_weights)
+            elif self.settings.class_weights and node.name in trace.labels:
+                message = "the class_weights of [Model] do not reach a loss layer; move them here"
+                raise PropertyError("class_weights", message)
         if is_last or node.name in trace.labels:
             trace.outputs[node.name] = y
 

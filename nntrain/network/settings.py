@@ -21,6 +21,7 @@ from nntrain.config import (
 )
 from nntrain.config.plugins import Plugin
 from nntrain.errors import suggest
+from nntrain.layers.losses import ClassWeights
 from nntrain.metrics import METRICS
 
 TensorType = Literal["FP32-FP32", "FP32-FP16", "FP16-FP32", "FP16-FP16", "BF16-BF16"]
@@ -32,6 +33,8 @@ class Settings:
 
     loss: Name | None = None
     """A loss for every last layer: `cross`, after a softmax or sigmoid, or a loss layer's type."""
+    class_weights: ClassWeights = ()
+    """If `loss` is a cross-entropy, a factor for each class, or `balanced` to even them out."""
     loss_name: tuple[str, ...] = ("_loss_fn",)
     """A layer whose name holds one of these fragments is a loss: its output is minimized."""
     input_layers: tuple[Name, ...] = ()
@@ -131,6 +134,7 @@ class Settings:
     structural: ClassVar[frozenset[str]] = frozenset(
         {"loss", "loss_name", "input_layers", "label_layers", "clip_grad_by_norm", "seed"}
         | {"weights", "model_tensor_type", "keep_batchnorm_fp32", "quantize"}
+        | {"class_weights"}
         | {"lora", "lora_rank", "lora_alpha", "frozen_type"}
     )
     """The keys that are fixed once a model is compiled."""

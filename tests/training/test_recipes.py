@@ -97,6 +97,13 @@ def test_a_session_goes_on_from_the_latest_weights_whatever_happens_between(aver
     assert [nntrain.Session(each, True).step(*samples) for each in copies] == [loss, loss]
 
 
+def test_a_device_predicts_with_the_average_but_refuses_to_train_it(averaging):
+    (model := averaging()).run(epochs=1)
+    nntrain.export_c(model, "m.c")
+    with pytest.raises(nntrain.ConfigError, match="set average_decay = 0"):
+        nntrain.export_c(model, "m.c", train=True)
+
+
 def test_an_average_too_slow_for_the_run_gets_a_warning(averaging):
     with pytest.warns(nntrain.Notice, match="after the run's 24 updates, 98% of the average"):
         averaging(decay=0.999).run()
@@ -132,6 +139,29 @@ def test_balancing_tags_and_classes_without_samples():
     tags = np.array([[1, 0, 1], [0, 0, 1], [0, 0, 1], [0, 0, 0]])
     np.testing.assert_allclose(balanced(tags, 3, "cross_sigmoid"), [3, 1, 1 / 3], rtol=1e-5)
     np.testing.assert_allclose(balanced([0, 0, 0, 2], 3), [2 / 3, 1, 2], rtol=1e-5)
+
+
+def test_the_models_loss_takes_class_weights_as_a_loss_layer_does(cli, samples):
+    np.savez("set.npz", x=samples[0], y=samples[1] // 2)
+    start = (
+        "[Optimizer]\ntype = adam\nlearning_rate = 0.1\n[train_set]\ntype = npz\npath = set.npz\n"
+    )
+    start += "[out]\ntype = fully_connected\ninput_shape = 6\nunit = auto\n"
+    key = "class_weights = balanced\n"
+    Path("a.ini").write_text(f"[Model]\nloss = cross\n{key}{start}activation = softmax")
+    Path("b.ini").write_text(f"[Model]\n{start}[loss]\ntype = cross_softmax\n{key}")
+    for line in ("a.ini --output a", "b.ini --output b"):
+        assert cli(f"train {line}").status == 0
+        assert cli(f"train {line} --resume --set Model.epochs=2").status == 0
+    assert nntrain.Model("a").evaluate() == nntrain.Model("b").evaluate()
+    assert cli("convert a a.c --train").status == cli("convert a a.onnx").status == 0
+    assert (
+        "needs a cross-entropy"
+        in cli("check a.ini --set Model.loss=mse --set Model.class_weights=1,2").err
+    )
+    assert (
+        "move them here" in cli("check b --set Model.loss=cross --set Model.class_weights=1,2").err
+    )
 
 
 def test_balancing_needs_data():
