@@ -63,7 +63,7 @@ class Accuracy(Accumulator):
         right_class = np.count_nonzero(class_of(outputs) == class_of(labels))
         wrong_unit = np.count_nonzero((is_positive(outputs) != is_positive(labels)).any(1))
         rows, one_class = len(labels), np.count_nonzero(_is_one_class(labels))
-        self._counts += right_class, rows, rows - wrong_unit, rows - one_class
+        self._counts += np.array([right_class, rows, rows - wrong_unit, rows - one_class])
 
     def accuracy(self) -> float:
         right_class, rows, every_unit_right, not_one_class = self._counts
