@@ -17,7 +17,7 @@ from nntrain.metrics import METRICS, value_or_nan
 from nntrain.network import Network
 from nntrain.network.quantizing import plan_training
 from nntrain.training.datasets import raw_batches
-from nntrain.training.metrics import link_function
+from nntrain.training.metrics import link_function, usual_metric
 
 _FORMATS = ("tflite", "onnx")
 
@@ -165,7 +165,9 @@ def _measure(
     """Score the first output that has classes, or else the first output."""
     ports = network.signature.labels
     index = next((n for n, port in enumerate(ports) if port.categorical), 0)
-    name = "accuracy" if ports and ports[index].categorical else "mae"
+    name = (usual_metric(ports[index]) if ports else None) or "mae"
+    if name == "auc":  # The data may have no anomaly, so the verdicts are compared.
+        name = "accuracy"
     kind, formula = METRICS[name]
     units = list(network.trace.outputs.values())[index].shape[-1]
     accumulators, count = [kind(units) for _ in runtimes], 0

@@ -7,11 +7,11 @@ from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 from nntrain.data.augment import Augmentation, Random
-from nntrain.data.ports import Array, Rows, Signature
+from nntrain.data.ports import Array, Rows, Signature, as_array
 from nntrain.data.prefetch import prefetch, read_while_fast
 from nntrain.data.preprocessing import Preprocessing
 from nntrain.data.samples import Samples, Selection, checksum
-from nntrain.data.sampling import positions
+from nntrain.data.sampling import ClassSampler, positions
 from nntrain.data.scaling import Scaling, write_scaled
 from nntrain.errors import DataError, Origin, located
 
@@ -116,6 +116,7 @@ class SampleFeed(Feed):
     seed: int = 0
     shuffle: bool = False
     augmentation: Augmentation | None = None
+    sampler: ClassSampler | None = None
 
     def __post_init__(self) -> None:
         self.count, self.varies = len(self.rows), bool(self.augmentation)
@@ -155,6 +156,8 @@ class SampleFeed(Feed):
     def order(self, size: int, epoch: int, skip: int, drop_last: bool) -> Iterator[Array]:
         """The row numbers of each whole batch of an epoch, without reading any sample."""
         rows, key = self.rows, (self.seed, epoch) if self.shuffle else None
+        if self.sampler:
+            rows, key = self.sampler.arranged(as_array(rows), key or (0, 0)), None
         if drop_last and len(rows) < size:
             raise no_full_batch(len(rows), size)
         for places in positions(len(rows), size, skip, key):

@@ -5,11 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, Protocol, runtime_checkable
+from typing import Annotated, Any, Literal, Protocol, Self, runtime_checkable
 
 import numpy as np
 
 from nntrain.config import Above, AtMost, ByteSize, InputPath, Positive, PropertyError
+from nntrain.data.decoder import Decoder
 from nntrain.data.folders import FileDecoder, FolderSamples, check_group, only_input
 from nntrain.data.ports import Array, Shape, Signature, as_sample_shape
 from nntrain.data.preprocessing import Coding, Preprocessing
@@ -80,10 +81,24 @@ class ImageDecoder(FileDecoder):
     bicubic: bool = False
     library: Literal["", "transformers", "timm"] = ""
     """For a checkpoint: the library whose pixels it must give."""
+    mask_values: tuple[int, ...] = ()
+    """For segmentation: each class's value in a mask, as `masks.MaskValue` has it."""
+    mask_ignored: int | None = None
+    mask_palette: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         if not 0 < self.central <= 1:
             raise ValueError("central must be above 0 and at most 1")
+
+    def with_labels_of(self, other: Decoder | None) -> Self:
+        masks = other if isinstance(other, ImageDecoder) else ImageDecoder()
+        whole = replace(self, resize="stretch", central=1.0) if masks.mask_values else self
+        return replace(
+            whole,
+            mask_values=masks.mask_values,
+            mask_ignored=masks.mask_ignored,
+            mask_palette=masks.mask_palette,
+        )
 
     def decode(self, x: Any, signature: Signature) -> Sequence[Array] | None:
         images = x if isinstance(x, list | tuple) else [x]
@@ -96,7 +111,7 @@ class ImageDecoder(FileDecoder):
         return partial(self._read, shape=_image_shape(signature))
 
     def _read(self, path: Path, shape: Shape) -> Array:
-        with _opened(path) as image:
+        with opened(path) as image:
             # A JPEG decodes much faster at a fraction of its size. Twice the final size is sharp.
             if not self.library:
                 image.draft(None, (round(2 * max(shape[1:]) / self.central),) * 2)
@@ -135,13 +150,18 @@ class ImageDecoder(FileDecoder):
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def opened(path: Path) -> Iterator[Any]:
     with _decoding(path) as pillow:
         pillow.init()
         with pillow.open(path, formats=[name for name in _FORMATS if name in pillow.OPEN]) as image:
             if (image.format, image.mode) == ("TIFF", "I"):
                 raise ValueError("its pixels are signed or 32-bit integers, of no agreed range")
             yield image
+
+
+def upright_size(image: Any) -> tuple[int, int]:
+    """The width and height of an opened picture, once it is turned as its metadata says."""
+    return image.size[::-1] if image.getexif().get(_ORIENTATION, 1) in (5, 6, 7, 8) else image.size
 
 
 @contextmanager
@@ -191,9 +211,8 @@ class ImageSamples(FolderSamples):
     def infer_shapes(self, rows: Selection, unsized: Signature) -> Shapes:
         sizes, coloured = [], False
         for row in rows[:: -(-len(rows) // 64)]:
-            with _opened(self.paths[row]) as image:
-                transposed = image.getexif().get(_ORIENTATION, 1) in (5, 6, 7, 8)
-                sizes.append(image.size if transposed else image.size[::-1])
+            with opened(self.paths[row]) as image:
+                sizes.append(upright_size(image)[::-1])
                 coloured |= image.mode[0] not in "1LIF" or image.mode == "LAB"
         size = np.median(sizes, axis=0)
         height, width = np.ceil(size * min(1, _MAX_AUTO_SIDE / size.max()) - 0.5).clip(1)

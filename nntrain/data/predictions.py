@@ -1,7 +1,8 @@
 """Predictions as CSV: each sample's file name or cells, the answer, and class probabilities."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import TextIO
 
 import numpy as np
@@ -48,22 +49,46 @@ class PredictionWriter:
     def _columns(self, index: int, port: Port, output: Array) -> Columns:
         values, classes = output.reshape(len(output), -1), self._learned.classes(index)
         names, count = self._label_names(index), values.shape[1]
+        decoder, scaling = self._learned.decoder, self._learned.label_coding(index).scaling
+        if port.task == "anomaly":
+            verdicts = (values[:, 0] >= 1).astype(int).astype(str).tolist()
+            return [("anomaly_score", _format_floats(values[:, 0])), ("is_anomaly", verdicts)]
+        if port.task == "similarity":
+            return _named_columns("embedding", map(str, range(count)), values)
+        if classes and getattr(decoder, "mask_values", ()):
+            return _named_columns("share", classes, _shares(output, len(classes)))
+        if classes and (separator := getattr(decoder, "tag_separator", "")):
+            tags = (separator.join(compress(classes, row >= 0.5)) for row in values)
+            answers: Columns = [("prediction", list(map(_escape_formula, tags)))]
+            return answers + _named_columns("probability", classes, values)
         if (classes or (port.categorical and not names[1:])) and count == output.shape[-1]:
             noun = "probability" if port.categorical or port.bounded else "score"
             return _class_columns(values, classes or [str(n) for n in range(max(count, 2))], noun)
-        scaling = self._learned.label_coding(index).scaling
         if count == 1:
             return [("prediction", _format_floats(values[:, 0], scaling))]
-        suffixes = names if len(names) == count else map(str, range(count))
-        return [
-            (f"prediction_{name}", _format_floats(each, scaling))
-            for name, each in zip(suffixes, values.T)
-        ]
+        size = count // max(len(port.quantiles), 1)
+        suffixes = names if len(names) == size else list(map(str, range(size)))
+        suffixes = [f"{name}_q{q:g}" for q in port.quantiles for name in suffixes] or suffixes
+        return _named_columns("prediction", suffixes, values, scaling)
 
     def _label_names(self, index: int) -> list[str]:
         layout = self._learned.decoder
-        known = isinstance(layout, Layout) and layout.labels[index : index + 1]
-        return [column.name for column in known[0]] if known else []
+        if not (isinstance(layout, Layout) and index < len(layout.labels)):
+            return []
+        steps = [f"+{step}" for step in layout.steps] if layout.step_count > 1 else [""]
+        return [column.name + step for step in steps for column in layout.labels[index]]
+
+
+def _named_columns(
+    noun: str, names: Iterable[str], values: Array, scaling: Scaling | None = None
+) -> Columns:
+    return [(f"{noun}_{name}", _format_floats(x, scaling)) for name, x in zip(names, values.T)]
+
+
+def _shares(probabilities: Array, classes: int) -> Array:
+    """For each picture, the share of its pixels that each class has."""
+    best = probabilities.argmax(-1) if probabilities.shape[-1] > 1 else probabilities >= 0.5
+    return np.array([np.bincount(x.ravel(), minlength=classes) / x.size for x in best])
 
 
 def _class_columns(probabilities: Array, classes: Sequence[str], noun: str) -> Columns:
@@ -71,9 +96,7 @@ def _class_columns(probabilities: Array, classes: Sequence[str], noun: str) -> C
         probabilities = np.hstack([1 - probabilities, probabilities])
     names = list(map(_escape_formula, classes))
     best: Columns = [("prediction", [names[at] for at in probabilities.argmax(axis=1)])]
-    return best + [
-        (f"{noun}_{name}", _format_floats(each)) for name, each in zip(classes, probabilities.T)
-    ]
+    return best + _named_columns(noun, classes, probabilities)
 
 
 def _format_floats(values: Array, scaling: Scaling | None = None) -> list[str]:

@@ -1,6 +1,7 @@
 """The order of the samples in each epoch."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -46,3 +47,18 @@ def _permute(numbers: Array, count: int, key: tuple[int, int]) -> Array:
         result[pending] = (left << half) | right
         pending = pending[result[pending] >= count]
     return result.astype(np.int64)
+
+
+class ClassSampler(NamedTuple):
+    """Shuffles samples in runs of one class, so that a batch has pairs to compare."""
+
+    classes: Array
+    run: int
+
+    def arranged(self, rows: Array, key: tuple[int, int]) -> Array:
+        random = np.random.default_rng(key)
+        rows = random.permutation(rows)
+        rows = rows[np.argsort(self.classes[rows], kind="stable")]
+        ranks = np.arange(len(rows)) - np.searchsorted(self.classes[rows], self.classes[rows])
+        runs = np.cumsum(ranks % self.run == 0) - 1
+        return rows[np.argsort(random.permutation(runs[-1] + 1)[runs], kind="stable")]

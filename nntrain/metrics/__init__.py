@@ -38,6 +38,7 @@ METRICS = {
     "mae": Metric(RegressionErrors, RegressionErrors.mae),
     "rmse": Metric(RegressionErrors, RegressionErrors.rmse),
     "r2": Metric(RegressionErrors, RegressionErrors.r2),
+    "knn_accuracy": Metric(Neighbours, Neighbours.accuracy),
 }
 
 

@@ -190,9 +190,9 @@ class Network:
             )
         for name, label in self.trace.labels.items():
             bounded = self.layers[name].layer.activation in _BOUNDED or bool(label.tokens)
-            labels.append(
-                Port(name, label.value.shape[1:], label.categorical, bounded, label.tokens)
-            )
+            shape = label.value.shape[1:]
+            port = Port(name, shape, label.categorical, bounded, label.tokens, label.binary)
+            labels.append(self.layers[name].as_label(port, self.settings.loss))
         return Signature(tuple(inputs), tuple(labels))
 
     @cached_property

@@ -82,7 +82,7 @@ class Settings:
     """The most memory for caching frozen layers' outputs; `0MB` computes them in each epoch."""
 
     metrics: tuple[Name, ...] = ()
-    """The metrics to report: any of `accuracy, topK, precision, recall, f1, auc, mae, rmse, r2`."""
+    """To report: `accuracy, topK, precision, recall, f1, auc, iou, dice, mae, rmse, r2`."""
     monitor: Name | None = None
     """The metric that picks the best epoch: a key of `train --json`, such as `valid_r2`."""
     patience: Count | None = None

@@ -16,7 +16,7 @@ from nntrain.metrics import METRICS, UndefinedError
 from nntrain.report.error_analysis import MAX_LISTED
 from nntrain.report.tables import Block, Table, metric_text, shortened
 from nntrain.training import Learner, Mode
-from nntrain.training.metrics import OutputReader
+from nntrain.training.metrics import OutputReader, usual_metric
 
 REPEATS = 5
 
@@ -79,13 +79,13 @@ def permutation_importance(learner: Learner, max_samples: int) -> Importance:
         raise DataError("importance is for the columns of a table or of flat arrays", feed.origin)
     if not labels or labels[0].index_count:
         raise DataError("importance needs an output of classes or regression targets", feed.origin)
-    metric = "accuracy" if labels[0].categorical or feed.learned.classes() else "r2"
+    metric = usual_metric(labels[0]) or ("accuracy" if feed.learned.classes() else "r2")
     inputs, targets = _samples(feed, max_samples)
     runner = learner.engine.runner(Mode.EVALUATE)
     reader = OutputReader(learner.network, feed.learned)
 
     def score(arrays: Sequence[Array]) -> float:
-        accumulator = METRICS[metric].accumulator(labels[0].shape[-1])
+        accumulator = METRICS[metric].accumulator(runner.scored[0].shape[-1])
         for batch in runner.fill(arrays, targets):
             runner.run(batch)
             accumulator.add(*reader.read(runner, 0, batch.count))

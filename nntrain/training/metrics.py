@@ -10,8 +10,15 @@ import numpy as np
 from nntrain.data import Batch, Feed, Port, Preprocessing
 from nntrain.errors import ConfigError, warn
 from nntrain.graph import Array
-from nntrain.layers import Loss, layers
-from nntrain.metrics import Accumulator, TopK, UndefinedError, metric_named, value_or_nan
+from nntrain.metrics import (
+    Accumulator,
+    Neighbours,
+    RocCurve,
+    TopK,
+    UndefinedError,
+    metric_named,
+    value_or_nan,
+)
 from nntrain.metrics.probabilities import sigmoid, softmax
 from nntrain.network import Network
 from nntrain.runtime.ranks import Ranks
@@ -20,15 +27,21 @@ from nntrain.training.runner import Runner, paired
 
 
 def link_function(network: Network, port: Port) -> Callable[[Array], Array]:
-    """Return what turns an output's logits into probabilities. Other outputs pass unchanged."""
-    node = network.layers[port.name]
-    kind = str(node.kind if isinstance(node.layer, Loss) else network.settings.loss).lower()
-    # These two names are not those of layers, and a search for them would import every family.
-    if port.categorical and kind not in ("cross", "none"):
-        loss = layers[kind]
-        if issubclass(loss, Loss) and loss.gives_logits:
-            return sigmoid if port.shape[-1] == 1 or "sigmoid" in kind else softmax
+    """Return what turns an output into what metrics judge, such as logits into probabilities."""
+    if port.task == "anomaly":  # This keeps the scores' order, and puts the threshold at 0.5.
+        return lambda scores: 1 / (1 + 1 / np.maximum(scores, 1e-30, dtype=np.float64))
+    if port.quantiles:
+        return lambda rows: rows[..., port.median : port.median + 1, :]
+    loss = network.layers[port.name].loss(network.settings.loss)
+    if port.categorical and loss and loss.gives_logits:
+        return sigmoid if port.binary or port.shape[-1] == 1 else softmax
     return np.asarray
+
+
+def usual_metric(port: Port) -> str | None:
+    """Return the metric that a label gets without being asked for."""
+    by_task = {"anomaly": "auc", "similarity": "knn_accuracy"}
+    return by_task.get(port.task, "accuracy" if port.categorical else None)
 
 
 class OutputReader:
@@ -40,10 +53,15 @@ class OutputReader:
 
     def read(self, runner: Runner, index: int, count: int) -> tuple[Array, Array]:
         """Return the outputs and the labels of the first `count` samples, for one label."""
+        outputs, labels = self.unlinked(runner, index, count)
+        return self._links[index](outputs), labels
+
+    def unlinked(self, runner: Runner, index: int, count: int) -> tuple[Array, Array]:
+        """As `read`, but the outputs are those that `predict` gives."""
         outputs, labels = runner.scored[index][:count], runner.labels[index][:count]
         if scaling := self._scalings[index]:
             outputs, labels = (scaling.undo(y.astype(np.float64)) for y in (outputs, labels))
-        return self._links[index](outputs), labels
+        return outputs, labels
 
 
 class MetricAccumulator:
@@ -64,8 +82,10 @@ class MetricAccumulator:
         self._binary = [label.binary for label in network.trace.labels.values()]
         self._accumulators: dict[str, tuple[int, Accumulator]] = {}
         """By key, each with the index of the label that it scores."""
-        classifies = any(port.categorical for port in network.signature.labels)
-        names = ["accuracy"] * classifies + list(network.settings.metrics)
+        names = [
+            *filter(None, map(usual_metric, network.signature.labels)),
+            *network.settings.metrics,
+        ]
         self.formulas = {name: self._formula(name) for name in names}
 
     def _formula(self, name: str) -> Callable[[], float]:
@@ -74,10 +94,17 @@ class MetricAccumulator:
         index, trace = next(suited, 0), self._network.trace
         outputs = paired(trace.outputs, trace.labels)
         origin = self._network.description.model.origin_of("metrics")
-        if index >= len(outputs) or outputs[index].shape[1:] != ports[index].shape:
+        if (kind is Neighbours) != any(port.task == "similarity" for port in ports):
+            message = "knn_accuracy is for loss = triplet, and the only metric for it"
+            raise ConfigError(f"{message}; remove {name}", origin)
+        if index >= len(outputs) or not (
+            outputs[index].shape[1:] == ports[index].shape
+            or kind is Neighbours
+            or ports[index].quantiles
+        ):
             message = f"{name} needs a label and an output of the same shape; remove the metric"
             raise ConfigError(message, origin)
-        if (units := ports[index].shape[-1]) == 1 and kind is TopK:
+        if (units := outputs[index].shape[-1]) == 1 and kind is TopK:
             message = (
                 f"{name} needs a unit for each class, but {ports[index]} has one; use accuracy"
             )
@@ -107,8 +134,15 @@ class MetricAccumulator:
             return whole.compute(prefix)
         if not math.isfinite(self._loss):
             warn(f"{prefix}loss is not finite; look for huge values in the samples or the weights")
-        values = {prefix + n: value_or_nan(prefix + n, f) for n, f in self.formulas.items()}
+        formulas = {} if self._lacks_anomalies() else self.formulas
+        values = {prefix + n: value_or_nan(prefix + n, f) for n, f in formulas.items()}
         return {f"{prefix}loss": self._loss / self.samples, **values}
+
+    def _lacks_anomalies(self) -> bool:
+        """Whether a detector saw only normal samples, as it always does in training."""
+        if not any(port.task == "anomaly" for port in self._network.signature.labels):
+            return False
+        return not self._accumulators[RocCurve.key][1].sums[:, 1].any()
 
     def arrays(self) -> dict[str, Array]:
         """Return the state for a checkpoint, merged over all ranks."""

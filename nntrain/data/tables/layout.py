@@ -57,11 +57,20 @@ class Layout(Decoder):
     """The column that puts the rows of a forecast in order."""
     from_end: bool = False
     """Whether the windows to predict on are placed so that the last one has the last row."""
+    step_count: int = 1
+    """The number of rows that a forecast is for, the last of which is at `horizon`."""
+    tag_separator: str = ""
+    """What stands between the tags in a label's cell, if a sample has any number of them."""
 
     def __post_init__(self) -> None:
-        counts = (self.window, self.stride - 1, self.horizon)
+        counts = (self.window, self.stride - 1, self.horizon, self.step_count - 1)
         if not all((*self.inputs, *self.labels)) or not 0 <= min(counts) <= max(counts) < 2**31:
             raise ValueError("the table's layout lacks columns, or has a count out of range")
+
+    @property
+    def steps(self) -> range:
+        """How far after a window's last row its labels lie."""
+        return range(self.horizon + 1 - self.step_count, self.horizon + 1)
 
     def kinds(self) -> dict[str, Kind | None]:
         """The kind of each input column, and of the `group` column."""
@@ -115,7 +124,8 @@ class Layout(Decoder):
     def with_labels_of(self, other: Decoder | None) -> Self:
         if not self.inputs and isinstance(other, type(self)):
             return other  # This one only brought a checkpoint's tokenizer, which `other` has taken.
-        return replace(self, labels=other.labels if isinstance(other, Layout) else ())
+        other = other if isinstance(other, Layout) else Layout()
+        return replace(self, labels=other.labels, tag_separator=other.tag_separator)
 
     def tokenizer_of(self, column: Column) -> Tokenizer:
         return self.file_tokenizer or WordTokenizer(column.values)
@@ -138,9 +148,12 @@ class Layout(Decoder):
         if table.time:
             order = time_order(runs, table.column(TIME), table.time)
         horizon, from_end = (self.horizon, False) if labels else (0, self.from_end)
-        windows = Windows(runs, order, self.window, self.stride, horizon, from_end)
+        try:
+            windows = Windows(runs, order, self.window, self.stride, horizon, from_end)
+        except DataError as error:
+            raise DataError(f"{table.title}: {error.message}") from None
         for name in (name for name in labels if name not in VIRTUAL):
-            known = ~np.isnan(table.column(name)[windows.label_rows])
+            known = ~windows.have_any(np.isnan(table.column(name)), self.steps)
             if known.any() and (count := np.count_nonzero(~known)):
                 note(f"{table.title}: {count} windows are left out, as their {name!r} is missing")
                 windows.keep(known)

@@ -1,5 +1,8 @@
 """Sliding windows over a log, and validation splits in which the two sides share no row."""
 
+import re
+from typing import NamedTuple, Self
+
 import numpy as np
 
 from nntrain.data.ports import Array, Rows, Shape
@@ -8,6 +11,28 @@ from nntrain.errors import DataError, note, warn
 
 _BLOCK_WINDOWS = 8
 """The length of a held-out block, in windows. Longer blocks lose fewer windows at their ends."""
+
+
+class Horizon(NamedTuple):
+    """A number of rows, or a range of them, such as `1..12`."""
+
+    first: int = 0
+    last: int = 0
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if match := re.fullmatch(r"(\d{1,9})\s*\.\.\s*(\d{1,9})", text):
+            if 1 <= int(match[1]) <= int(match[2]):
+                return cls(int(match[1]), int(match[2]))
+        elif re.fullmatch(r"\+?\d{1,10}(\.0*)?(e\d)?", text.lower()) and float(text) <= 10**9:
+            return cls(int(float(text)), int(float(text)))
+        raise ValueError("must be a number of rows, or a range such as 1..12")
+
+    def __str__(self) -> str:
+        return f"{self.first}..{self.last}" if self.first < self.last else str(self.last)
+
+    def __bool__(self) -> bool:
+        return self.last > 0
 
 
 def time_order(runs: Array, times: Array, column: str) -> Array:
@@ -58,7 +83,7 @@ class Windows:
         if not counts.any():
             raise DataError(
                 f"a window needs {self._span} rows, and no file or group has more than "
-                f"{lengths.max()}; lower window"
+                f"{lengths.max()}; lower window{' or horizon' * bool(horizon)}"
             )
         if short := np.count_nonzero(counts == 0):
             note(f"{short} files or groups give no window: they have fewer than {self._span} rows")
@@ -77,6 +102,15 @@ class Windows:
 
     def rows(self, windows: Array) -> Array:
         return self._order[self._starts[windows, None] + np.arange(self.size)]
+
+    def rows_ahead(self, windows: Array, steps: range) -> Array:
+        """For each window, the rows that lie so many `steps` after its last."""
+        return self._order[self._starts[windows, None] + (self.size - 1) + np.array(steps)]
+
+    def have_any(self, marked: Array, steps: range) -> Array:
+        """A mask of the windows with a `marked` row at any of `steps`, where 0 is their last."""
+        counts, last = np.cumsum(np.append(0, marked[self._order])), self._starts + self.size - 1
+        return counts[last + steps.stop] > counts[last + steps.start]
 
     def covered(self, windows: Array) -> Array:
         """The rows that any of the windows holds."""
