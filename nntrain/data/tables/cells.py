@@ -23,6 +23,8 @@ _DIGITS: dict[Decimal, str] = {
     "point": r"(\d*|[1-9]\d{0,2}((,\d\d)*,\d{3}|([,' ]\d{3})+))(\.\d*)?",
     "comma": r"(\d*|[1-9]\d{0,2}([.' ]\d{3})+)(,\d*)?",
 }
+_PLAIN = {"point": re.compile(r"-?[0-9]+(\.[0-9]+)?"), "comma": re.compile("-?[0-9]+")}
+"""Most cells look like this, and `float` reads them several times as fast as the full rules do."""
 _WITH_UNIT = r"(.*\d)\s?((?:[^\W\d_]|[°℃℉])[\w/°²³]{0,7})"
 _MAX_NAMED_AMOUNTS = 12
 """Up to this many whole numbers with a unit, such as `36 months`, are categories."""
@@ -67,6 +69,8 @@ def missing_markers(missing: Collection[str], kind: Kind) -> frozenset[str]:
 
 def to_number(cell: str, decimal: Decimal) -> float | None:
     """Parse a number as programs, spreadsheets or accountants write it, or return None."""
+    if _PLAIN[decimal].fullmatch(cell):
+        return float(cell)
     text = unicodedata.normalize("NFKC", cell).strip().replace("−", "-").replace("’", "'")
     # NFKC also turns 10² into 102 and splits ½, so cells with such characters are refused.
     if any(each.isnumeric() and not each.isdecimal() for each in cell):

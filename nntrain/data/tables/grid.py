@@ -153,8 +153,9 @@ def _find_start(rows: list[list[str]], wanted: set[str]) -> int:
     filled = [{at for at, cell in enumerate(cells) if cell.strip()} for cells in rows]
     used = set[int]().union(*filled[len(rows) // 2 :])
     used = used - {0} or used  # pandas leaves the name of its index column empty.
-    scores = [(_count_names(cells, wanted), used <= each) for cells, each in zip(rows, filled)]
-    start = scores.index(max(scores[:_MAX_TITLE_ROWS]))
+    candidates = zip(rows[:_MAX_TITLE_ROWS], filled)
+    scores = [(_count_names(cells, wanted), used <= each) for cells, each in candidates]
+    start = scores.index(max(scores))
     # A header that lacks a name does not fill every column, so the first sample has won instead.
     if start and not scores[start][0] and any(map(is_number, rows[start])):
         mostly_filled = 2 * len(filled[start - 1] & used) > len(used)
