@@ -24,6 +24,14 @@ SAMPLES = {
         ("activation=softmax | axis=1", IMAGE),
         ("activation=leaky_relu | alpha=2", IMAGE),
     ],
+    "periodic_embedding": [
+        ("frequencies=2 | max_frequency=2", ["1:1:3"]),
+        ("columns=0,2,3 | frequencies=3 | max_frequency=3 | clip=1", ["5"]),
+    ],
+    "ensemble": [
+        ("unit=4 | members=3 | dropout_rate=0.2", ["1:1:5"]),
+        ("unit=3 | members=1 | depth=1 | disable_bias=true", ["2"]),
+    ],
     "prelu": [("", IMAGE), ("axis=1,3", IMAGE)],
     "dropout": [("dropout_rate=0.4", ["1:3:3", "2:1:2"])],
     "conv2d": [

@@ -125,6 +125,7 @@ _FAMILIES = (
     "token_loss",
     "upsampling",
     "preprocessing",
+    "tabular",
     "centroids",
     "quantization",
     "retired",
