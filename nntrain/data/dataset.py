@@ -1,6 +1,7 @@
 """Opening a model's data sets, splitting off validation, and fitting the preprocessing."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -58,11 +59,21 @@ class Dataset:
 
     def infer_shapes(self, unsized: Signature) -> Shapes:
         """The input shapes and label widths that the data has, which replace `auto` in a model."""
+        with self._training_rows(unsized) as (samples, rows):
+            return samples.infer_shapes(rows, unsized)
+
+    def numeric_positions(self, unsized: Signature) -> list[Array]:
+        """Where each input has numbers, which replaces `columns = auto` in a model."""
+        with self._training_rows(unsized) as (samples, rows):
+            return samples.numeric_positions(rows, unsized)
+
+    @contextmanager
+    def _training_rows(self, unsized: Signature) -> Iterator[tuple[Samples, Selection]]:
         samples = self._opened = self._open(unsized, None)
         with located(self.origin):
             if isinstance(samples, Stream):
                 raise DataError("a generator's shapes are unknown; write them in place of auto")
-            return samples.infer_shapes(self._split(samples)[0], unsized)
+            yield samples, self._split(samples)[0]
 
     def _open(self, signature: Signature, learned: Preprocessing | None) -> Samples | Stream:
         opened, self._opened = self._opened, None

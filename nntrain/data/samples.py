@@ -53,6 +53,10 @@ class Samples:
         """The input shapes and label widths, given the training `rows`."""
         raise NotImplementedError
 
+    def numeric_positions(self, rows: Selection, unsized: Signature) -> list[Array]:
+        """Where each input has numbers, as opposed to the marks of a table's categories."""
+        return [np.arange(shape[-1]) for shape in self.infer_shapes(rows, unsized)[0]]
+
     def fit(self, rows: Selection, signature: Signature) -> Preprocessing:
         """Fit the preprocessing on the training `rows`. `Dataset` adds missing scalings later."""
         return Preprocessing()

@@ -1,4 +1,4 @@
-"""Resolves `input_shape = auto` and `unit = auto` from the training data."""
+"""Resolves `input_shape = auto`, `unit = auto` and `columns = auto` from the training data."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from nntrain.layers import Loss
 from nntrain.network.description import Description
 from nntrain.network.wiring import Wired, last_layers, wire
 
-KEYS = ("input_shape", "unit")
+KEYS = ("input_shape", "unit", "columns")
 
 
 def is_auto(section: Section, key: str) -> bool:
@@ -57,7 +57,21 @@ def _sizes(description: Description, data: Dataset) -> dict[tuple[str, str], obj
     return {
         **{(name, "input_shape"): Dimensions(*shape[-3:]) for name, shape in zip(inputs, shapes)},
         **{(name, "unit"): unit for name, unit in units.items()},
+        **_numeric_columns(description, nodes, data, ports),
     }
+
+
+def _numeric_columns(
+    description: Description, nodes: Mapping[str, Wired], data: Dataset, ports: Signature
+) -> dict[tuple[str, str], object]:
+    """Return the positions of an input's numbers, for each layer on it that asks for them."""
+    found: dict[tuple[str, str], object] = {}
+    inputs = [port.name for port in ports.inputs]
+    for name in (section.name for section in description.layers if is_auto(section, "columns")):
+        source = next((each.layer for each in nodes[name].sources), name)
+        if source in inputs:
+            found[name, "columns"] = data.numeric_positions(ports)[inputs.index(source)].tolist()
+    return found
 
 
 def unsized_ports(nodes: Mapping[str, Wired], model: Section) -> Signature:

@@ -65,7 +65,7 @@ def test_a_messy_table_of_prices(learn, run, rng):
     area, city = rng.uniform(30, 200, 200), rng.choice(["Rome", "Oslo"], 200)
     price = 3000 * area + 90_000 * (city == "Oslo")
     columns = zip(range(200), area, city, price)
-    rows = [[i, f"{i % 28 + 1}/1/2024", f"owner{i}", a, c, "", p] for i, a, c, p in columns]
+    rows = [[i, f"{i % 12 + 1}/1/2024", f"owner{i}", a, c, "", p] for i, a, c, p in columns]
     write("t.csv", [["ID", "sold; #1", "owner", "area, m²", "city", "notes", "price"], *rows])
     answers = learn("t.csv")("t.csv")
     assert 'ignore = "ID,sold; #1,owner,notes"' in Path("m.ini").read_text(encoding="utf-8")

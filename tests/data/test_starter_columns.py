@@ -30,10 +30,11 @@ LEFT_OUT = {
     "shuffled counter": lambda y, score, rng: 1000 + rng.permutation(ROWS),
     "clock": lambda y, score, rng: 1.7e9 + rng.uniform(1, 90, ROWS).cumsum(),
     "clock in ms": lambda y, score, rng: 1_700_000_000_000 + rng.integers(1, 900, ROWS).cumsum(),
-    "dates": lambda y, score, rng: pd.date_range("2024-01-01", periods=ROWS).strftime("%d.%m.%Y"),
+    "ambiguous dates": lambda y, score, rng: [f"{n % 12 + 1}/2/{1900 + n}" for n in range(ROWS)],
     "copy": lambda y, score, rng: y,
 }
 NAMED = {
+    "dates": lambda y, score, rng: pd.date_range("2024-01-01", periods=ROWS).strftime("%d.%m.%Y"),
     "counter that restarts": lambda y, score, rng: np.arange(ROWS) % 40,
     "counter with gaps": lambda y, score, rng: rng.integers(1, 9, ROWS).cumsum(),
     "stopwatch": lambda y, score, rng: np.arange(ROWS) / 50,

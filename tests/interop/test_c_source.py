@@ -235,14 +235,16 @@ def test_raw_pictures(rng):
 
 
 @pytest.mark.filterwarnings("ignore::nntrain.Notice")
-def test_raw_rows_and_scaled_labels():
+@pytest.mark.parametrize("marks", [False, True])
+def test_raw_rows_and_scaled_labels(marks):
     rows = [
         f"{n},{n * n % 7},{['red', 'green', 'blue'][n % 3]},{n % 5},{100 + 9 * n}"
         for n in range(20)
     ]
-    Path("table.csv").write_text("\n".join(["a,b,Hair colour,c,price", *rows]))
+    Path("table.csv").write_text("\n".join(["a,b,Hair colour,c,price", *rows, ",1,red,,99"]))
     parts = {
-        "train_set": "type=csv | path=table.csv | label=price | standardize=true",
+        "train_set": "type=csv | path=table.csv | label=price | standardize=true"
+        f" | mark_missing={marks}",
         "in": "type=input | input_shape=auto",
         "out": "type=fully_connected | unit=1",
     }

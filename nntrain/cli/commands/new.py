@@ -39,7 +39,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="the INI file; by default it is named after DATA",
     )
-    parser.add_argument(
+    size = parser.add_mutually_exclusive_group()
+    size.add_argument(
+        "--small",
+        action="store_true",
+        help="for a table's rows, a plain model that suits microcontrollers and int8",
+    )
+    size.add_argument(
         "--backbone",
         type=Path,
         metavar="NAME",
@@ -67,7 +73,9 @@ def run(options: argparse.Namespace) -> None:
         raise ConfigError(f"{output} exists already; remove it, or name another with --output")
     keys = {key: value for key in _TABLE_KEYS if (value := vars(options)[key])}
     backbone = options.backbone and starter_backbone(options.backbone, output.parent)
-    text = propose(options.data, output.parent, options.label, backbone, **keys)
+    text = propose(
+        options.data, output.parent, options.label, backbone, small=options.small, **keys
+    )
     with formats.replacing(output) as path:
         path.write_text(text, encoding="utf-8")
     name = f"./{output}" if str(output).startswith("-") else str(output)

@@ -37,6 +37,8 @@ def propose(
     folder: Path,
     labels: Sequence[str] = (),
     backbone: Backbone | None = None,
+    *,
+    small: bool = False,
     **table_keys: str,
 ) -> str:
     """The text of an INI file that will lie in `folder`. `table_keys` are keys of a table."""
@@ -56,7 +58,7 @@ def propose(
         reads = "a table's column of text" if backbone.tokenizer else "pictures"
         raise DataError(f"{backbone.name} reads {reads}, but {data} holds {NOUNS[kind]}")
     draft = Draft(kind, sets, folder)
-    draft.backbone = backbone
+    draft.backbone, draft.small = backbone, small
     if kind in SUFFIXES:
         tables.propose(draft, labels, table_keys)
     else:

@@ -3,22 +3,24 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
 from nntrain.data.ports import Array, format_list
 from nntrain.data.starter import pitfalls
 from nntrain.data.tables import cells
+from nntrain.data.tables.dates import DateOrder, to_days
 from nntrain.data.tables.reader import TableReader
 from nntrain.errors import warn
 
 Use = Literal[
-    "number", "category", "coded", "text",
+    "number", "category", "coded", "date", "large category", "text",
     "ID", "time", "empty", "many values", "counts the rows", "copy of the label",
 ]  # fmt: skip
 """`coded` is a category that looks like a number."""
-USABLE = ("number", "category", "coded", "text")
+IN_ROW = ("number", "category", "coded", "date")
+USABLE = (*IN_ROW, "large category", "text")
 """Columns of any other use are left out of the model."""
 LABEL_NAMES = ("label", "target", "class", "outcome", "y")
 
@@ -81,6 +83,26 @@ class Sample:
                 leaks[name] = "counts the rows"
         return uses | leaks if sum(use in USABLE for use in uses.values()) > len(leaks) else uses
 
+    def further_uses(self, uses: Mapping[str, Use]) -> dict[str, Use]:
+        """The columns that only the accurate model takes: dates and large categories."""
+        further: dict[str, Use] = {}
+        for name, use in uses.items():
+            present = cells.present_cells(self.cells[name])
+            if use == "time" and self._days(name) is not None:
+                further[name] = "date"
+            elif use == "many values" and 3 * len(set(present)) <= len(present):
+                further[name] = "large category"
+        return further
+
+    def _days(self, name: str) -> Array | None:
+        """A column's dates, if all of them can be read, and in only one way."""
+        present = cells.present_cells(self.cells[name])
+        readings = {
+            tuple(to_days(cell, order) for cell in present) for order in get_args(DateOrder)
+        }
+        complete = [days for days in readings if None not in days]
+        return np.array(complete[0]) if len(complete) == 1 else None
+
     def _is_counter(self, name: str) -> bool:
         return pitfalls.is_counter(self.numbers[name], sum(self.lengths))
 
@@ -94,7 +116,7 @@ class Sample:
 
     def warn_of_pitfalls(self, uses: Mapping[str, Use], labels: Sequence[str]) -> None:
         """Name the labels and the inputs that look wrong, but that only the user can judge."""
-        inputs = [name for name, use in uses.items() if use in USABLE[:3] and name not in labels]
+        inputs = [name for name, use in uses.items() if use in IN_ROW and name not in labels]
         numbers = {name: self.numbers[name] for name in inputs if uses[name] == "number"}
         advice = "if it is unknown or means nothing for new samples, list it in ignore = ..."
         for name, values in numbers.items():
@@ -102,6 +124,9 @@ class Sample:
                 warn(f"the column {name!r} follows the rows' order, as a counter does; {advice}")
             elif pitfalls.is_unix_time(values):
                 warn(f"the column {name!r} looks like a clock that counts from 1970; {advice}")
+        for name in (name for name in inputs if uses[name] == "date"):
+            if (days := self._days(name)) is not None and pitfalls.is_monotonic(days):
+                warn(f"the dates in the column {name!r} follow the rows' order; {advice}")
         for name in (name for name in (*labels, *numbers) if name in self.numbers):
             for code in map(cells.format_number, pitfalls.missing_codes(self.numbers[name])):
                 fix = "remove those rows" if name in labels else f"set missing = {code}, NA"

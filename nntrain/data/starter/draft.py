@@ -48,6 +48,8 @@ class Draft:
         self.kind, self.sets, self._folder, self.frame = kind, sets, folder, frame
         self.title = ""
         self.backbone: Backbone | None = None
+        self.small = False
+        """Whether the model is for a microcontroller."""
         self.validation_share: float | None = None if "valid" in sets else 0.15
         self.data: dict[str, Value] = {}
         """The keys of `[train_set]` besides its type, path and split."""
@@ -82,21 +84,26 @@ class Draft:
         batch_size = 16 if count < 1000 else 32 if count < 20_000 else 128
         batches = math.ceil(count / batch_size)
         planned = min(max(math.ceil(steps / batches), epochs[0]), epochs[1])
-        model["metrics"] = self.metrics
         if keep_best and (self.validation_share or "valid" in self.sets):
             model["keep_best"] = Commented(True, "ends with the epoch that validates best")
+        self.plan(
+            {"loss": loss, "epochs": planned, "batch_size": batch_size} | model,
+            {"type": "adamw", "weight_decay": decay},
+            {
+                "type": "exponential",
+                "learning_rate": rate,
+                "decay_rate": 0.1,
+                "decay_steps": Commented(planned * batches, "the updates of the whole run"),
+            },
+        )
+
+    def plan(
+        self, model: dict[str, Value], optimizer: dict[str, Value], scheduler: dict[str, Value]
+    ) -> None:
         self._training = [
-            _section("Model", {"loss": loss, "epochs": planned, "batch_size": batch_size} | model),
-            _section("Optimizer", {"type": "adamw", "weight_decay": decay}),
-            _section(
-                "LearningRateScheduler",
-                {
-                    "type": "exponential",
-                    "learning_rate": rate,
-                    "decay_rate": 0.1,
-                    "decay_steps": Commented(planned * batches, "the updates of the whole run"),
-                },
-            ),
+            _section("Model", model | {"metrics": self.metrics}),
+            _section("Optimizer", optimizer),
+            _section("LearningRateScheduler", scheduler),
         ]
 
     def layer(self, name: str, /, **entries: Value) -> None:

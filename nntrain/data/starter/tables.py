@@ -8,8 +8,8 @@ import numpy as np
 
 from nntrain.data.dataset import prepare
 from nntrain.data.ports import Port, Signature, format_list
-from nntrain.data.starter import pretrained
-from nntrain.data.starter.columns import LABEL_NAMES, USABLE, Sample, Use
+from nntrain.data.starter import pretrained, rows
+from nntrain.data.starter.columns import IN_ROW, LABEL_NAMES, USABLE, Sample, Use
 from nntrain.data.starter.draft import ROLES, Commented, Draft, unsized_signature
 from nntrain.data.tables.cells import find_column, kind_of, name_key
 from nntrain.data.tables.layout import Layout
@@ -55,6 +55,8 @@ def propose(
         uses = {pretrained.text_column(draft, uses, columns): "text"}
     if source.horizon:
         draft.data["time"] = _time_column(sample, uses)
+    if not (window or draft.small or "text" in uses.values()) and set(IN_ROW) & set(uses.values()):
+        uses |= sample.further_uses(uses)
     texts = _choose_columns(draft, readers[0], labels, uses, window)
     sample.warn_of_pitfalls(uses, labels)
     if label and not window and len(columns[label]) < _MIN_ROWS_TO_SPLIT:
@@ -77,9 +79,9 @@ def propose(
         loss = _loss(classes)
         pretrained.propose_text(draft, columns[texts[0]], count, classes=classes, loss=loss)
     elif texts:
-        _text_model(draft, texts[0], [n for n in uses if uses[n] in USABLE[:3]], classes)
+        _text_model(draft, texts[0], [n for n in uses if uses[n] in IN_ROW], classes)
     else:
-        _row_model(draft, classes)
+        _row_model(draft, uses, sample, classes)
 
 
 def _check_size(columns: Mapping[str, list[str]], reader: TableReader, *, windowed: bool) -> None:
@@ -153,7 +155,7 @@ def _choose_columns(
     draft.data = {
         "label": labels,
         "ignore": Commented(ignored, format_list([uses[name] for name in ignored])),
-        "categories": [name for name, use in uses.items() if use == "coded"],
+        "categories": [name for name, use in uses.items() if use in ("coded", "large category")],
         "text": texts,
         "standardize": True,
         **draft.data,
@@ -172,25 +174,28 @@ def _fit(draft: Draft, unsized: Signature) -> tuple[int, Layout]:
     return feeds["train"].count or 0, learned.decoder
 
 
-def _row_model(draft: Draft, classes: bool) -> None:
-    count, _ = _fit(draft, unsized_signature(classes))
-    draft.layer(
-        "row", type="input", input_shape=Commented("auto", "a category takes one value each")
-    )
-    # On few rows, a second layer and weak weight decay would overfit.
-    few = count < 2000
-    for number in (1,) if few else (1, 2):
-        draft.layer(f"hidden{number}", type="fully_connected", unit=128, activation="relu")
-    draft.head(classes=classes, dropout=0.2 if few else 0.1)
-    draft.train(
-        count,
-        loss=_loss(classes),
-        rate=0.01 if few else 0.005,
-        decay=round(min(max(200 / count, 0.01), 0.5), 2),
-        steps=4000,
-        keep_best=not few,
-        epochs=(15, max(60, 2000 // count)),
-    )
+def _row_model(draft: Draft, uses: Mapping[str, Use], sample: Sample, classes: bool) -> None:
+    if draft.small:
+        count, _ = _fit(draft, unsized_signature(classes))
+        rows.small_model(draft, count, classes=classes, loss=_loss(classes))
+        return
+    gaps = any(np.isnan(sample.numbers[n]).any() for n in uses if uses[n] == "number")
+    draft.data |= {
+        "robust_scaling": True,
+        "mark_missing": gaps or None,
+        "date_parts": "date" in uses.values() or None,
+    }
+    large = [name for name in uses if uses[name] == "large category"]
+    names = rows.category_inputs(len(large))
+    if large:
+        first, *others = (name for name in uses if uses[name] in IN_ROW)
+        draft.data["inputs"] = [f"row: {first}", *others, *map("{}: {}".format, names, large)]
+    # The last epoch is kept, so rows that are held out only measure. Groups need a larger share.
+    if draft.validation_share and not draft.data["group"]:
+        draft.validation_share = 0.1 if sum(sample.lengths) < 3000 else 0.05
+    ports = [Port("row", ()), *(Port(name, (), categorical=True) for name in names)]
+    count, layout = _fit(draft, unsized_signature(classes, *ports))
+    rows.accurate_model(draft, count, layout.inputs, classes=classes, loss=_loss(classes))
 
 
 def _window_model(draft: Draft, window: int, classes: bool, *, forecast: bool) -> None:

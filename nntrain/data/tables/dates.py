@@ -4,6 +4,10 @@ import re
 from datetime import UTC, datetime, timedelta
 from typing import Literal, get_args
 
+import numpy as np
+
+from nntrain.data.ports import Array
+
 DateOrder = Literal["day_first", "month_first"]
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -16,6 +20,7 @@ _YEAR = r"(\d{4}|\d\d)(?!\d)"
 _TIME = r"(?i)[ T,]*(\d\d?)(:[\d:.,]+) ?([ap]m)? ?(?:UTC|GMT)?(.*)"
 _DAY_ZERO = datetime(1899, 12, 30, tzinfo=UTC)
 """Spreadsheets count days from here, so a date and its serial number give the same value."""
+DATE_PARTS = ("time of day", "day of the week", "day of the month", "day of the year")
 
 
 def is_date(cell: str) -> bool:
@@ -46,6 +51,14 @@ def date_orders(cell: str) -> list[DateOrder]:
     if len(set(values.values())) == 1:
         return []
     return [order for order, value in values.items() if value is not None]
+
+
+def date_parts(days: Array) -> Array:
+    """A column for each of `DATE_PARTS`: how much of that period has passed, from 0 to 1."""
+    dates = np.datetime64(_DAY_ZERO.date()) + np.floor(days).astype("timedelta64[D]")
+    in_month, in_year = ((dates - dates.astype(f"datetime64[{u}]")).astype(float) for u in "MY")
+    weekday = (np.floor(days) + _DAY_ZERO.weekday()) % 7
+    return np.stack([days % 1, weekday / 7, in_month / 31, in_year / 366], axis=1)
 
 
 def _split(text: str, order: DateOrder | None) -> tuple[str, str, str, str] | None:

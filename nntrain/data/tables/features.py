@@ -8,12 +8,18 @@ import numpy as np
 
 from nntrain.data.ports import Array, Port, Rows, chunks
 from nntrain.data.tables.cells import Kind, name_key
-from nntrain.data.tables.dates import DateOrder
+from nntrain.data.tables.dates import DATE_PARTS, DateOrder, date_parts
 from nntrain.data.tables.table import Table
 from nntrain.data.tables.text import Tokenizer, padded
 from nntrain.errors import DataError, warn
 
-Form = Literal["value", "one_hot", "index", "tokens", "mask", "zeros"]
+Form = Literal["value", "one_hot", "index", "tokens", "mask", "zeros", "missing", "date_parts"]
+_FORMS: dict[Kind, tuple[Form, ...]] = {
+    "number": ("value", "missing"),
+    "date": ("value", "missing", "date_parts"),
+    "category": ("value", "one_hot", "index"),
+    "text": ("tokens", "mask", "zeros"),
+}
 
 MAX_CACHED_VALUES = 1 << 21
 """Up to this many features are computed once and kept. More are computed for each batch."""
@@ -37,16 +43,21 @@ class Column:
     """What followed each number in training, such as `kg`."""
 
     def __post_init__(self) -> None:
-        forms = {"category": ("value", "one_hot", "index"), "text": ("tokens", "mask", "zeros")}
         known = self.kind != "category" or -1 <= self.fill < max(len(self.values), 1)
-        if not (known and self.form in forms.get(self.kind, ("value",))):
+        if not (known and self.form in _FORMS.get(self.kind, ())):
             raise ValueError(f"the column {self.name!r} has fields that do not agree")
         if not 0 < self.length <= _MAX_TOKENS:
             raise ValueError(f"the column {self.name!r} has an invalid length")
 
     @property
     def width(self) -> int:
-        return len(self.values) if self.form == "one_hot" else self.length
+        widths = {"one_hot": len(self.values), "date_parts": len(DATE_PARTS)}
+        return widths.get(self.form, self.length)
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether its values lie on a scale, as opposed to marks, indices and tokens."""
+        return self.form in ("value", "date_parts")
 
 
 class Features:
@@ -65,6 +76,7 @@ class Features:
         self._to = np.array([start for _, start in plain], np.intp)
         self._fills = np.array([column.fill for column in self._plain])
         self._categories = [(c, at, self._positions(c)) for c, at in placed if c.kind == "category"]
+        self._derived = [(c, at) for c, at in placed if c.form in ("missing", "date_parts")]
         self._texts = [(c, at, tokens(c)) for c, at in placed if c.kind == "text"]
 
     def _positions(self, column: Column) -> Array:
@@ -111,6 +123,14 @@ class Features:
         block, out = self._table.values[rows], np.zeros((len(rows), self.shape[1]))
         numbers = block[:, self._from]
         out[:, self._to] = np.where(np.isnan(numbers), self._fills, numbers)
+        for column, start in self._derived:
+            cells = block[:, self._table.index[column.name]]
+            if column.form == "missing":
+                out[:, start] = np.isnan(cells)
+            else:
+                # Evenly spread parts get the mean 0 and the deviation 1.
+                parts = date_parts(np.where(np.isnan(cells), column.fill, cells))
+                out[:, start : start + column.width] = (parts - 0.5) * 12**0.5
         for column, start, positions in self._categories:
             codes = block[:, self._table.index[column.name]]
             found = positions[np.where(np.isnan(codes), -1, codes).astype(np.intp)]

@@ -41,6 +41,10 @@ class FrameWithLabels(Samples):
         _, widths = self._labels.infer_shapes(rows, replace(unsized, inputs=unsized.inputs[:1]))
         return shapes, widths
 
+    def numeric_positions(self, rows: Selection, unsized: Signature) -> list[Array]:
+        unlabelled = replace(unsized, labels=())
+        return self._table(unlabelled).numeric_positions(rows, unlabelled)
+
     def fit(self, rows: Selection, signature: Signature) -> Preprocessing:
         unlabelled = replace(signature, labels=())
         inputs = self._table(unlabelled).fit(rows, unlabelled)

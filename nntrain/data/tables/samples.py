@@ -1,7 +1,7 @@
 """The samples of a table: its rows, or windows of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from nntrain.data.splitting import Split
 from nntrain.data.tables.assignment import Assignment, assign
 from nntrain.data.tables.features import Column
 from nntrain.data.tables.layout import Layout
-from nntrain.data.tables.statistics import ColumnStatistics, bare_column
+from nntrain.data.tables.statistics import ColumnStatistics, Encoding, bare_column
 from nntrain.data.tables.table import FILE, Table
 from nntrain.data.tables.targets import find_classes, label_values
 from nntrain.errors import DataError, note, warn
@@ -32,7 +32,7 @@ class TableOptions:
     inputs: Sequence[Assignment] = ()
     labels: Sequence[Assignment] = ()
     unscaled: Sequence[str] = ()
-    vocabulary_size: int = 0
+    encoding: Encoding = field(default_factory=Encoding)
 
 
 class TableSamples(Samples):
@@ -92,10 +92,17 @@ class TableSamples(Samples):
         targets = zip(assign(self._options.labels, unsized.labels, "label"), unsized.labels)
         return shapes, tuple(len(self._classes(names, rows, p) or names) for names, p in targets)
 
+    def numeric_positions(self, rows: Selection, unsized: Signature) -> list[Array]:
+        inputs = self._columns(self._statistics(rows), unsized.inputs)
+        flags = (
+            np.repeat([c.is_numeric for c in each], [c.width for c in each]) for each in inputs
+        )
+        return list(map(np.flatnonzero, flags))
+
     def _statistics(self, rows: Selection) -> ColumnStatistics:
         chosen = self._windows.covered(as_array(rows)) if self._windows else as_array(rows)
         return ColumnStatistics(
-            self._table, chosen, self._options.vocabulary_size, self._layout.file_tokenizer
+            self._table, chosen, self._options.encoding, self._layout.file_tokenizer
         )
 
     def _columns(

@@ -19,7 +19,7 @@ from nntrain.data.tables.layout import Layout
 from nntrain.data.tables.paths import TableFiles, TableInMemory, Tables
 from nntrain.data.tables.reader import TableReader
 from nntrain.data.tables.samples import TableOptions, TableSamples
-from nntrain.data.tables.statistics import note_spellings
+from nntrain.data.tables.statistics import Encoding, note_spellings
 from nntrain.data.tables.table import FILE, FOLDER, VIRTUAL
 from nntrain.data.tables.typed import ArrayReader
 from nntrain.data.varied import Varied
@@ -44,6 +44,12 @@ class TableSource(Varied):
     """Columns that hold sentences. Each becomes the tokens of an input of its own."""
     unscaled: tuple[str, ...] = ()
     """Columns that `standardize` leaves alone."""
+    robust_scaling: bool = False
+    """`standardize` takes the median and the quartiles, which outliers do not move."""
+    mark_missing: bool = False
+    """A numeric column that has gaps in training adds a value, which is 1 for a missing cell."""
+    date_parts: bool = False
+    """A column of dates adds its time of day, and its day of the week, the month and the year."""
     missing: tuple[str, ...] = ()
     """What means "no value" besides an empty cell; by default NA, N/A, NaN, null and the like."""
     case_sensitive: bool = False
@@ -78,6 +84,8 @@ class TableSource(Varied):
             raise PropertyError("gain", "gain would scale a forecast's past alone; remove it")
         if self.tokenizer and not self.text:
             raise PropertyError("tokenizer", "a tokenizer needs a text; add 'text = COLUMN'")
+        if self.robust_scaling and not self.standardize:
+            raise PropertyError("robust_scaling", "robust_scaling needs 'standardize = true'")
         if self.standardize in ("channel", "all"):
             raise PropertyError("standardize", "a table is standardized by column; write true")
 
@@ -102,7 +110,10 @@ class TableSource(Varied):
         table = draft.fill(files, reader, kinds, labelled=labelled)
         note_spellings(table)
         unscaled = [reader.resolve(name) for name in self.unscaled]
-        options = TableOptions(self, inputs, labels, unscaled, self.vocabulary_size)
+        encoding = Encoding(
+            self.vocabulary_size, self.robust_scaling, self.mark_missing, self.date_parts
+        )
+        options = TableOptions(self, inputs, labels, unscaled, encoding)
         return TableSamples(table, draft, options)
 
     def _open_as(self, layout: Layout, files: Tables, labelled: bool) -> Samples:

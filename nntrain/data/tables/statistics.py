@@ -1,7 +1,7 @@
 """Fitting each input column on the training rows: its mean, categories or vocabulary."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,20 @@ from nntrain.errors import DataError, note, warn
 
 _MAX_CATEGORIES = 1000
 _MAX_AUTO_TOKENS = 256
+_QUARTILE_CELLS = 1 << 20
+"""The quartiles of a table with more cells than this come from evenly spaced rows."""
+_NORMAL_IQR = 1.349
+"""The distance between the quartiles of a standard normal distribution."""
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """The keys of a table that say how its columns become numbers."""
+
+    vocabulary_size: int = 0
+    robust_scaling: bool = False
+    mark_missing: bool = False
+    date_parts: bool = False
 
 
 def bare_column(table: Table, name: str) -> Column:
@@ -29,10 +43,10 @@ class ColumnStatistics:
     """The statistics of a table's training rows."""
 
     def __init__(
-        self, table: Table, rows: Array, vocabulary_size: int, tokens: Tokenizer | None
+        self, table: Table, rows: Array, encoding: Encoding, tokens: Tokenizer | None
     ) -> None:
         self._table, self._rows = table, rows
-        self._vocabulary_size, self._tokenizer = vocabulary_size, tokens
+        self._encoding, self._tokenizer = encoding, tokens
         width = len(table.kinds)
         totals, self._present = np.zeros(width), np.zeros(width, int)
         self._counts = {
@@ -56,7 +70,17 @@ class ColumnStatistics:
                 f"the text {texts[0]!r} needs an input of its own; give the model another one, "
                 f"or list the other columns in ignore = ..., or write 'inputs = {texts[0]}'"
             )
-        return tuple(self._text(name, port) if texts else self._plain(name, port) for name in names)
+        columns = [self._text(name, port) if texts else self._plain(name, port) for name in names]
+        return (*columns, *(() if port.categorical else self._derived(columns)))
+
+    def _derived(self, columns: Sequence[Column]) -> Iterator[Column]:
+        """The parts of dates and the marks of missing numbers, which follow an input's columns."""
+        for column in (column for column in columns if column.form == "value"):
+            if self._encoding.date_parts and column.kind == "date":
+                yield replace(column, form="date_parts")
+            present = self._present[self._table.index[column.name]]
+            if self._encoding.mark_missing and 0 < present < len(self._rows):
+                yield replace(column, form="missing")
 
     def _plain(self, name: str, port: Port) -> Column:
         kind = self._table.kinds[name] or "number"
@@ -74,7 +98,8 @@ class ColumnStatistics:
         )
 
     def _text(self, name: str, port: Port) -> Column:
-        size = min(self._vocabulary_size, max(port.index_count, 0) or self._vocabulary_size)
+        most = self._encoding.vocabulary_size
+        size = min(most, max(port.index_count, 0) or most)
         values = (
             () if self._tokenizer else vocabulary_of(self._texts(name), max(size, RESERVED + 1))
         )
@@ -119,11 +144,25 @@ class ColumnStatistics:
             blocks = (block[:, at] for block in self._table.blocks(self._rows))
             filled = (np.where(np.isnan(block), self._means[at], block) for block in blocks)
             found, constant = fit_scaling(filled, (len(at),), "value")
+            if self._encoding.robust_scaling:
+                found = self._by_quartiles(at, found)
             mean[starts[chosen]], deviation[starts[chosen]] = found.mean, found.deviation
             if names := [repr(columns[i].name) for i, same in zip(chosen, constant) if same]:
                 what = f"column{'s' * (len(names) > 1)} {format_list(names)}"
                 note(f"only centring the {what}, since all training rows have the same value")
         return Scaling(mean, deviation)
+
+    def _by_quartiles(self, at: Sequence[int], standard: Scaling) -> Scaling:
+        """Scale by the median and the quartiles, or as `standard` does where those coincide."""
+        rows = self._rows[:: 1 + len(self._rows) * len(at) // _QUARTILE_CELLS]
+        cells = np.concatenate([block[:, at] for block in self._table.blocks(rows)])
+        cells[:, np.isnan(cells).all(axis=0)] = 0
+        low, median, high = np.nanquantile(cells, [0.25, 0.5, 0.75], axis=0)
+        spread = (high - low) / _NORMAL_IQR
+        apart = spread > 1e-13 * np.abs(median) + np.finfo(np.float32).tiny
+        return Scaling(
+            np.where(apart, median, standard.mean), np.where(apart, spread, standard.deviation)
+        )
 
 
 def note_spellings(table: Table) -> None:

@@ -138,16 +138,18 @@ def _describe_columns(unit: Unit, layout: Layout) -> int:
 def _features(layout: Layout, ports: Sequence[Port], cells: Value) -> list[Value]:
     columns = _columns(layout)
     fills = constant([column.fill for column in columns.values()], np.float32)
-    cells, inputs = select(cells.map(np.isnan), fills, cells), []
+    missing = cells.map(np.isnan)
+    cells, inputs = select(missing, fills, cells), []
     for own, port in zip(layout.inputs, ports):
         placed = [(list(columns).index(column.name), column) for column in own]
         parts = []
         # Numbers that stand side by side are one part.
         for _, run in itertools.groupby(
-            enumerate(placed), lambda x: x[1][0] - x[0] if x[1][1].kind == "number" else x[1][1]
+            enumerate(placed), lambda x: x[1][0] - x[0] if x[1][1].form == "value" else x[1][1]
         ):
             (_, (start, column)), *rest = run
-            parts.append(_encoded(column, cells.slice(2, start, start + 1 + len(rest))))
+            source = missing.astype(np.float32) if column.form == "missing" else cells
+            parts.append(_encoded(column, source.slice(2, start, start + 1 + len(rest))))
         inputs.append(_shaped(concat(parts, 2), port, layout.is_transposed(own, port)))
     return inputs
 
