@@ -142,7 +142,7 @@ def test_the_adapters_of_any_model_are_saved_alone():
 @pytest.mark.parametrize("backend", ["numpy", "native"])
 @pytest.mark.parametrize("kind", ["float16", "bfloat16"])
 def test_weights_in_16_bits_give_what_their_rounded_values_do(backend, kind):
-    keys = "Model.lora=hidden", "mlp.hidden.unit=600", "Optimizer.type=sgd"
+    keys = "Model.lora=hidden", "mlp.hidden.unit=603", "Optimizer.type=sgd"
     half = model_of(*keys, f"Model.frozen_type={kind}", f"Model.backend={backend}", text="abc" * 12)
     whole = model_of(*keys, text="abc" * 12)
     whole.set_weights(half.weights())

@@ -98,6 +98,8 @@ def _vector_cost(nest: Nest, axis: Axis, machine: Machine, scratch: int) -> floa
         transposes = any(a.reduced and a.strides[streamed] == 1 for a in nest.axes)
         packing = 1 if axis.strides[streamed] == 1 else width / 2 if transposes else width
         cost = 0.5 + packing / _reuse(nest, streamed)
+        # A factor in 16 bits that is not packed is widened each time that it is read.
+        cost += 0.5 * (nest.loads[1 - streamed].dtype.itemsize == 2)
     vectors = -(-axis.usual // width) / axis.usual
     if axis.reduced:
         return cost * vectors + 8 / depth

@@ -41,7 +41,12 @@ def _within(code: Code, ranges: Mapping[Axis, Range], outer: Position) -> Iterat
 
 def _write_transposition(code: Code, nest: Nest) -> bool:
     """A copy whose source and target have different innermost axes has a kernel of its own."""
-    if nest.reduction or nest.formula != Formula.identity(np.dtype(np.float32)):
+    single = np.dtype(np.float32)
+    kernels = {
+        Formula.identity(single): "transpose",
+        widening(np.dtype(np.uint16), single): "transpose_bfloat16",
+    }
+    if nest.reduction or nest.formula not in kernels:
         return False
     rows, columns = (next((a for a in nest.axes if a.strides[n] == 1), None) for n in (0, 1))
     if not (rows and columns) or rows is columns or min(rows.usual, columns.usual) < 4:
@@ -50,7 +55,7 @@ def _write_transposition(code: Code, nest: Nest) -> bool:
     for at in positions(code, sorted(others, key=lambda axis: -abs(axis.strides[0])), {}):
         source, target = (x.start + offset_of(n, at) for n, x in enumerate(nest.operands))
         strided = target, rows.strides[1], source, columns.strides[0]
-        code.add(Call("transpose", [*strided, rows.length, columns.length]))
+        code.add(Call(kernels[nest.formula], [*strided, rows.length, columns.length]))
     return True
 
 
@@ -75,6 +80,7 @@ class _Writer:
                     if blocking.columns:
                         self._pack(chunk)
                     for position, rows in self._rows(inner, chunk.position):
+                        self._prefetch(position, rows, chunk)
                         self._write_rows(position, rows, chunk)
 
     def _ordered(self, operand: int, reduced: bool) -> list[Axis]:
@@ -175,6 +181,23 @@ class _Writer:
             axes = [*deep, panels, Axis(size, size, (across, 1))]
             formula = widening(source.dtype, self.scratch.dtype)
             write_nest(self.code, Nest(axes, formula, *operands), self.machine)
+
+    def _prefetch(self, at: Position, rows: int, chunk: Chunk) -> None:
+        """Frozen weights come from main memory, so each block of rows fetches some of the next."""
+        streamed, row, columns = self.blocking.streamed, self.blocking.row, self.blocking.columns
+        if not (row and columns and len(chunk.ranges) == 1):
+            return
+        source, ((axis, (_, stop, depth)),) = self.nest.loads[streamed], chunk.ranges.items()
+        if source.dtype.itemsize != 2:
+            return
+        down, across = axis.strides[streamed], self.vector.strides[streamed]
+        count, stride, length = (depth, down, columns) if across == 1 else (columns, across, depth)
+        # After the last chunk of these columns comes the first of the next ones.
+        ahead = stop * down + stop // axis.usual * (columns * across - axis.usual * down)
+        start = offset_of(streamed, {**chunk.position, self.vector: chunk.first_column}) + ahead
+        start += at[row] * count // row.usual * stride
+        share = math.ceil(rows * count / row.usual)
+        self.code.add(Call("prefetch_u16", [source.start, start, stride, share, length]))
 
     def _write_rows(self, at: Position, rows: int, chunk: Chunk) -> None:
         code, vector, registers = self.code, self.vector, self.registers

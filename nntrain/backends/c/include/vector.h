@@ -53,7 +53,7 @@ SHUFFLES(i32, i32v)
 SHUFFLES(u32, i32v)
 SHUFFLES(i64, i64v)
 
-/* GCC converts between bytes and words one lane at a time unless it is shown how. */
+/* GCC converts between narrow integers and words in pieces unless it is shown how. */
 #if defined(__AVX2__) && WIDTH == 8 && !defined(__clang__)
 typedef long long two_words __attribute__((vector_size(16)));
 typedef char sixteen_bytes __attribute__((vector_size(16)));
@@ -61,6 +61,8 @@ typedef char all_bytes __attribute__((vector_size(32)));
 INLINE i32v widen_u8(u8v x) {
     return __builtin_ia32_pmovzxbd256((sixteen_bytes)(two_words){(long long)x, 0});
 }
+typedef short eight_shorts __attribute__((vector_size(16)));
+INLINE i32v widen_u16(u16v x) { return __builtin_ia32_pmovzxwd256((eight_shorts)x); }
 INLINE u8v narrow_u8(i32v x) {
     const int lowest_bytes = 0x0c080400;
     const i32v halves = (i32v)__builtin_ia32_pshufb256((all_bytes)x, (all_bytes)SPLAT(i32v, lowest_bytes));
@@ -69,8 +71,8 @@ INLINE u8v narrow_u8(i32v x) {
 #else
 INLINE i32v widen_u8(u8v x) { return CONVERT(i32v, CONVERT(u16v, x)); }
 INLINE u8v narrow_u8(i32v x) { return CONVERT(u8v, CONVERT(u16v, x)); }
-#endif
 #define widen_u16(x) CONVERT(i32v, x)
+#endif
 #define narrow_u16(x) CONVERT(u16v, x)
 #define UNCHANGED(x) (x)
 
@@ -161,4 +163,43 @@ static __attribute__((noinline, unused)) void transpose(
     for (intptr_t row = whole_columns < columns ? 0 : whole_rows; row < rows; row++)
         for (intptr_t column = row < whole_rows ? whole_columns : 0; column < columns; column++)
             target[row * target_stride + column] = source[column * source_stride + row];
+}
+
+/* The same from bfloat16. Two adjacent numbers move as one word, which is then split. */
+static __attribute__((noinline, unused)) void transpose_bfloat16(
+    float *target, intptr_t target_stride, const uint16_t *source, intptr_t source_stride,
+    intptr_t rows, intptr_t columns) {
+    typedef uint32_t words __attribute__((vector_size(16), aligned(4), may_alias));
+    const intptr_t whole_rows = rows - rows % 8, whole_columns = columns - columns % 4;
+    for (intptr_t column = 0; column < whole_columns; column += 4)
+        for (intptr_t row = 0; row < whole_rows; row += 8) {
+            const uint16_t *from = source + column * source_stride + row;
+            float *to = target + row * target_stride + column;
+            four pairs[4], turned[4];
+#pragma GCC unroll 4
+            for (int n = 0; n < 4; n++)
+                memcpy(pairs + n, from + n * source_stride, sizeof *pairs);
+            transpose_4x4((float *)turned, 4, (const float *)(void *)pairs, 4);
+#pragma GCC unroll 4
+            for (int n = 0; n < 4; n++) {
+                *(words *)(to + 2 * n * target_stride) = (words)turned[n] << 16;
+                *(words *)(to + (2 * n + 1) * target_stride) = (words)turned[n] & 0xffff0000u;
+            }
+        }
+    for (intptr_t row = whole_columns < columns ? 0 : whole_rows; row < rows; row++)
+        for (intptr_t column = row < whole_rows ? whole_columns : 0; column < columns; column++) {
+            const uint32_t bits = (uint32_t)source[column * source_stride + row] << 16;
+            memcpy(target + row * target_stride + column, &bits, sizeof bits);
+        }
+}
+
+/* Asks the second-level cache for some rows of a matrix. They may lie beyond its end. */
+static __attribute__((noinline, unused)) void prefetch_u16(
+    const uint16_t *matrix, intptr_t start, intptr_t stride, intptr_t rows, intptr_t columns) {
+    for (intptr_t row = 0; row < rows; row++) {
+        const uintptr_t first = (uintptr_t)matrix + (uintptr_t)(start + row * stride) * 2;
+        for (uintptr_t line = first - first % 64; line < first + (uintptr_t)columns * 2; line += 64)
+            __builtin_prefetch((const void *)line, 0, 2);
+    }
+    __asm__ volatile(""); /* GCC drops the call to a function that only prefetches. */
 }
