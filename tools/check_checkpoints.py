@@ -53,7 +53,20 @@ def text(name, folder, peer):
     for sentence, y in zip(TEXTS, model.predict(TEXTS)):
         expected = peer(tokenizer(sentence, return_tensors="pt").input_ids)[0][0]
         errors.append(difference(y[0, : len(expected) if expected.ndim > 1 else 1], expected))
-    return max(errors), ""
+    if not peer.can_generate():
+        return max(errors), ""
+    same = all(generates_alike(model, peer, tokenizer, x) for x in [*TEXTS, " ".join(TEXTS * 3)])
+    return max(errors) if same else np.inf, f"{'the same' if same else 'other'} greedy tokens"
+
+
+def generates_alike(model, peer, tokenizer, prompt, count=40):
+    """Whether the tokens are the library's, but for one that ends the text, and the text too."""
+    given = tokenizer(prompt, return_tensors="pt")
+    whole = peer.generate(**given, max_new_tokens=count, do_sample=False)[0].tolist()
+    tokens = given.input_ids[0].tolist()
+    expected = [token for token in whole[len(tokens) :] if token != tokenizer.eos_token_id]
+    found = model.generate(tokens, max_tokens=count), model.generate(prompt, max_tokens=count)
+    return found == (expected, tokenizer.decode(expected))
 
 
 def picture(name, peer, transform):

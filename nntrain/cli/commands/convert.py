@@ -36,6 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="make an export take token numbers and other indices as integers",
     )
+    parser.add_argument(
+        "--merge", action="store_true", help="add LoRA adapters to their layers' weights"
+    )
     add = parser.add_argument_group("for a .c file, which is written with its .h file").add_argument
     add("--train", action="store_true", help="add the functions that train, save and load")
     add("--raw", action="store_true", help="take 16-bit sound, a camera's bytes or a table's row")
@@ -43,7 +46,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    if (options.format or options.output.suffix[1:]).lower() == "c":
+    is_c = (options.format or options.output.suffix[1:]).lower() == "c"
+    if options.merge and (is_c or options.int8):
+        raise ConfigError("merge into a .safetensors file first, and convert that")
+    if is_c:
         if options.integer_inputs:
             raise ConfigError("--integer-inputs is for .onnx, .tflite and .ms files; leave it out")
         _write_c(options)
@@ -59,7 +65,7 @@ def run(options: argparse.Namespace) -> None:
         print(_table(report := export_int8(model, options.output, kind, **keys)))
         _note_layers(report)
     else:
-        model.save(options.output, kind, **keys)
+        model.save(options.output, kind, merge=options.merge, **keys)
     note(f"saved {options.output}")
 
 

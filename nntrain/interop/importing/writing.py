@@ -29,6 +29,7 @@ from nntrain.interop.scaling import PortScaling
 from nntrain.layers.convolution import Conv2D, Conv2DTranspose
 from nntrain.layers.dense import FullyConnected
 from nntrain.network import Network
+from nntrain.network.lora import merged_weight
 from nntrain.network.wiring import Wired
 
 
@@ -200,11 +201,9 @@ def _merged_weight(node: Wired, key: str, weights: Mapping[str, Array]) -> Array
     """A layer's weight, with its LoRA adapter added if it has one."""
     layer = node.layer
     owner = node.name if f"{node.name}.{key}" in weights else layer.shared_from
-    array = np.asarray(weights[f"{owner}.{key}"], np.float32)
     if isinstance(layer, FullyConnected) and layer.lora_rank and key == "weight":
-        scale = layer.lora_alpha / layer.lora_rank if layer.lora_alpha else 1
-        return array + scale * (weights[f"{owner}.lora_a"] @ weights[f"{owner}.lora_b"])
-    return array
+        return merged_weight(str(owner), layer, weights)
+    return np.asarray(weights[f"{owner}.{key}"], np.float32)
 
 
 def _weight_uses(
