@@ -159,6 +159,10 @@ SAMPLES = {
     "cross_softmax": [("", IMAGE), ("class_weights=1,2,3 | label_smoothing=0.1", ["2:3", "2:1"])],
     "cross_logits": [("", IMAGE), ("", ["1:1:1"])],
     "cross_sigmoid_logits": [("", IMAGE)],
+    "cross_dice": [("", IMAGE), ("class_weights=1,2,3 | label_smoothing=0.1", ["2:2:3"])],
+    "reconstruction": [("", ["1:1:24", "2:3:4"]), ("", ["2:3:4", "2:3:4"])],
+    "quantile": [("", ["1:1:6"]), ("quantiles=0.5,0.8", ["1:1:2", "1:1:1"])],
+    "triplet": [],  # It needs classes and a batch size; test_task_losses.py checks its gradient.
     "kld_logits": [("", IMAGE)],
     "cross_tokens": [("", ["1:3:4"])],
     "constant_derivative": [],  # Its gradient is not that of its loss, on purpose.

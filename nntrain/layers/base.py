@@ -122,6 +122,7 @@ _FAMILIES = (
     "routing",
     "arithmetic",
     "extra_losses",
+    "task_losses",
     "token_loss",
     "upsampling",
     "preprocessing",

@@ -51,6 +51,24 @@ class Accumulator:
         return np.sum(shares, axis=0)
 
 
+class Collector(Accumulator):
+    """Keeps a row for each sample, for a metric that no sums can give."""
+
+    _blocks: list[Array]
+
+    @property
+    def sums(self) -> Array:
+        self._blocks = [np.concatenate(self._blocks)]
+        return self._blocks[0]
+
+    @sums.setter
+    def sums(self, table: Array) -> None:
+        self._blocks = [table]
+
+    def merged(self, shares: Sequence[Array]) -> Array:
+        return np.concatenate(shares)
+
+
 def value_or_nan(name: str, compute: Callable[[], float]) -> float:
     """Compute a metric. One that is undefined is NaN, with a warning that says why."""
     try:

@@ -1,13 +1,12 @@
 """Metrics that compare probabilities with classes."""
 
 from collections import Counter
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from nntrain.graph import Array
-from nntrain.metrics.accumulator import Accumulator, UndefinedError
+from nntrain.metrics.accumulator import Accumulator, Collector, UndefinedError
 from nntrain.metrics.probabilities import class_of, is_positive
 
 
@@ -190,7 +189,7 @@ class Calibration(Accumulator):
         return [Bin(int(n), total / n, hits / n) for n, total, hits in self.sums.T.tolist() if n]
 
 
-class RocCurve(Accumulator):
+class RocCurve(Collector):
     """Keeps every output and label, because the exact area under the curve needs their order."""
 
     key = "scores"
@@ -198,20 +197,8 @@ class RocCurve(Accumulator):
     def __init__(self, units: int) -> None:
         self._blocks = [np.empty((0, 2, units), np.float32)]
 
-    @property
-    def sums(self) -> Array:
-        self._blocks = [np.concatenate(self._blocks)]
-        return self._blocks[0]
-
-    @sums.setter
-    def sums(self, table: Array) -> None:
-        self._blocks = [table]
-
     def add_rows(self, outputs: Array, labels: Array) -> None:
         self._blocks.append(np.stack([outputs, labels], axis=1))
-
-    def merged(self, shares: Sequence[Array]) -> Array:
-        return np.concatenate(shares)
 
     def auc(self) -> float:
         outputs, labels = self.sums.swapaxes(0, 1)

@@ -1,18 +1,16 @@
 """The metric of embeddings: whether a sample's nearest neighbour has its class."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from nntrain.graph import Array
-from nntrain.metrics.accumulator import Accumulator, UndefinedError
+from nntrain.metrics.accumulator import Collector, UndefinedError
 
 _MAX_QUERIES = 5000
 """Of more samples, evenly spaced ones look for their neighbour, still among all."""
 _BLOCK_VALUES = 1 << 20
 
 
-class Neighbours(Accumulator):
+class Neighbours(Collector):
     """Keeps every embedding. A row of `sums` is one of them, followed by its class number."""
 
     key, classifies = "embeddings", False
@@ -20,21 +18,9 @@ class Neighbours(Accumulator):
     def __init__(self, units: int) -> None:
         self._blocks = [np.empty((0, units + 1), np.float32)]
 
-    @property
-    def sums(self) -> Array:
-        self._blocks = [np.concatenate(self._blocks)]
-        return self._blocks[0]
-
-    @sums.setter
-    def sums(self, table: Array) -> None:
-        self._blocks = [table]
-
     def add(self, outputs: Array, labels: Array, real: Array | None = None) -> None:
         if count := len(labels):
             self._blocks.append(np.hstack([outputs.reshape(count, -1), labels.reshape(count, 1)]))
-
-    def merged(self, shares: Sequence[Array]) -> Array:
-        return np.concatenate(shares)
 
     def nearest(self) -> tuple[Array, Array]:
         """The samples that are not alone in their class, and the nearest other one to each."""

@@ -15,6 +15,7 @@ from nntrain.training.metrics import MetricAccumulator, record_keys
 from nntrain.training.run import Position, Run
 from nntrain.training.runner import Runner
 from nntrain.training.stepper import Stepper
+from nntrain.training.thresholds import detects_anomalies, set_threshold
 
 _MOST_OF_FIRST_WEIGHTS = 0.05
 
@@ -112,6 +113,8 @@ class Loop:
                 self._safe_point()
         self._notify(lambda listener: listener.epochs_ended())
         self._choose_weights()
+        with self.engine.running():
+            self._set_threshold(final=True)
         self._notify(lambda listener: listener.weights_chosen())
         return self.run.history
 
@@ -148,6 +151,7 @@ class Loop:
         assert run.position and run.metrics
         stepper.check_finite()
         stepper.average.use_average()
+        self._set_threshold()
         self._notify(lambda listener: listener.pass_ended())
         record = {"epoch": stepper.epochs + 1, **run.metrics.compute()}
         record |= {"learning_rate": run.position.learning_rate, "seconds": run.position.seconds}
@@ -163,6 +167,13 @@ class Loop:
             run.best_weights.clear()
             run.best_weights |= {name: self.engine.weights[name].copy() for name in names}
         return not self._notify(lambda listener: listener.epoch_ended(record))
+
+    def _set_threshold(self, *, final: bool = False) -> None:
+        """An anomaly score's threshold follows the weights, so that every saved model has it."""
+        if detects_anomalies(self.engine.network) and self.run.steps:
+            loader = self._loaders.get("valid")
+            loader = loader or plain_loader(self.engine, self.feeds["train"], Mode.EVALUATE)
+            set_threshold(loader, final=final)
 
     def _choose_weights(self) -> None:
         run, settings = self.run, self.engine.network.settings
