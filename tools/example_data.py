@@ -3,14 +3,12 @@
 python tools/example_data.py
 """
 
-import csv
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from task_data import Rows, demand, fruit, pump, shapes, write_table
 
 FOLDER = Path(__file__).parent.parent / "models" / "data"
-Rows = Iterator[list[object]]
 
 
 def friedman(rng: np.random.Generator) -> Rows:
@@ -53,8 +51,10 @@ def letters(rng: np.random.Generator) -> np.ndarray:
 
 
 if __name__ == "__main__":
-    for table in (friedman, ratings, reviews):
-        with (FOLDER / f"{table.__name__}.csv").open("w", newline="") as file:
-            csv.writer(file, lineterminator="\n").writerows(table(np.random.default_rng(0)))
+    for table in (friedman, ratings, reviews, pump, demand, fruit):
+        write_table(FOLDER / f"{table.__name__}.csv", table(np.random.default_rng(0)))
     rows = letters(np.random.default_rng(0))
     np.savez_compressed(FOLDER / "letters.npz", x=rows[:, :-1], y=rows[:, 1:])
+    rng = np.random.default_rng(0)
+    pictures, masks = zip(*(shapes(rng, 24, noise=0) for _ in range(200)))
+    np.savez_compressed(FOLDER / "shapes.npz", x=np.moveaxis(np.uint8(pictures), 3, 1), y=masks)

@@ -18,6 +18,7 @@ from nntrain.data.scaling import Granularity, default_granularity, fit_scaling
 from nntrain.data.source import sources, values_of
 from nntrain.data.splitting import Split
 from nntrain.data.stream import Stream, StreamFeed
+from nntrain.data.tasks import split_classes, task_of
 from nntrain.data.varied import Varied
 from nntrain.errors import ConfigError, DataError, Problems, located, suggest, warn
 
@@ -60,7 +61,7 @@ class Dataset:
     def infer_shapes(self, unsized: Signature) -> Shapes:
         """The input shapes and label widths that the data has, which replace `auto` in a model."""
         with self._training_rows(unsized) as (samples, rows):
-            return samples.infer_shapes(rows, unsized)
+            return task_of(self.source, unsized).infer_shapes(samples, rows)
 
     def numeric_positions(self, unsized: Signature) -> list[Array]:
         """Where each input has numbers, which replaces `columns = auto` in a model."""
@@ -81,6 +82,7 @@ class Dataset:
             return opened
         self.check()
         with located(self.origin):
+            signature = task_of(self.source, signature).read
             if self.content is None:
                 opened = self.source.open(signature, learned)
             else:
@@ -103,7 +105,7 @@ class Dataset:
             source.validation_split, source.validation_fold, source.split_by, source.split_seed
         )
         with located(self.section.origin_of(self.split_key)):
-            return samples.split(split)
+            return split_classes(samples, split) if split.by == "classes" else samples.split(split)
 
     def feeds(
         self,
@@ -116,12 +118,14 @@ class Dataset:
         samples = self._open(signature, learned or backbone)
         if isinstance(samples, Stream):
             return {name: self._stream_feed(samples, signature, learned, backbone)}
-        rows, held = self._split(samples) if name == "train" else (range(samples.count), range(0))
-        known = learned or samples.fit(rows, signature).inheriting(backbone)
+        task, whole = task_of(self.source, signature), (range(samples.count), range(0))
+        rows, held = task.split(samples, *self._split(samples)) if name == "train" else whole
+        known = learned or task.fit(samples, rows).inheriting(backbone)
         if not samples.reads_with(known.decoder):
-            known = samples.adopt(known, samples.fit(rows, signature))
+            known = samples.adopt(known, task.fit(samples, rows))
         _check_classes(known, signature)
-        arrays = [*samples.inputs(signature, known), *samples.labels(signature, known)]
+        inputs, labels = samples.inputs(signature, known), task.labels(samples, known)
+        arrays, sampler = [*inputs, *labels], task.sampler(labels)
 
         def blocks(index: int) -> Iterable[Array]:
             size = (*signature.inputs, *signature.labels)[index].size
@@ -131,7 +135,9 @@ class Dataset:
             known = self._with_scalings(known, signature, blocks, samples.granularity)
             self._review(arrays, rows, signature, known)
         depth = self.source.buffer_size
-        feed = partial(SampleFeed, signature, known, self.origin, samples, arrays, depth)
+        feed = partial(
+            SampleFeed, signature, known, self.origin, samples, arrays, depth, sampler=sampler
+        )
         if name != "train":
             return {name: feed(rows)}
         augmentation = self._augmentation(Subject(signature, known, arrays))

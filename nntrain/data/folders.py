@@ -16,7 +16,7 @@ from nntrain.data.files import reading
 from nntrain.data.labels import class_numbers, dense_labels
 from nntrain.data.ports import Array, Port, Rows, Shape, Signature
 from nntrain.data.preprocessing import Preprocessing
-from nntrain.data.samples import Samples, Selection
+from nntrain.data.samples import ClassCodes, Samples, Selection
 from nntrain.errors import DataError, Problems, warn
 
 _SYSTEM_FILES = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
@@ -191,6 +191,10 @@ class FolderSamples(Samples):
                 "the file"
             )
         return np.array(names)
+
+    def class_codes(self) -> ClassCodes | None:
+        names, codes = np.unique(self._names, return_inverse=True)
+        return ClassCodes(codes, names.tolist()) if len(names) else None
 
     def verify(self, arrays: Sequence[Rows], rows: Selection) -> None:
         with Problems() as problems:

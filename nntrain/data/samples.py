@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,13 @@ from nntrain.errors import DataError
 Fill = Callable[[Array], None]
 Shapes = tuple[tuple[Shape, ...], tuple[int, ...]]
 Selection = Array | range
+
+
+class ClassCodes(NamedTuple):
+    """Sample i has the class `names[codes[i]]`."""
+
+    codes: Array
+    names: list[str]
 
 
 class Samples:
@@ -80,6 +87,16 @@ class Samples:
     def strata(self) -> Array | None:
         """Each sample's class number for a stratified split, or None if there are no classes."""
         return None
+
+    def class_codes(self) -> ClassCodes | None:
+        """Each sample's class, whatever classes the model has, or None if there are no labels."""
+        return None
+
+    def have_any(self, chosen: Sequence[str]) -> Array:
+        """A mask of the samples that show one of the `chosen` classes."""
+        classes = self.class_codes()
+        assert classes
+        return np.isin(classes.names, chosen)[classes.codes]
 
     def groups(self) -> Array | None:
         """Each sample's group, such as its speaker, if a split is to keep groups whole."""
@@ -191,6 +208,18 @@ class ArraySamples(Samples):
 
     def strata(self) -> Array | None:
         return None if self._y is None else strata_of(_as_list(self._y)[0])
+
+    def class_codes(self) -> ClassCodes | None:
+        if self._y is None:
+            return None
+        values = _as_list(self._y)[0][np.arange(self.count)].reshape(self.count, -1)
+        if values.shape[1] > 1 and self.strata() is None:
+            raise DataError("the labels must be one class for each sample, as a name or a number")
+        labels = values.argmax(1) if values.shape[1] > 1 else values[:, 0]
+        distinct, codes = np.unique(labels, return_inverse=True)
+        names = [x if isinstance(x, str) else f"{x:.15g}" for x in distinct.tolist()]
+        stated = {str(number): name for number, name in enumerate(self._classes)}
+        return ClassCodes(codes, [stated.get(name, name) for name in names])
 
     def granularity(self, shape: Shape) -> Granularity:
         return "channel" if self._images and shape[0] < 5 else default_granularity(shape)

@@ -28,12 +28,16 @@ class Source:
     """The share of the training set that is held out for validation."""
     validation_fold: Fold | None = None
     """Hold out one fold of a cross-validation, such as `2/5`, in place of `validation_split`."""
-    split_by: Literal["random", "latest"] | None = None
-    """Hold out random samples, with each class in proportion, or the last ones."""
+    split_by: Literal["random", "latest", "classes"] | None = None
+    """Hold out random samples, with each class in proportion; the last ones; or whole classes."""
     split_seed: Annotated[int, AtLeast(0)] = 0
     """The seed that picks the held-out samples, which do not depend on `[Model] seed`."""
     classes: tuple[str, ...] = ()
     """The names of the classes, in the order of the output's units."""
+    normal: tuple[str, ...] = ()
+    """For `loss = reconstruction`: the classes that are normal. All others are anomalies."""
+    samples_per_class: Annotated[int, AtLeast(2)] = 4
+    """For `loss = triplet`: how many samples of a class come in a row, and so in one batch."""
     buffer_size: Count = 1
     """How many batches are read ahead, when reading is slow."""
 
@@ -74,7 +78,7 @@ def open_content(content: Any, classes: tuple[str, ...]) -> Samples | Stream:
     raise DataError(message)
 
 
-_MODULES = ("records", "idx", "numpy_files", "images", "audio", "text", "tables.source")
+_MODULES = ("records", "idx", "numpy_files", "images", "masks", "audio", "text", "tables.source")
 sources: Registry[Source] = Registry(
     "data source", Source, modules=[f"nntrain.data.{name}" for name in _MODULES]
 )

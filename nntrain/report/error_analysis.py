@@ -13,6 +13,7 @@ from nntrain.graph import Array
 from nntrain.metrics import Calibration, ClassCounts, ConfusionMatrix
 from nntrain.metrics.probabilities import class_of, is_positive
 from nntrain.report.tables import Block, Table, shortened
+from nntrain.report.tasks import TaskAnalysis, task_analysis
 from nntrain.training import Learner
 from nntrain.training.metrics import OutputReader
 from nntrain.training.runner import Runner
@@ -159,7 +160,12 @@ class ErrorAnalysis:
         self._reader = OutputReader(learner.network, self.feed.learned)
         self.outputs: dict[int, Output] = {}
         """By their index among the model's labels."""
+        self.tasks: dict[int, TaskAnalysis] = {}
         for index, port in enumerate(self.feed.signature.labels):
+            if task := task_analysis(self.feed, index):
+                self.tasks[index] = task
+            if port.task:
+                continue
             classes, units = self.feed.learned.classes(index), port.shape[-1]
             if classes or port.categorical:
                 numbers = [str(n) for n in range(max(units, 2))]
@@ -170,6 +176,10 @@ class ErrorAnalysis:
 
     def _add(self, runner: Runner, batch: Batch) -> None:
         self.samples += (count := batch.count)
+        for index, task in self.tasks.items() if count else ():
+            task.add(
+                *self._reader.unlinked(runner, index, count), runner.inputs[0][:count], batch.rows
+            )
         for index, output in self.outputs.items() if count else ():
             pair = self._reader.read(runner, index, count)
             outputs, labels = (x.reshape(count, -1, x.shape[-1]) for x in pair)
@@ -179,8 +189,9 @@ class ErrorAnalysis:
     def class_metrics(self) -> list[dict[str, Any]]:
         return [{"output": x.name, **row} for x in self._classifiers() for row in x.class_metrics()]
 
-    def class_tables(self) -> list[Block]:
-        return [block for output in self._classifiers() for block in output.table()]
+    def tables(self) -> list[Block]:
+        blocks = [block for output in self._classifiers() for block in output.table()]
+        return blocks + [block for task in self.tasks.values() for block in task.tables()]
 
     def calibrated(self) -> Classification | None:
         """The first output, if it has a calibration to show."""

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from nntrain.errors import DataError
+from nntrain.errors import DataError, note
 from nntrain.graph import Array
 from nntrain.network import ROLES
 from nntrain.report import plots
@@ -22,6 +22,7 @@ from nntrain.report.error_analysis import (
 from nntrain.report.importance import columns_of, permutation_importance
 from nntrain.report.summary import summarize
 from nntrain.report.tables import Table, as_html, escape, metric_text, shortened
+from nntrain.report.tasks import Masks, TaskAnalysis
 from nntrain.training import History, Learner
 from nntrain.training.history import Record
 
@@ -59,10 +60,15 @@ def page(title: str, learner: Learner, history: History, facts: Mapping[str, str
     parts = [_HEAD, f"<title>{escape(title)}</title>", f"<h1>{escape(title)}</h1>"]
     parts += _training(history)
     analysis = ErrorAnalysis(learner)
-    for output in analysis.outputs.values():
-        heading = f"[{output.name}] on {analysis.samples:,} samples of {ROLES[analysis.role]}"
-        parts += [f"<h2>{escape(heading)}</h2>", *_results(output)]
-        parts += _mistakes(output, analysis)
+    for index in sorted({*analysis.outputs, *analysis.tasks}):
+        name = analysis.feed.signature.labels[index].name
+        heading = f"[{name}] on {analysis.samples:,} samples of {ROLES[analysis.role]}"
+        parts += [f"<h2>{escape(heading)}</h2>"]
+        if task := analysis.tasks.get(index):
+            parts += _task(task, analysis.role)
+        if output := analysis.outputs.get(index):
+            parts += _results(output)
+            parts += () if isinstance(task, Masks) else _mistakes(output, analysis)
     parts += _importance(learner, analysis)
     layers, weights, totals = summarize(learner.engine, "tensor", learner.memory()).blocks()
     parts += [
@@ -124,6 +130,14 @@ def _importance(learner: Learner, analysis: ErrorAnalysis) -> Iterator[str]:
         return
     plot = _plot(partial(plots.importance, found=found), "Permutation importance")
     yield f'<div class="beside">{plot}<div>{as_html(found.table())}</div></div>'
+
+
+def _task(task: TaskAnalysis, role: str) -> Iterator[str]:
+    if summary := task.summary():
+        note(f"on {ROLES[role]}, {summary}")
+        yield as_html([f"On {ROLES[role]}, {summary}."])
+    yield _plot(task.draw, type(task).__name__)
+    yield f'<div class="beside">{as_html(task.tables())}</div>'
 
 
 def _results(output: Output) -> Iterator[str]:

@@ -23,6 +23,9 @@ def predict_files(
 ) -> int:
     """Write the predictions to a file, or as CSV to a stream, and return their number."""
     engine = learner.engine
+    as_masks = getattr(learner.preprocessing.decoder, "mask_values", ())
+    if as_masks and isinstance(output, Path) and (output.is_dir() or not output.suffix):
+        return _write_masks(learner, inputs, output)
     if isinstance(output, Path):
         _check_output(output, inputs, len(engine.network.trace.outputs))
     feeds = [_open(learner, path, table_keys) for path in inputs]
@@ -74,12 +77,47 @@ def _predictions(engine: Engine, feed: Feed) -> Iterator[tuple[Array, list[Array
 def _write_table(file: TextIO, engine: Engine, feeds: Sequence[Feed]) -> None:
     network = engine.network
     writer = PredictionWriter(file, network.signature, feeds[0].learned)
-    links = [link_function(network, port) for port in network.signature.labels]
+    links = [
+        np.asarray if port.task or port.quantiles else link_function(network, port)
+        for port in network.signature.labels
+    ]
     for feed in feeds:
         for rows, outputs in _predictions(engine, feed):
             for index, (link, y) in enumerate(zip(links, outputs)):
                 outputs[index] = link(y)
             writer.add(feed.captions(rows), outputs)
+
+
+def _write_masks(learner: Learner, inputs: Sequence[Path], folder: Path) -> int:
+    """Write a PNG for each picture, at the place in `folder` that the picture has in its own."""
+    from nntrain.data import images, masks
+
+    feeds, pictures = [_open(learner, path, {}) for path in inputs], dict[Path, Path]()
+    for root, feed in zip(inputs, feeds):
+        if kind_of(root) != "images":
+            raise ConfigError(f"masks are for pictures, not for {root}; end --output in .npy")
+        for picture in map(Path, map(feed.describe, range(feed.count or 0))):
+            mask = folder / picture.relative_to(root if root.is_dir() else root.parent)
+            if (
+                other := pictures.setdefault(mask := mask.with_suffix(".png"), picture)
+            ) is not picture:
+                raise ConfigError(f"{other} and {picture} would share {mask}; rename one")
+            if mask.exists() and not masks.is_predicted(mask):
+                raise ConfigError(f"--output would replace {mask}; choose another folder")
+    decoder, network = learner.preprocessing.decoder, learner.network
+    assert isinstance(decoder, images.ImageDecoder)
+    link = (
+        link_function(network, network.signature.labels[0])
+        if network.signature.labels
+        else np.asarray
+    )
+    scores = (
+        y for feed in feeds for _, ys in _predictions(learner.engine, feed) for y in link(ys[0])
+    )
+    for (mask, picture), each in zip(pictures.items(), scores, strict=True):
+        with formats.replacing(mask) as path:
+            masks.save_mask(path, decoder, picture, each)
+    return len(pictures)
 
 
 def _write_arrays(path: Path, suffix: str, engine: Engine, feeds: Sequence[Feed]) -> None:

@@ -19,6 +19,11 @@ from support import ROOT
         ("recurrent", "valid_accuracy", 0.95),
         ("transformer", "valid_accuracy", 0.95),  # Counting words gets about 0.6.
         ("recommender", "valid_r2", 0.75),
+        ("segmentation", "valid_iou", 0.8),
+        ("anomalies", "valid_auc", 0.9),
+        ("forecast", "valid_r2", 0.8),
+        ("similarity", "valid_knn_accuracy", 0.9),
+        ("tags", "valid_f1", 0.9),
     ],
 )
 def test_it_learns(name, metric, least, capsys):

@@ -41,7 +41,7 @@ def run(options: argparse.Namespace) -> None:
     model = open_model(options)
     check_trained(model)
     analysis = ErrorAnalysis(learner := learner_of(model), regression=False)
-    classes, tables = analysis.class_metrics(), analysis.class_tables()
+    classes, tables = analysis.class_metrics(), analysis.tables()
     more: dict[str, object] = {"classes": classes} if classes else {}
     if options.importance:
         found = permutation_importance(learner, _IMPORTANCE_SAMPLES)

@@ -5,6 +5,8 @@ train and test, which hold those.
 
   nntrain new wine.csv --label cultivar
   nntrain new photos --output pets.ini
+  nntrain new photos --masks masks
+  nntrain new pump.csv --anomaly
   nntrain new reviews.csv --backbone hf:distilbert/distilbert-base-uncased
 """
 
@@ -53,16 +55,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--window", metavar="ROWS", help="for a sensor log, the rows in a sample")
     parser.add_argument(
-        "--horizon", metavar="ROWS", help="forecast the label this many rows after a window"
+        "--horizon", metavar="ROWS", help="forecast this many rows after a window, or all of 1..12"
     )
     parser.add_argument(
         "--group", metavar="COLUMN", help="validate on whole groups, such as subjects or sessions"
     )
     add_table_arguments(parser)
+    add = parser.add_argument_group("for other tasks than one label a sample").add_argument
+    add("--masks", type=Path, metavar="FOLDER", help="segment pictures, as the masks here do")
+    add("--anomaly", action="store_true", help="learn what is normal, and score anomalies")
+    add("--normal", action="append", metavar="CLASS", help="the normal class; may be repeated")
+    add("--similarity", action="store_true", help="learn an embedding that tells classes apart")
+    add("--quantiles", metavar="LIST", help="forecast these quantiles, such as 0.1,0.5,0.9")
+    add("--multi-label", action="store_true", help="the label holds tags, such as red;round")
 
 
 def run(options: argparse.Namespace) -> None:
-    from nntrain.data.starter import propose
+    from nntrain.data.starter import Goal, propose
     from nntrain.interop.hub.reading import starter_backbone
 
     data = options.data.resolve()
@@ -73,8 +82,9 @@ def run(options: argparse.Namespace) -> None:
         raise ConfigError(f"{output} exists already; remove it, or name another with --output")
     keys = {key: value for key in _TABLE_KEYS if (value := vars(options)[key])}
     backbone = options.backbone and starter_backbone(options.backbone, output.parent)
+    goal = Goal(**{key: value for key in Goal._fields if (value := vars(options)[key])})
     text = propose(
-        options.data, output.parent, options.label, backbone, small=options.small, **keys
+        options.data, output.parent, options.label, backbone, goal, small=options.small, **keys
     )
     with formats.replacing(output) as path:
         path.write_text(text, encoding="utf-8")

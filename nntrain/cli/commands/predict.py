@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output",
         type=Path,
         metavar="FILE",
-        help="a .csv file; or for the raw outputs .npy, and .npz where there are several",
+        help="a .csv file; .npy or .npz for the raw outputs; or a folder for masks",
     )
     add_table_arguments(parser)
 

@@ -1,14 +1,15 @@
 """`nntrain new`: a starter INI file for a table or folder, likely to train well unchanged."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from nntrain.data.files import reading
 from nntrain.data.folders import visible
 from nntrain.data.raw_inputs import NOUNS, kind_of
-from nntrain.data.starter import media, tables
-from nntrain.data.starter.draft import ROLES, Backbone, Draft
+from nntrain.data.starter import anomalies, media, segmentation, tables
+from nntrain.data.starter.draft import ROLES, Backbone, Draft, Goal
+from nntrain.data.starter.similarity import SimilarityDraft
 from nntrain.data.tables.paths import SUFFIXES
 from nntrain.errors import DataError
 
@@ -37,6 +38,7 @@ def propose(
     folder: Path,
     labels: Sequence[str] = (),
     backbone: Backbone | None = None,
+    goal: Goal = Goal(),  # noqa: B008, as it is a tuple
     *,
     small: bool = False,
     **table_keys: str,
@@ -57,13 +59,40 @@ def propose(
     if backbone and not (kind in SUFFIXES if backbone.tokenizer else kind == "images"):
         reads = "a table's column of text" if backbone.tokenizer else "pictures"
         raise DataError(f"{backbone.name} reads {reads}, but {data} holds {NOUNS[kind]}")
-    draft = Draft(kind, sets, folder)
-    draft.backbone, draft.small = backbone, small
+    _check_goal(goal, kind, backbone, table_keys)
+    draft = (SimilarityDraft if goal.similarity else Draft)(kind, sets, folder)
+    draft.backbone, draft.goal = backbone, goal
+    draft.small = small or goal != Goal()  # An ensemble is only for one class or number a row.
     if kind in SUFFIXES:
         tables.propose(draft, labels, table_keys)
+    elif goal.masks:
+        segmentation.propose(draft, goal.masks)
+    elif goal.anomaly:
+        anomalies.propose_media(draft)
     else:
         (media.propose_images if kind == "images" else media.propose_audio)(draft)
     return draft.text()
+
+
+def _check_goal(goal: Goal, kind: str, backbone: Backbone | None, keys: Collection[str]) -> None:
+    asked = {
+        "--masks": goal.masks,
+        "--anomaly": goal.anomaly,
+        "--similarity": goal.similarity,
+        "--multi-label": goal.multi_label,
+        "--horizon": "horizon" in keys,
+    }
+    given = [option for option, value in asked.items() if value]
+    problems = {
+        f"{' and '.join(given)} ask for different models; give one": given[1:],
+        "--masks and --anomaly take no --backbone": backbone and (goal.masks or goal.anomaly),
+        f"--masks is for pictures, not for {NOUNS[kind]}": goal.masks and kind != "images",
+        "--multi-label is for a table's column": goal.multi_label and kind not in SUFFIXES,
+        "--normal needs --anomaly": goal.normal and not goal.anomaly,
+        "--quantiles needs --window and --horizon": goal.quantiles and "horizon" not in keys,
+    }
+    for message in (message for message, found in problems.items() if found):
+        raise DataError(message)
 
 
 def _sets(data: Path) -> dict[str, Path]:

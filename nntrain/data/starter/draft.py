@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,6 +39,17 @@ class Backbone(NamedTuple):
     """The most tokens to give it."""
 
 
+class Goal(NamedTuple):
+    """What the model is for, where that is not one class or number for each sample."""
+
+    masks: Path | None = None
+    anomaly: bool = False
+    normal: Sequence[str] = ()
+    similarity: bool = False
+    quantiles: str = ""
+    multi_label: bool = False
+
+
 class Draft:
     """`sets` are the paths of the data. Without any, the training set is `frame`."""
 
@@ -55,6 +66,9 @@ class Draft:
         """The keys of `[train_set]` besides its type, path and split."""
         self.shared: dict[str, Value] = {}
         """Keys that every set needs."""
+        self.paths: dict[str, dict[str, Path]] = {}
+        """By role, the keys that name other files of a set."""
+        self.goal = Goal()
         self.metrics: Value = None
         self._training: list[str] = []
         self._layers: list[str] = []
@@ -62,6 +76,7 @@ class Draft:
     def dataset(self) -> Dataset:
         """The training set with the keys that have been chosen so far."""
         file = {"type": self.kind, "path": self.sets["train"]} if self.sets else {}
+        file |= self.paths.get("train", {})
         return Dataset(Section.of("", Origin(), **file, **self.training_keys()), self.frame)
 
     def training_keys(self) -> dict[str, object]:
@@ -74,6 +89,7 @@ class Draft:
     def _set_entries(self, role: str) -> dict[str, Value]:
         path = path_from(self._folder, self.sets[role])
         entries: dict[str, Value] = {"type": self.kind, "path": path}
+        entries |= {key: path_from(self._folder, x) for key, x in self.paths.get(role, {}).items()}
         return entries | (self._training_entries() if role == "train" else self.shared)
 
     def train(
@@ -116,7 +132,7 @@ class Draft:
             "output",
             type="fully_connected",
             unit=Commented("auto", "one for each class" if classes else "one for each label"),
-            activation="softmax" if classes else None,
+            activation="sigmoid" if self.goal.multi_label else "softmax" if classes else None,
         )
 
     def text(self) -> str:
@@ -132,7 +148,7 @@ def path_from(folder: Path, path: Path) -> str:
 
 
 def unsized_signature(classes: bool, *inputs: Port) -> Signature:
-    return Signature(inputs or (Port("row", ()),), (Port("output", (), classes),))
+    return Signature(inputs or (Port("row", ()),), (Port("output", (), classes, binary=classes),))
 
 
 def _given(entries: Mapping[str, Value]) -> dict[str, object]:

@@ -39,9 +39,7 @@ def propose_images(draft: Draft) -> None:
 
 def propose_audio(draft: Draft) -> None:
     samples = _open(draft, "sounds")
-    waves = map(audio.read_wav, samples.paths[:: samples.count // 200 + 1])
-    seconds = np.quantile([len(wave) / rate for wave, rate in waves], 0.95)
-    tenths = min(max(math.ceil(seconds * 10), 2), 100)
+    tenths = usual_tenths(samples)
     draft.data |= {
         "duration": Commented(tenths / 10, "seconds; longer files are cut, shorter ones padded"),
         "standardize": "all",
@@ -58,6 +56,13 @@ def propose_audio(draft: Draft) -> None:
     )
     draft.head(classes=True, dropout=0.25)
     draft.train(samples.count, loss="cross", rate=0.002, steps=800, epochs=(8, 60))
+
+
+def usual_tenths(samples: FolderSamples) -> int:
+    """The tenths of a second that few sounds exceed."""
+    waves = map(audio.read_wav, samples.paths[:: samples.count // 200 + 1])
+    seconds = np.quantile([len(wave) / rate for wave, rate in waves], 0.95)
+    return min(max(math.ceil(seconds * 10), 2), 100)
 
 
 def _open(draft: Draft, noun: str) -> FolderSamples:

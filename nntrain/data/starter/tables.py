@@ -8,7 +8,7 @@ import numpy as np
 
 from nntrain.data.dataset import prepare
 from nntrain.data.ports import Port, Signature, format_list
-from nntrain.data.starter import pretrained, rows
+from nntrain.data.starter import anomalies, forecasts, pretrained, rows
 from nntrain.data.starter.columns import IN_ROW, LABEL_NAMES, USABLE, Sample, Use
 from nntrain.data.starter.draft import ROLES, Commented, Draft, unsized_signature
 from nntrain.data.tables.cells import find_column, kind_of, name_key
@@ -17,6 +17,7 @@ from nntrain.data.tables.paths import Tables
 from nntrain.data.tables.reader import TableReader
 from nntrain.data.tables.source import FileSource, TableSource
 from nntrain.data.tables.table import FILE, FOLDER
+from nntrain.data.tables.tags import holds_tags
 from nntrain.data.tables.text import RESERVED
 from nntrain.errors import DataError, note
 
@@ -38,10 +39,18 @@ def propose(
     sample = Sample(readers)
     columns = sample.cells
     _check_size(columns, readers[0], windowed=bool(source.window))
-    labels = _choose_labels(readers[0], files, sample, stated, forecast=bool(source.horizon))
+    if draft.goal.anomaly:
+        labels = anomalies.choose_label(draft, readers[0], files, sample, stated)
+    else:
+        labels = _choose_labels(readers[0], files, sample, stated, forecast=bool(source.horizon))
     label = next(iter(labels), None)
+    if len(labels) == 1 and not source.horizon:
+        _look_for_tags(draft, labels[0], columns[labels[0]])
+    steps = source.horizon.last - source.horizon.first + 1
     if classes is None:
         classes = label is None or (len(labels) == 1 and sample.holds_classes(label))
+    classes |= draft.goal.similarity or draft.goal.multi_label
+    classes &= not (steps > 1 or draft.goal.quantiles)
     folders = not label and any(files.class_names(FOLDER))
     window = source.window or (_usual_window(sample.lengths) if folders else None)
     # In a forecast, the label's past values are an input too.
@@ -58,9 +67,16 @@ def propose(
     if not (window or draft.small or "text" in uses.values()) and set(IN_ROW) & set(uses.values()):
         uses |= sample.further_uses(uses)
     texts = _choose_columns(draft, readers[0], labels, uses, window)
+    if draft.goal.anomaly:
+        anomalies.propose_table(draft, window)
+        return
     sample.warn_of_pitfalls(uses, labels)
     if label and not window and len(columns[label]) < _MIN_ROWS_TO_SPLIT:
         draft.validation_share = None
+    elif draft.goal.multi_label:
+        draft.metrics = Commented(
+            "f1, auc", "means over the tags; accuracy wants all of them right"
+        )
     elif label and classes and 2 * len(set(columns[label])) > max(len(columns[label]), 40):
         raise DataError(
             f"the column {label!r} differs in most rows, so it holds no classes to learn; "
@@ -71,7 +87,10 @@ def propose(
     draft.title = f"Predicts {what} from {format_list([n for n in uses if uses[n] in USABLE], 3)}"
     if not classes:
         draft.metrics = Commented("mae, r2", "mae is in the label's units; the loss is scaled")
-    if window:
+    if steps > 1 or draft.goal.quantiles:
+        draft.data["stride"] = 1
+        forecasts.propose(draft, _fit(draft, unsized_signature(classes))[0], steps * len(labels))
+    elif window:
         _window_model(draft, window, classes, forecast=bool(source.horizon))
     elif draft.backbone:
         draft.data |= {"inputs": texts, "standardize": None}
@@ -111,6 +130,14 @@ def _choose_labels(
     label = label or reader.names[-1]
     note(f"taking the column {label!r} as the label; --label names another")
     return [label]
+
+
+def _look_for_tags(draft: Draft, name: str, column: Sequence[str]) -> None:
+    goal = draft.goal
+    if not (goal.anomaly or goal.similarity or goal.multi_label) and holds_tags(column):
+        note(f"taking {name!r} as any number of tags for each sample; see multi_label")
+        draft.goal, draft.small = goal._replace(multi_label=True), True
+    draft.data["multi_label"] = draft.goal.multi_label or None
 
 
 def _names_classes(files: Tables, sample: Sample) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from nntrain.data.ports import Array, Rows, Signature
 from nntrain.data.preprocessing import Preprocessing
-from nntrain.data.samples import ArraySamples, Samples, Selection, Shapes
+from nntrain.data.samples import ArraySamples, ClassCodes, Samples, Selection, Shapes
 from nntrain.data.source import Source
 from nntrain.data.tables.layout import Layout
 from nntrain.data.tables.paths import TableInMemory
@@ -61,3 +61,6 @@ class FrameWithLabels(Samples):
 
     def strata(self) -> Array | None:
         return self._labels.strata()
+
+    def class_codes(self) -> ClassCodes | None:
+        return self._labels.class_codes()

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nntrain.data.labels import strata_of
+from nntrain.data.labels import dense_labels, strata_of
 from nntrain.data.ports import Array, Port, Rows, Signature, as_array, format_list
 from nntrain.data.preprocessing import Coding, Preprocessing
-from nntrain.data.samples import Samples, Selection, Shapes
+from nntrain.data.samples import ClassCodes, Samples, Selection, Shapes
 from nntrain.data.scaling import Scaling, fit_scaling
 from nntrain.data.source import Source
 from nntrain.data.splitting import Split
@@ -17,7 +17,9 @@ from nntrain.data.tables.features import Column
 from nntrain.data.tables.layout import Layout
 from nntrain.data.tables.statistics import ColumnStatistics, Encoding, bare_column
 from nntrain.data.tables.table import FILE, Table
+from nntrain.data.tables.tags import Tags
 from nntrain.data.tables.targets import find_classes, label_values
+from nntrain.data.tables.windows import Windowed
 from nntrain.errors import DataError, note, warn
 
 _MIN_FILES_TO_SPLIT = 5
@@ -40,7 +42,11 @@ class TableSamples(Samples):
 
     def __init__(self, table: Table, layout: Layout, options: TableOptions) -> None:
         self._table, self._layout, self._options = table, layout, options
-        self._windows = layout.windows(table, [column for _, column in options.labels])
+        names, tagged = [column for _, column in options.labels], layout.tag_separator
+        # A trained model keeps its separator, and a row without tags is a sample too.
+        separator = tagged if layout.labels else ""
+        self._tags = Tags(table, names[0], separator) if tagged and names else None
+        self._windows = layout.windows(table, [] if tagged else names)
         self.count = len(self._windows.label_rows) if self._windows else table.count
         if self._windows and not options.labels:
             note(
@@ -52,11 +58,35 @@ class TableSamples(Samples):
         return self._windows.label_rows[samples] if self._windows else as_array(samples)
 
     def strata(self) -> Array | None:
-        if len(self._options.labels) == 0:
+        if self._tags or not self._options.labels:
             return None
         name = self._options.labels[0].column
         labels = self._table.complete_column(name, self._label_rows(range(self.count)))
         return labels.astype(int) if self._table.kinds[name] == "category" else strata_of(labels)
+
+    def class_codes(self) -> ClassCodes | None:
+        if not self._options.labels:
+            return None
+        rows = self._label_rows(range(self.count))
+        return ClassCodes(*self._table.categories(self._options.labels[0].column, rows))
+
+    def have_any(self, chosen: Sequence[str]) -> Array:
+        """A window shows the classes of all its rows."""
+        if not self._windows:
+            return super().have_any(chosen)
+        name = self._options.labels[0].column
+        labelled = np.flatnonzero(~np.isnan(self._table.column(name)))
+        codes, names = self._table.categories(name, labelled)
+        marked = np.zeros(self._table.count, bool)
+        marked[labelled] = np.isin(names, chosen)[codes]
+        return self._windows.have_any(marked, range(1 - self._windows.size, 1))
+
+    def past(self, names: Sequence[str]) -> Rows:
+        """Columns as (window, row, column), with their means in place of missing cells."""
+        assert self._windows
+        values = np.stack([self._table.column(name) for name in names], axis=1)
+        values = np.where(np.isnan(values), np.nanmean(values, axis=0), values)
+        return Windowed(values, self._windows, (self._windows.size, len(names)), False)
 
     def split(self, split: Split) -> tuple[Selection, Selection]:
         if not (windows := self._windows):
@@ -89,8 +119,12 @@ class TableSamples(Samples):
         inputs = self._columns(self._statistics(rows), unsized.inputs)
         steps = self._layout.window or 1
         shapes = tuple((1, steps, sum(column.width for column in each)) for each in inputs)
-        targets = zip(assign(self._options.labels, unsized.labels, "label"), unsized.labels)
-        return shapes, tuple(len(self._classes(names, rows, p) or names) for names, p in targets)
+        targets, steps = zip(self._targets(unsized), unsized.labels), self._layout.step_count
+        return shapes, tuple(steps * len(self._classes(n, rows, port) or n) for n, port in targets)
+
+    def _targets(self, signature: Signature) -> list[list[str]]:
+        """The columns of each label."""
+        return assign(self._options.labels, signature.labels, "label") if signature.labels else []
 
     def numeric_positions(self, rows: Selection, unsized: Signature) -> list[Array]:
         inputs = self._columns(self._statistics(rows), unsized.inputs)
@@ -114,21 +148,29 @@ class TableSamples(Samples):
         )
 
     def _classes(self, names: Sequence[str], rows: Selection, port: Port) -> tuple[str, ...] | None:
+        if self._layout.step_count > 1:
+            if port.categorical or any(self._table.kinds[name] == "category" for name in names):
+                raise DataError("a horizon of several steps is for numbers; give classes one step")
+            return None
         if len(names) > 1:
             return None
         if self._options.source.classes and names[0] == self._options.labels[0].column:
             return self._options.source.classes
+        if self._tags:
+            return self._tags.names()
         return find_classes(self._table, names[0], self._label_rows(rows), port)
 
     def fit(self, rows: Selection, signature: Signature) -> Preprocessing:
         statistics = self._statistics(rows)
         inputs = self._layout.inputs or self._columns(statistics, signature.inputs)
         statistics.review([column for columns in inputs for column in columns])
-        targets = assign(self._options.labels, signature.labels, "label")
+        targets = self._targets(signature)
         codings = [self._label_coding(n, rows, port) for n, port in zip(targets, signature.labels)]
         labels = tuple(tuple(bare_column(self._table, n) for n in names) for names in targets)
         scalings = (self._scaling(statistics, c, port) for c, port in zip(inputs, signature.inputs))
         layout = replace(self._layout, inputs=inputs, labels=labels)
+        if self._tags:
+            layout = replace(layout, tag_separator=self._tags.separator)
         if not self._layout.inputs:
             notation = self._table.notation
             layout = replace(layout, decimal=notation.decimal, separator=notation.separator)
@@ -148,8 +190,7 @@ class TableSamples(Samples):
     def _label_coding(self, names: Sequence[str], rows: Selection, port: Port) -> Coding:
         if (classes := self._classes(names, rows, port)) or port.categorical:
             return Coding(classes=classes)
-        chosen = self._label_rows(rows)
-        values = label_values(self._table, names, chosen, port, None)[np.arange(len(chosen))]
+        values = self._label_values(names, rows, port, None)[np.arange(len(rows))]
         wanted = self._options.source.scale_labels
         if wanted is None:
             if port.bounded and (largest := np.abs(values).max()) > 1:
@@ -170,11 +211,21 @@ class TableSamples(Samples):
         targets = [[column.name for column in columns] for columns in learned.decoder.labels]
         if len(targets) < len(signature.labels):
             raise DataError(f"the table has {len(targets)} labels, not {len(signature.labels)}")
-        rows = self._label_rows(range(self.count))
         return [
-            label_values(self._table, targets[i], rows, port, learned.classes(i))
+            self._label_values(targets[i], range(self.count), port, learned.classes(i))
             for i, port in enumerate(signature.labels)
         ]
+
+    def _label_values(
+        self, names: Sequence[str], samples: Selection, port: Port, classes: Sequence[str] | None
+    ) -> Rows:
+        if self._tags and classes:
+            return self._tags.labels(self._label_rows(samples), port, classes)
+        if self._windows and self._layout.step_count > 1:
+            rows = self._windows.rows_ahead(as_array(samples), self._layout.steps)
+            values = np.stack([self._table.column(name)[rows] for name in names], axis=-1)
+            return dense_labels(values.reshape(len(rows), -1), port, None)
+        return label_values(self._table, names, self._label_rows(samples), port, classes)
 
     def describe(self, row: int) -> str:
         return self._table.place(self._label_rows(np.array([row]))[0])

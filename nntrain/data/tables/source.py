@@ -22,6 +22,7 @@ from nntrain.data.tables.samples import TableOptions, TableSamples
 from nntrain.data.tables.statistics import Encoding, note_spellings
 from nntrain.data.tables.table import FILE, FOLDER, VIRTUAL
 from nntrain.data.tables.typed import ArrayReader
+from nntrain.data.tables.windows import Horizon
 from nntrain.data.varied import Varied
 from nntrain.errors import DataError, note
 
@@ -34,6 +35,8 @@ class TableSource(Varied):
 
     label: tuple[str, ...] = ()
     """The label's column or columns; by default `label`, or else each file's folder or name."""
+    multi_label: bool = False
+    """The label's cells hold any number of tags, separated by `;`, `|` or commas."""
     inputs: tuple[str, ...] = ()
     """The input columns, by default all others; for several inputs, `first: a, b, second: c`."""
     ignore: tuple[str, ...] = ()
@@ -58,8 +61,8 @@ class TableSource(Varied):
     """The number of consecutive rows in a sample, which takes the label of its last row."""
     stride: _Rows | None = None
     """The rows from the start of one window to that of the next; by default `window`."""
-    horizon: Annotated[int, AtLeast(0), AtMost(10**9)] = 0
-    """For forecasts: take the label from this many rows after the window's last."""
+    horizon: Horizon = Horizon()  # noqa: RUF009, as it is a tuple
+    """For forecasts: take the label from this many rows after the window's last, or from each."""
     group: str | None = None
     """A column such as the subject. Windows never cross groups, and a split keeps them whole."""
     time: str | None = None
@@ -82,6 +85,8 @@ class TableSource(Varied):
             raise PropertyError("time", "time orders the rows of a forecast; add 'horizon = ROWS'")
         if self.gain and self.horizon:
             raise PropertyError("gain", "gain would scale a forecast's past alone; remove it")
+        if self.multi_label and (self.horizon or self.label[1:]):
+            raise PropertyError("multi_label", "tags are for one label column, and no forecast")
         if self.tokenizer and not self.text:
             raise PropertyError("tokenizer", "a tokenizer needs a text; add 'text = COLUMN'")
         if self.robust_scaling and not self.standardize:
@@ -153,7 +158,9 @@ class TableSource(Varied):
             group=group,
             window=self.window or 0,
             stride=self.stride or self.window or 1,
-            horizon=self.horizon,
+            horizon=self.horizon.last,
+            step_count=self.horizon.last - self.horizon.first + 1,
+            tag_separator=";" * self.multi_label,
             header=reader.has_header,
             missing=self.missing,
             case_sensitive=self.case_sensitive,
@@ -212,7 +219,7 @@ class TableSource(Varied):
         stated: dict[str, Kind] = {reader.resolve(name): "category" for name in self.categories}
         stated |= {reader.resolve(name): "text" for name in self.text}
         kinds |= {name: kind for name, kind in stated.items() if name in kinds}
-        if len(labels) == 1 and (self.classes or labels[0].column in VIRTUAL):
+        if len(labels) == 1 and (self.classes or self.multi_label or labels[0].column in VIRTUAL):
             kinds[labels[0].column] = "category"
         if group:
             kinds[group] = "category"
