@@ -15,7 +15,7 @@ from nntrain.graph import Array, Shape
 from nntrain.interop.metadata import pixel_scaling, scaled_by_caller
 from nntrain.metrics import METRICS, value_or_nan
 from nntrain.network import Network
-from nntrain.network.quantizing import plan_training
+from nntrain.network.quantizing import has_weight_scale, plan_training
 from nntrain.training.datasets import raw_batches
 from nntrain.training.metrics import link_function, usual_metric
 
@@ -134,7 +134,7 @@ def _rounded(
 
     is_stated = any(node.layer.quantize is not None for node in network.layers.values())
     if is_written_back:
-        if any(getattr(node.layer, "weight_scale", ()) for node in network.layers.values()):
+        if any(map(has_weight_scale, network.layers.values())):
             return network, contents
         if network.settings.quantize or is_stated:
             warn(
@@ -146,6 +146,10 @@ def _rounded(
     if is_stated or conversion.is_rounded(network.trace):
         return rounded
     graph = losses.integer_graph(*rounded)
+    if losses.has_float_weights(graph):
+        return None
+    if network.trace.masks:  # The others would let the padding widen their ranges.
+        return rounded
     suits_old_runtimes = format != "tflite" or losses.has_one_scale_a_matrix(graph)
     return rounded if losses.is_integer_throughout(graph) and suits_old_runtimes else None
 

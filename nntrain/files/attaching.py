@@ -13,7 +13,7 @@ from nntrain.formats.contents import Contents
 from nntrain.graph import Shape
 from nntrain.graph.spec import show
 from nntrain.network import Description, Network
-from nntrain.network.patterns import frozen
+from nntrain.network.patterns import frozen, is_pattern
 from nntrain.network.surgery import Piece
 
 
@@ -90,7 +90,12 @@ def network_of(description: Description) -> Network:
     """Wire a description's layers, ignoring the settings that they were trained with."""
     kept = ("input_layers", "label_layers", "plugins", "lora", "lora_rank", "lora_alpha")
     model = description.model.without(*description.model.entries.keys() - set(kept))
-    return Network(Description(model, description.layers))
+    layers, rounding = description.layers, description.model.entries.get("quantize")
+    if rounding and rounding.value.lower() != "false":  # It is part of what they compute.
+        layers = tuple(
+            x if "quantize" in x or is_pattern(x.name) else x.updated([rounding]) for x in layers
+        )
+    return Network(Description(model, layers))
 
 
 def preprocessing_of(piece: Piece, whole: Contents) -> Preprocessing | None:

@@ -15,6 +15,9 @@ from nntrain.ops.rounding import FakeQuantize
 CLAMPS = (Activation.NONE, Activation.RELU, Activation.RELU6)
 """The activations that an integer kernel applies itself, by clamping its result."""
 
+RANGE_NAMES = (".input_range", ".output_range")
+"""How the names of the weights end that hold the ranges of activations."""
+
 _UNLIMITED = 1e38
 """The limit of an activation whose range is not known yet. Its scale rounds nothing away."""
 

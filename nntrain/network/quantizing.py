@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Container, Mapping
 
 from nntrain.layers import Activation
-from nntrain.layers.rounding import CLAMPS
+from nntrain.layers.rounding import CLAMPS, Quantizable
 from nntrain.layers.scope import Rounding
 from nntrain.network.wiring import Wired
 
@@ -39,7 +39,14 @@ def plan_export(
     return {name: rounding._replace(learns=False) for name, rounding in plan.items()}
 
 
+def has_weight_scale(node: Wired) -> bool:
+    """Whether it states its own rounding, as a layer of an imported int8 file does."""
+    return isinstance(node.layer, Quantizable) and bool(node.layer.weight_scale)
+
+
 def _mode(node: Wired, default: Mode) -> Mode:
+    if has_weight_scale(node):
+        return False
     own = node.layer.quantize
     mode = default if own is None or (own is True and default) else own
     return "int8" if mode is True else mode or False

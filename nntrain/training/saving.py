@@ -1,6 +1,6 @@
 """Moving a learner's weights and training state into files, and back."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -10,6 +10,8 @@ from nntrain.data import Preprocessing
 from nntrain.errors import Origin, located, warn
 from nntrain.formats import model_file
 from nntrain.formats.contents import check_fit
+from nntrain.graph import Array
+from nntrain.layers.rounding import RANGE_NAMES
 from nntrain.network import Description, Network
 from nntrain.training import state
 from nntrain.training.datasets import Parts
@@ -19,6 +21,7 @@ from nntrain.training.learner import Learner
 def open_learner(network: Network, contents: formats.Contents, parts: Parts) -> Learner:
     """Make a learner with whatever weights, state and preprocessing a model's file holds."""
     learner = Learner(network, parts)
+    contents = replace(contents, weights=_without_unused_ranges(contents.weights, network))
     with located(Origin(network.description.model.origin.source)):
         if contents.weights:
             check_fit(contents.weights, network, complete=contents.complete)
@@ -35,6 +38,12 @@ def open_learner(network: Network, contents: formats.Contents, parts: Parts) -> 
     else:
         learner.data.inherited = contents.preprocessing
     return learner
+
+
+def _without_unused_ranges(weights: Mapping[str, Array], network: Network) -> Mapping[str, Array]:
+    """A model that was trained with `quantize` also opens with less of it."""
+    unused = {n for n in weights if n.endswith(RANGE_NAMES) and n not in network.trace.weights}
+    return {n: weights[n] for n in weights if n not in unused} if unused else weights
 
 
 def _warn_of_frozen_first_values(network: Network, given: Collection[str]) -> None:

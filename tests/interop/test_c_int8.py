@@ -9,6 +9,7 @@ from integer_models import NETWORKS, calibrated, in_c, in_reference_kernels, qua
 
 import nntrain
 from nntrain.cli import main
+from nntrain.interop.tflite.quantize import quantize
 
 from support import SHARED, needs_shared
 
@@ -30,6 +31,20 @@ def test_c_gives_the_integers_of_the_reference_kernels(name, settings, ways):
     assert len(np.unique(expected)) > 20
     for way in ways.split():
         np.testing.assert_array_equal(in_c(report, levels, expected.shape[1], way), expected)
+
+
+def test_a_file_of_another_quantizer_needs_no_data():
+    layers = NETWORKS["residual"] | {
+        "a": "type=conv2d | filters=6 | kernel_size=3 | stride=2 | padding=1,0,2,2"
+    }
+    model = model_of(layers)
+    model.save("float.tflite")
+    x = np.random.default_rng(0).normal(size=(16, 3, 7, 6)).astype("f4")
+    content = quantize(Path("float.tflite").read_bytes(), [x])
+    report = nntrain.export_c(nntrain.import_model(content), "m.c", int8=True)
+    assert report.float_layers == ()
+    expected = in_reference_kernels(content, quantized(x))
+    np.testing.assert_array_equal(in_c(report, quantized(x), 5, "gcc"), expected)
 
 
 @needs_shared

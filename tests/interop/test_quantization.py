@@ -109,6 +109,17 @@ def test_training_can_start_from_float_weights():
     np.testing.assert_allclose(again.predict(x), expected, atol=0.05 * np.abs(expected).max())
 
 
+def test_a_model_keeps_its_rounding_for_inference_and_as_a_backbone():
+    model, x = trained(NETWORKS["residual"], "quantize=int8")
+    model.save("m.safetensors")
+    nntrain.Session(model).export_inference("simple.safetensors")
+    outer = model_of({"x": "type=input | input_shape=3:7:6", "b": "backbone=m.safetensors"})
+    for same in (outer, nntrain.Model("simple.safetensors")):
+        np.testing.assert_array_equal(same.predict(x), model.predict(x))
+    floats = nntrain.Model("m.safetensors", overrides=["model.quantize=false"])
+    assert len(np.unique(floats.predict(x))) == 12 * 5 > len(np.unique(model.predict(x)))
+
+
 def test_int4_weights_have_fifteen_levels_in_the_file():
     model, x = trained(NETWORKS["depthwise"], "quantize=int4")
     assert not [name for name in model.weights() if name.endswith("_range")]

@@ -11,12 +11,14 @@ from nntrain.graph.traversal import reachable
 from nntrain.layers import Activation, Connection, Loss
 from nntrain.layers.normalization import BatchNormalization
 from nntrain.layers.pooling import Pooling2D
+from nntrain.layers.scope import Rounding
 from nntrain.network import Description, Network
+from nntrain.network.quantizing import has_weight_scale
 from nntrain.network.wiring import Wired
 from nntrain.ops.activation import Sigmoid, Softmax
 
 _ONLY_IN_TRAINING = ("dropout", "preprocess_flip", "preprocess_translate")
-_SETTINGS = ("batch_size", "loss_name", "plugins")
+_SETTINGS = ("batch_size", "loss_name", "plugins", "quantize")
 
 
 def simplified(network: Network, contents: Contents) -> tuple[Network, Contents]:
@@ -58,11 +60,15 @@ class _Editor:
         section, activation = node.section.without("dropout_rate"), self._remaining_activation(node)
         if activation is not None:
             plain = activation is Activation.NONE and not node.layer.flatten
-            if plain and sources and node.name not in self.trace.outputs:
+            rounds = f"{node.name}.output_range" in self.trace.ranges
+            if plain and sources and node.name not in self.trace.outputs and not rounds:
                 self.bypassed |= {Connection(node.name, n): s for n, s in enumerate(sources)}
                 return
-            section = section.without(*section.entries.keys() - {"input_shape", "flatten"})
+            section = section.without(
+                *section.entries.keys() - {"input_shape", "flatten", "quantize"}
+            )
             section = section.with_values(type="identity", activation=activation)
+            section = self._in_float(section) if isinstance(node.layer, Loss) else section
         self.sections[node.name] = section.with_values(input_layers=sources or None)
 
     def _remaining_activation(self, node: Wired) -> Activation | None:
@@ -91,11 +97,15 @@ class _Editor:
         if (kind, activation, source.output, self.readers[name]) == ("identity", "none", 0, 1):
             return name
         end = Section.of(f"{name}/output", type=kind, input_layers=[source], activation=activation)
-        self.sections[end.name] = end
+        self.sections[end.name] = self._in_float(end)
         # The loss's own weights, such as a threshold, were named after the last layer.
         for key in (key for key, weight in self.trace.weights.items() if weight.layer == name):
             self.weights[end.name + key.removeprefix(name)] = self.weights[key]
         return end.name
+
+    def _in_float(self, section: Section) -> Section:
+        """A new identity must not take over the rounding of the layer before it."""
+        return section.with_values(quantize=False) if self.trace.ranges else section
 
     def _fold_normalization(self, node: Wired) -> bool:
         """Put a batch normalization into the weights before it, if that changes no result."""
@@ -111,6 +121,9 @@ class _Editor:
         source = self._folding_target(node, axis == 1, keeps_maximum=bool(scale.min() >= 0))
         if source is None or source.name in self.sharing:
             return False
+        is_rounded = self.network.rounding.get(source.name, Rounding()).weight_bits
+        if is_rounded or has_weight_scale(source):
+            return False  # Its weights would be rounded to other levels.
         own = {
             key.rpartition(".")[2]
             for key, w in self.trace.weights.items()

@@ -48,16 +48,18 @@ def has_one_scale_a_matrix(graph: Graph) -> bool:
 
 
 def is_integer_throughout(graph: Graph) -> bool:
-    """Whether floats only prepare the inputs and finish the outputs, without any product."""
+    """Whether floats only prepare the inputs and finish the outputs."""
     products = [node for node in graph.nodes if isinstance(node.op, Product)]
     after = set(products)
     for node in graph.nodes:
         if any(x.node in after for x in node.inputs):
             after.add(node)
     between = after.intersection(ancestors(x for node in products for x in node.inputs))
-    return bool(products) and not any(
-        node in between or _is_heavy(node) for node in _float_nodes(graph)
-    )
+    return bool(products) and between.isdisjoint(_float_nodes(graph))
+
+
+def has_float_weights(graph: Graph) -> bool:
+    return any(map(_is_heavy, _float_nodes(graph)))
 
 
 def _is_heavy(node: Node) -> bool:
