@@ -113,6 +113,8 @@ def _register_blocks(
     totals, cost = len(nest.formula.results) - len(nest.stores), nest.formula.cost + 1
     count, loads = -(-vector.usual // machine.width), range(len(nest.loads))
     parallel = [axis for axis in nest.axes if not axis.reduced and axis is not vector]
+    # Clang spills a total from a block that takes every vector register, which halves its speed.
+    registers = machine.registers - (machine.width > 1)
     for row in (None, *parallel):
         most = min(row.usual, 14) if row else 1
         # The operands that all rows share wait in registers.
@@ -127,7 +129,7 @@ def _register_blocks(
 
         for rows, vectors in itertools.product(range(1, most + 1), range(1, min(count, 8) + 1)):
             waiting = sum(vectors if vector.strides[n] else 1 for n in held) * (rows > 1)
-            fits = rows * vectors * totals + waiting + min(cost - 1, 3) <= machine.registers
+            fits = rows * vectors * totals + waiting + min(cost - 1, 3) <= registers
             if rows * vectors == 1 or (fits and rows * vectors * cost <= _MAX_UNROLLED):
                 length = row.usual if row else 1
                 blocks = itertools.product(_blocks(length, rows), _blocks(count, vectors))
