@@ -7,7 +7,7 @@ import numpy as np
 
 from nntrain.errors import FormatError
 from nntrain.graph import Array
-from nntrain.interop.importing import Builder, Tensor, UnsupportedError
+from nntrain.interop.importing import Builder, Tensor, UnsupportedError, ops
 from nntrain.interop.importing.node import Converter
 from nntrain.interop.importing.tensors import Levels, to_levels
 from nntrain.interop.onnx.file import File, ParsedNode
@@ -15,6 +15,8 @@ from nntrain.interop.onnx.file import load as parse
 from nntrain.interop.onnx.node import OnnxNode
 
 _QUANTIZE, _DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
+_GIVES_INTEGERS = "is an output"
+"""An attribute of our own. Any other `QuantizeLinear` stands for a pair, and gives floats."""
 
 
 def load(content: bytes, folder: Path | None) -> File:
@@ -45,6 +47,8 @@ def _without_pairs(file: File) -> File:
                     "export the model in QDQ form, or in float32"
                 )
             node = replace(node, operator="Identity", inputs=node.inputs[:1], attributes={})
+        elif node.operator == _QUANTIZE and node.output in file.outputs:
+            node = replace(node, attributes={**node.attributes, _GIVES_INTEGERS: True})
         elif node.operator == _QUANTIZE:
             quantizers[node.output] = node
         nodes.append(node)
@@ -97,13 +101,16 @@ def requantized(file: File, node: ParsedNode, array: Array) -> Array | None:
 
 
 def _round(b: Builder, node: OnnxNode) -> Tensor:
-    """A model's input or output that holds integers is taken as the values that they mean."""
     stored = node.dtypes[0] if node.kind == _DEQUANTIZE else np.dtype(np.uint8)
     scale, zero = node.array(1), node.array(2) if node.has_input(2) else np.zeros((), stored)
     if scale.size > 1 or zero.dtype not in (np.int8, np.uint8):
         raise UnsupportedError("activations with several scales, or with more than 8 bits")
     node.get("axis")  # With one scale it has no effect.
-    return b.quantize(node.x, scale.item(), zero.item() - 128 * (zero.dtype == np.uint8))
+    x, step, level = node.x, scale.item(), zero.item()
+    if node.kind == _DEQUANTIZE:
+        x = ops.rescale(b, x, step, -level * step)
+    y = b.quantize(x, step, level - 128 * (zero.dtype == np.uint8))
+    return ops.rescale(b, y, 1 / step, level) if node.get(_GIVES_INTEGERS) else y
 
 
 OPERATORS: dict[str, Converter[OnnxNode]] = dict.fromkeys((_QUANTIZE, _DEQUANTIZE), _round)
