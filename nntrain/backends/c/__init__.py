@@ -5,3 +5,7 @@ A graph's ops are decomposed and fused (`selection`, `fusion`). Each kernel is a
 tree (`tree`), which is printed in one place (`printer`). `program` turns the phases into code that
 calls the kernels.
 """
+
+from nntrain.backends.c import kernels
+
+__all__ = ["kernels"]  # Importing it registers the writers with `library`.

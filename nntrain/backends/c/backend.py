@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 from nntrain.backends.c import selection
-from nntrain.backends.c.kernels import has_kernel, needs_of
+from nntrain.backends.c.library import has_kernel, needs_of
 from nntrain.backends.c.loading import CompiledProgram, ThreadPool
 from nntrain.backends.c.machine import Machine, this_machine
 from nntrain.backends.interface import LoadedProgram

@@ -1,6 +1,6 @@
 """The source of a shared library that runs a program on this machine."""
 
-from nntrain.backends.c.kernels import Library, has_kernel, pointer_to
+from nntrain.backends.c.library import Library, has_kernel, pointer_to
 from nntrain.backends.c.machine import Machine
 from nntrain.backends.c.printer import Printer, header
 from nntrain.backends.c.program import FAULT, PhaseWriter, merge_tasks

@@ -8,14 +8,11 @@ import numpy as np
 from nntrain.backends.c.blocking import MAX_PACKED
 from nntrain.backends.c.formula import Formula, product_formula
 from nntrain.backends.c.fusion import Fused, Sink
-from nntrain.backends.c.library import (  # noqa: F401
+from nntrain.backends.c.library import (
     ADDS,
     SAMPLES,
     Kernel,
-    Library,
-    has_kernel,
     needs_of,
-    pointer_to,
     writes,
 )
 from nntrain.backends.c.machine import Machine

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from nntrain.backends.c.formula import element_of
-from nntrain.backends.c.kernels import Library, pointer_to
+from nntrain.backends.c.library import Library, pointer_to
 from nntrain.backends.c.machine import SCALAR
 from nntrain.backends.c.printer import Printer, header, literal
 from nntrain.backends.c.program import FAULT, PhaseWriter

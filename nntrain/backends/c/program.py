@@ -7,7 +7,7 @@ import numpy as np
 
 from nntrain.backends.c.formula import Formula
 from nntrain.backends.c.fusion import Fused, Sink
-from nntrain.backends.c.kernels import Library, needs_of, pointer_to
+from nntrain.backends.c.library import Library, needs_of, pointer_to
 from nntrain.backends.c.nest import Operand
 from nntrain.backends.c.tree import Cast, Choose, Code, Expr, Index, ceil_div, compare, least
 from nntrain.compiler import Buffer, Phase, Program

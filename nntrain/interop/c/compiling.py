@@ -8,7 +8,7 @@ import numpy as np
 from nntrain.backends.c.backend import NativeBackend
 from nntrain.backends.c.formula import cost_of, is_elementwise
 from nntrain.backends.c.fusion import Fused
-from nntrain.backends.c.kernels import has_kernel
+from nntrain.backends.c.library import has_kernel
 from nntrain.backends.c.machine import SCALAR
 from nntrain.compiler import BudgetError, Graph, Needs, Program, Target, compile_graph, rows
 from nntrain.compiler.memory import plan_memory

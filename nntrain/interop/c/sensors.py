@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from nntrain.backends.c.kernels import Kernel, writes
+from nntrain.backends.c.library import Kernel, writes
 from nntrain.backends.c.nest import Operand
 from nntrain.backends.c.tree import Call
 from nntrain.data.audio import LOG_OFFSET, AudioDecoder
