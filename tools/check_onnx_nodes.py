@@ -40,6 +40,7 @@ class Result(NamedTuple):
 def results(pattern: str = "") -> Iterator[tuple[str, Result]]:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        warnings.filterwarnings("error", ".*training_mode")  # Such a test expects random results.
         for case in collect_testcases():
             if re.search(pattern, case.name):
                 tries = list(_tries(case, Path(folder, "node.onnx")))[::-1]
@@ -103,7 +104,7 @@ def _attempt(case: Any, path: Path, inputs: Arrays, expected: Arrays, form: str)
             model = nntrain.import_model(path)
         given = {name.lower(): moved.batch_first(name, x) for name, x in inputs.items()}
         found = model.predict(tuple(given[port.name] for port in model.inputs))
-    except nntrain.Error as error:
+    except (nntrain.Error, nntrain.Notice) as error:
         message = str(error).removeprefix(f"{path}: ")
         return Result("blamed" if "corrupt" in message else "refused", message)
     except Exception as error:

@@ -104,10 +104,9 @@ def _format_floats(values: Array, scaling: Scaling | None = None) -> list[str]:
 
     A mean that is far above the deviation adds its own digits in front of those.
     """
-    offset = (np.abs(scaling.mean) / scaling.deviation).max() if scaling else 0
-    if offset < 10:
+    if not (scaling and scaling.needs_float64):
         return values.astype(np.float32).astype(str).tolist()
-    digits = min(8 + int(np.log10(offset)), 17)
+    digits = min(8 + int(np.log10(scaling.offset)), 17)
     return [f"{value:.{digits}g}" for value in values.tolist()]
 
 

@@ -138,7 +138,8 @@ class Preprocessing:
         results = list(arrays)
         for i, (y, coding) in enumerate(zip(arrays, self.label_codings)):
             if coding.scaling:
-                results[i] = coding.scaling.undo(y.astype(np.float64))
+                wide = coding.scaling.needs_float64
+                results[i] = coding.scaling.undo(y.astype(np.float64) if wide else y)
         return results
 
     def to_json(self) -> str:

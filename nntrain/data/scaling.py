@@ -18,6 +18,16 @@ class Scaling:
     mean: Array
     deviation: Array
 
+    @property
+    def offset(self) -> float:
+        """How many deviations the farthest mean lies from 0."""
+        return float((np.abs(self.mean) / self.deviation).max())
+
+    @property
+    def needs_float64(self) -> bool:
+        """Whether float32 would round the original values to a thousandth of their deviation."""
+        return self.offset > 1e4
+
     def undo(self, values: Array) -> Array:
         return (values * self.deviation + self.mean).astype(values.dtype)
 

@@ -231,8 +231,9 @@ def test_a_forecast_goes_by_the_labels_own_past(run):
     assert "--horizon" in run("new t.csv --window 8", status=2).err
     run("new t.csv --window 8 --horizon 1")
     run("train t.ini --save m.safetensors --set Model.epochs=8")
-    level, is_forecast, forecast = run("predict m.safetensors t.csv").out.split()[-1].split(",")
-    assert is_forecast == "1"
+    level, forecast = run("predict m.safetensors t.csv").out.split()[-1].split(",")
+    marked = run("predict m.safetensors t.csv --mark-forecasts").out.split()
+    assert (marked[0], marked[-1]) == ("level,is_forecast,prediction", f"{level},1,{forecast}")
     assert [float(level), float(forecast)] == pytest.approx(
         10 + np.sin(np.array([200, 201]) / 3), abs=0.1
     )

@@ -122,11 +122,22 @@ def test_a_mixed_frame_beside_its_labels(frame):
         trained((frame[["area"]], frame.city))
 
 
+def test_categorical_numbers_beside_their_labels_stay_numbers(bench):
+    frame = pd.DataFrame({"c": pd.Categorical([7, 3, 7])})
+    assert bench(content=(frame, [0.5, 1, 2]), cross=False).read().x.tolist() == [[7], [3], [7]]
+
+
+def test_a_lazy_frame_is_collected(bench):
+    frame = pl.LazyFrame({"c": [7, 3, 7], "label": [0.5, 1, 2]})
+    for content in (frame, (frame.drop("label"), [0.5, 1, 2])):
+        assert bench(content=content, cross=False).read().x.tolist() == [[7], [3], [7]]
+
+
 @pytest.mark.parametrize(
     ("column", "values"),
     [
-        (pd.Categorical([7, 3, None]), [[0, 1], [1, 0], [0, 0]]),
-        (pl.Series(["b", "a", None], dtype=pl.Enum(["b", "a"])), [[0, 1], [1, 0], [0, 0]]),
+        (pd.Categorical([7, 3, None]), [[0, 1], [1, 0], [1, 0]]),
+        (pl.Series(["b", "a", None], dtype=pl.Enum(["b", "a"])), [[0, 1], [1, 0], [1, 0]]),
         (pl.Series([1.0, None, np.nan, 3.0]), [1, 2, 2, 3]),
         (pd.Series([1, None, np.nan, pd.NA, pd.NaT, 3.0], dtype=object), [1, 2, 2, 2, 2, 3]),
         (pd.Series([1, None, 3], dtype="int8[pyarrow]"), [1, 2, 3]),

@@ -177,9 +177,14 @@ def test_a_constant_column_is_only_centred(table, notes):
 def test_missing_cells_are_filled_from_the_training_rows_and_counted(table, notes):
     text = "a,c,label / 1,p,x / NA,q,y / 3,,x / 5,q,y / 100,p,x / ,p,y"
     made = table(text, validation_split=0.34, split_by="latest")
-    assert made.read().x.tolist() == [[1, 1, 0], [3, 0, 1], [3, 0, 0], [5, 0, 1]]
+    assert made.read().x.tolist() == [[1, 1, 0], [3, 0, 1], [3, 0, 1], [5, 0, 1]]
     assert made.read("valid").x[:, 0].tolist() == [100, 3]
-    assert "filled 2 missing cells with the training rows' mean: 2 in 'a'" in notes.text
+    assert "filled 3 missing cells" in notes.text and "2 in 'a', 1 in 'c'" in notes.text
+
+
+def test_a_missing_category_can_be_one_of_its_own(table, notes):
+    made = table("c,label / p,x / q,y / ,x / q,y", mark_missing=True)
+    assert made.read().x.tolist() == [[1, 0], [0, 1], [0, 0], [0, 1]]
     assert "took 1 missing cell as a category of its own: 1 in 'c'" in notes.text
 
 

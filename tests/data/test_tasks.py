@@ -90,7 +90,8 @@ def test_a_forecast_stands_beside_the_repeats(trained, run):
     table = pd.read_csv(DATA / "demand.csv")[:400]
     options = "--label power --window 30 --horizon 1..3 --quantiles 0.2,0.5,0.8"
     answers, scores = trained(table, options, "Forecasts")
-    assert answers.is_forecast.tolist() == [0] * 368 + [1] * 3
+    marked = pd.read_csv(io.StringIO(run("predict run t.csv --mark-forecasts").out))
+    assert marked.is_forecast.tolist() == [0] * 368 + [1] * 3
     spans = np.lib.stride_tricks.sliding_window_view(table.power, 33)
     median = answers.filter(like="q0.5")[:-3]
     assert list(median) == [f"prediction_power+{step}_q0.5" for step in (1, 2, 3)]

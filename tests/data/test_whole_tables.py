@@ -40,6 +40,12 @@ def test_large_labels_keep_their_digits(run):
     np.testing.assert_allclose(printed, returned, rtol=0, atol=1e-4)
 
 
+def test_ordinary_labels_come_back_as_float32(table):
+    made = table("x,label / 1,1000.5 / 2,1010 / 3,990", cross=False)
+    (restored,) = made.learned.outputs([np.zeros((1, 1, 1, 1), np.float32)])
+    assert restored.dtype == np.float32 and restored.item() == pytest.approx(3000.5 / 3)
+
+
 def test_a_row_of_empty_cells_is_predicted_but_not_trained_on(table, notes):
     made = table("v,w,label / 1,2,x / ,, / 3,6,y")
     assert made.read().x.tolist() == [[1, 2], [3, 6]]
@@ -145,7 +151,7 @@ def test_a_forecast_runs_forward_in_time(table, notes, days):
     made = table(text, cross=False, **FORECAST)
     assert (made.read().x.tolist(), made.read().y.tolist()) == ([[12, 13], [14, 15]], [[14], [16]])
     assert "sorted by 'day'" in notes.text
-    assert read_new(made, text).captions(np.arange(2)) == (
+    assert read_new(made, text, mark_forecasts=True).captions(np.arange(2)) == (
         ["day", "v", "is_forecast"],
         [["14/01/2024", "14", "0"], ["16/01/2024", "16", "1"]],
     )

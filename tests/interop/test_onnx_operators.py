@@ -237,6 +237,16 @@ def test_an_imported_model_gets_no_advice_on_its_layers(recwarn):
     assert not recwarn.list
 
 
+def test_a_dropout_in_training_mode_drops_nothing():
+    text = """(float[N,2] x) => (y) {
+        rate = Constant<value = float {0.5}>() on = Constant<value = bool {1}>()
+        kept = Dropout(x, rate, on) y = Neg(kept)
+    }"""
+    with pytest.warns(nntrain.Notice, match="training_mode"):
+        model = nntrain.Model(graph(text))
+    assert model.predict([1, 2]).ravel().tolist() == [-1, -2]
+
+
 def test_a_lookup_among_equal_numbers_is_a_constant():
     text = """(int64[1,2] x) => (y) {
         kinds = GatherElements<axis=1>(zeros, x) a = Gather(w, kinds) b = Gather(w, x) y = Add(a, b)

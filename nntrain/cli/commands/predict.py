@@ -39,13 +39,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a .csv file; .npy or .npz for the raw outputs; or a folder for masks",
     )
+    parser.add_argument(
+        "--mark-forecasts",
+        action="store_const",
+        const="true",
+        help="add the column is_forecast, which is 1 where the predicted row lies beyond the data",
+    )
     add_table_arguments(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     model, output = open_model(options), options.output
     check_trained(model, refuse=True)
-    keys = {key: value for key in TABLE_KEYS if (value := vars(options)[key])}
+    keys = {key: value for key in (*TABLE_KEYS, "mark_forecasts") if (value := vars(options)[key])}
     if not output and isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")
     count = predict_files(learner_of(model), options.inputs, output or sys.stdout, **keys)

@@ -11,7 +11,7 @@ from nntrain.data.ports import Port, Signature, format_list
 from nntrain.data.starter import anomalies, forecasts, pretrained, rows
 from nntrain.data.starter.columns import IN_ROW, LABEL_NAMES, USABLE, Sample, Use
 from nntrain.data.starter.draft import ROLES, Commented, Draft, unsized_signature
-from nntrain.data.tables.cells import find_column, kind_of, name_key
+from nntrain.data.tables.cells import find_column, kind_of, name_key, present_cells
 from nntrain.data.tables.layout import Layout
 from nntrain.data.tables.paths import Tables
 from nntrain.data.tables.reader import TableReader
@@ -202,11 +202,14 @@ def _fit(draft: Draft, unsized: Signature) -> tuple[int, Layout]:
 
 
 def _row_model(draft: Draft, uses: Mapping[str, Use], sample: Sample, classes: bool) -> None:
+    categories = [n for n in uses if uses[n] in ("category", "coded", "large category")]
+    gaps = any(len(present_cells(sample.cells[n])) < len(sample.cells[n]) for n in categories)
+    draft.data["mark_missing"] = gaps or None
     if draft.small:
         count, _ = _fit(draft, unsized_signature(classes))
         rows.small_model(draft, count, classes=classes, loss=_loss(classes))
         return
-    gaps = any(np.isnan(sample.numbers[n]).any() for n in uses if uses[n] == "number")
+    gaps |= any(np.isnan(sample.numbers[n]).any() for n in uses if uses[n] == "number")
     draft.data |= {
         "robust_scaling": True,
         "mark_missing": gaps or None,

@@ -25,6 +25,8 @@ class FrameWithLabels(Samples):
         self._reader = reader = ArrayReader.of_frame(frame, index=False)
         # A model's input has always had one value for a column of truth values, not two.
         reader.arrays = [a.astype(np.uint8) if a.dtype == bool else a for a in reader.arrays]
+        if reader is not frame:  # Likewise for numbers that pandas or Polars call categorical.
+            reader.categorical = []
         self.count = len(reader.arrays[0])
         self._labels = ArraySamples(np.empty((self.count, 0)), y, source.classes)
 

@@ -35,6 +35,7 @@ class TableOptions:
     labels: Sequence[Assignment] = ()
     unscaled: Sequence[str] = ()
     encoding: Encoding = field(default_factory=Encoding)
+    mark_forecasts: bool = False
 
 
 class TableSamples(Samples):
@@ -232,7 +233,7 @@ class TableSamples(Samples):
 
     def captions(self, rows: Array) -> tuple[list[str], list[list[str]]]:
         header, cells = self._table.cells_of(self._label_rows(rows))
-        if not (self._windows and self._layout.horizon):
+        if not (self._options.mark_forecasts and self._windows and self._layout.horizon):
             return header, cells
         beyond = self._windows.rows_after(rows) < self._layout.horizon
         return [*header, "is_forecast"], [[*row, str(int(b))] for row, b in zip(cells, beyond)]

@@ -50,7 +50,10 @@ class TableSource(Varied):
     robust_scaling: bool = False
     """`standardize` takes the median and the quartiles, which outliers do not move."""
     mark_missing: bool = False
-    """A numeric column that has gaps in training adds a value, which is 1 for a missing cell."""
+    """A numeric column that has gaps in training adds a value, which is 1 for a missing cell.
+
+    A missing category then counts as none of the known ones, instead of the most frequent.
+    """
     date_parts: bool = False
     """A column of dates adds its time of day, and its day of the week, the month and the year."""
     missing: tuple[str, ...] = ()
@@ -67,6 +70,8 @@ class TableSource(Varied):
     """A column such as the subject. Windows never cross groups, and a split keeps them whole."""
     time: str | None = None
     """For forecasts: the column that puts the rows in order; by default the first with dates."""
+    mark_forecasts: bool = False
+    """Set by `predict --mark-forecasts`, which adds the column `is_forecast` to its results."""
     vocabulary_size: Annotated[int, AtLeast(3)] = 20000
     """The largest size of a text's vocabulary. The embedding's `in_dim` limits it too."""
     tokenizer: InputPath | None = None
@@ -137,7 +142,8 @@ class TableSource(Varied):
             labels = self._label_columns(reader, files)
             kinds = self._kinds(reader, [], labels, "")
         table = layout.read(files, kinds)
-        return TableSamples(table, layout, TableOptions(self, labels=labels))
+        options = TableOptions(self, labels=labels, mark_forecasts=self.mark_forecasts)
+        return TableSamples(table, layout, options)
 
     def _check_label(self, names: Sequence[str]) -> None:
         for item in self.label:

@@ -87,13 +87,15 @@ class ColumnStatistics:
         if kind != "category":
             mean = float(self._means[self._table.index[name]])
             return replace(bare_column(self._table, name), fill=mean)
-        seen = zip(self._table.spellings(name), self._counts[name])
-        values = sort_names(each[0] for each, count in seen if count)
+        counted = zip(self._table.spellings(name), self._counts[name])
+        seen = {each[0]: count for each, count in counted if count}
+        values = sort_names(seen)
+        commonest = max(range(len(values)), key=lambda at: seen[values[at]], default=0)
         return Column(
             name=name,
             kind=kind,
             form="index" if port.categorical else "one_hot",
-            fill=-1,
+            fill=-1 if self._encoding.mark_missing else commonest,
             values=tuple(values) or ("",),
         )
 

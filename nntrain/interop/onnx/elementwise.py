@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from nntrain.errors import warn
 from nntrain.interop.importing import Builder, Const, Operand, Tensor, converters, folding, ops
 from nntrain.interop.importing.errors import UnsupportedError
 from nntrain.interop.importing.node import Converter
@@ -127,7 +128,7 @@ def _clip(b: Builder, node: OnnxNode) -> Tensor:
 
 def _dropout(b: Builder, node: OnnxNode) -> Tensor:
     if node.numbers(2, default=[False]) == [True] and node.numbers(1) != [0]:
-        raise UnsupportedError("the random results of training_mode")
+        warn("a Dropout has training_mode set; it is read as in inference, and drops nothing")
     return node.x
 
 
