@@ -112,8 +112,6 @@ class Engine:
         if network.settings.backend != self.network.settings.backend:
             self.backend = backend_for(network.settings, self.ranks)
         self.network = network
-        if "training_trace" in vars(self):  # It is lowered once, and suits any batch.
-            self.training_trace.batch_size = network.settings.batch_size
         self.target = target_for(network.settings, self.ranks)
         self._budgeted = self._budget()
         if (self.backend, self.target, self._budgeted) != before:

@@ -59,6 +59,7 @@ def hand_over(learner: Learner, max_classes: int | None) -> tuple[Network, Conte
     training = Training(
         engine.training_trace,
         engine.graph(Mode.TRAIN),
+        engine.network.settings.batch_size,
         engine.stages,
         optimizer,
         stepper.scheduler,

@@ -1,5 +1,7 @@
 """Stand-alone source in int8, against LiteRT's reference kernels on the same model."""
 
+import shutil
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -13,24 +15,30 @@ from nntrain.interop.tflite.quantize import quantize
 
 from support import SHARED, needs_shared
 
+pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="gcc is absent")
+needs_cortex_m4 = pytest.mark.skipif(
+    not all(map(find_spec, ("ziglang", "unicorn", "elftools"))),
+    reason="ziglang, unicorn or pyelftools is absent",
+)
+
 
 @pytest.mark.parametrize(
-    ("name", "settings", "ways"),
+    ("name", "settings", "way"),
     [
         *((name, "", "gcc") for name in NETWORKS),
-        ("depthwise", "", "m4"),
-        ("depthwise", "quantize=int4", "gcc m4"),
+        ("depthwise", "quantize=int4", "gcc"),
+        pytest.param("depthwise", "", "m4", marks=needs_cortex_m4),
+        pytest.param("depthwise", "quantize=int4", "m4", marks=needs_cortex_m4),
     ],
 )
-def test_c_gives_the_integers_of_the_reference_kernels(name, settings, ways):
+def test_c_gives_the_integers_of_the_reference_kernels(name, settings, way):
     model, x = calibrated(name, settings)
     nntrain.export_int8(model, "m.tflite")
     report = nntrain.export_c(model, "m.c", int8=True)
     levels = quantized(x * 1.3)  # Some of it saturates.
     expected = in_reference_kernels(Path("m.tflite").read_bytes(), levels)
     assert len(np.unique(expected)) > 20
-    for way in ways.split():
-        np.testing.assert_array_equal(in_c(report, levels, expected.shape[1], way), expected)
+    np.testing.assert_array_equal(in_c(report, levels, expected.shape[1], way), expected)
 
 
 def test_a_file_of_another_quantizer_needs_no_data():

@@ -37,6 +37,7 @@ class Training(NamedTuple):
 
     trace: Trace
     graph: Graph
+    batch_size: int
     stages: Stages
     optimizer: Optimizer | None
     scheduler: Scheduler | None
@@ -79,7 +80,7 @@ class Training(NamedTuple):
         frozen: Mapping[str, Array],
         budget: int | None,
     ) -> None:
-        trace, batch = self.trace, self.trace.batch_size
+        trace, batch = self.trace, self.batch_size
         labels = parameters_for(unit, "label", {n: x.value for n, x in trace.labels.items()})
         unit.places[_COUNT.name] = "(&sample_count)"
         values = scaled(
