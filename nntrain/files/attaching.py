@@ -52,6 +52,7 @@ def attach(
         {**piece.weights, **head.weights},
         trained=head.trained,
         preprocessing=merged_preprocessing(preprocessing_of(piece, backbone), head.preprocessing),
+        checkpoint=backbone.checkpoint,
     )
 
 

@@ -94,6 +94,7 @@ class _Spliced:
     """Whether all of `weights` are trained."""
     whole: Preprocessing | None = None
     """If the layers are one model as it was saved: its preprocessing, with that of the labels."""
+    checkpoint: Path | None = None
 
     def renamed(self, names: Mapping[str, str]) -> "_Spliced":
         """Return a copy in which these layers have new names, wherever they are named."""
@@ -112,6 +113,7 @@ class _Spliced:
         self.preprocessing = self.preprocessing or other.preprocessing
         self.trained &= other.trained
         self.whole = other.whole
+        self.checkpoint = self.checkpoint or other.checkpoint
 
 
 class _Names:
@@ -154,6 +156,7 @@ def splice(
         spliced.weights,
         trained=spliced.trained and bool(spliced.weights),
         preprocessing=whole or spliced.preprocessing,
+        checkpoint=spliced.checkpoint,
     )
 
 
@@ -270,7 +273,9 @@ class _Splicer:
             preprocessing = for_new_data(learned)
         changed = keys.output_layer or keys.trainable or keys.activation is not Activation.NONE
         whole = None if changed else learned
-        spliced = _Spliced(layers, weights, preprocessing, inputs, contents.trained, whole)
+        spliced = _Spliced(
+            layers, weights, preprocessing, inputs, contents.trained, whole, contents.checkpoint
+        )
         return spliced, list(piece.outputs)
 
     def _contents(self, keys: Backbone, shapes: Sequence[Dimensions]) -> Contents:
@@ -278,7 +283,11 @@ class _Splicer:
             model, inner = self._ini(keys.backbone)
             description = Description(model, tuple(inner.layers))
             return Contents(
-                description, inner.weights, trained=inner.trained, preprocessing=inner.preprocessing
+                description,
+                inner.weights,
+                trained=inner.trained,
+                preprocessing=inner.preprocessing,
+                checkpoint=inner.checkpoint,
             )
         if is_checkpoint(keys.backbone):
             from nntrain.interop.hub.reading import read_backbone

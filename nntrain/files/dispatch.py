@@ -90,16 +90,17 @@ def _write_folder(
 ) -> None:
     from nntrain.interop.hub import adapters, writing
 
-    template = template or (contents.checkpoint if isinstance(contents, Imported) else None)
-    checkpoint = template if template and is_checkpoint(template) else None
+    source = template or contents.checkpoint
+    checkpoint = source if source and is_checkpoint(source) else None
     check_finite(network, contents)
-    if format == ADAPTER and checkpoint is template:
-        adapters.write(path, *for_prediction(network, contents), checkpoint)
+    if format == ADAPTER and (checkpoint or not template):
+        adapters.write(path, *for_prediction(network, contents), checkpoint, strict=bool(template))
     elif checkpoint:
         writing.write(path, *for_prediction(*merged(network, contents)), checkpoint)
     else:
+        absent = f"there is no checkpoint at {source}; " if isinstance(source, Path) else ""
         message = "name the checkpoint that the model came from as the template (--template)"
-        raise FormatError(message, Origin(str(path)))
+        raise FormatError(absent + message, Origin(str(path)))
 
 
 def merged(network: Network, contents: Contents) -> tuple[Network, Contents]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from nntrain.data import Preprocessing
 from nntrain.errors import FormatError, suggest
@@ -31,6 +32,8 @@ class Contents:
     trained: bool = False
     preprocessing: Preprocessing | None = None
     progress: Progress | None = None
+    checkpoint: Path | None = None
+    """The checkpoint that the layers came from: `hf:OWNER/NAME@REVISION`, or its folder."""
     metadata: Mapping[str, str] = field(default_factory=dict)
     """Extra text for our own model file, such as a checkpoint's. `arrays` holds extra tensors."""
     arrays: Mapping[str, Array] = field(default_factory=dict)

@@ -47,6 +47,8 @@ def write(path: Path, network: Network, contents: Contents) -> None:
     }
     if contents.preprocessing:
         ours["preprocessing"] = contents.preprocessing.to_json()
+    if contents.checkpoint:
+        ours["checkpoint"] = contents.checkpoint.as_posix()
     # Weights that are kept in 16 bits are widened as they are read, so no dict may hold them all.
     extras = {_EXTRA_PREFIX + name: x for name, x in contents.arrays.items()}
     named = ChainMap(extras, cast(dict[str, Array], contents.weights))
@@ -97,7 +99,7 @@ def read(source: Path | bytes, origin: Origin) -> Contents:
     if ours.pop("checksum", None) != _checksum(tensors, ours):
         raise FormatError("it is corrupt: its checksum does not match; use another copy")
     del ours["version"]
-    preprocessing = ours.pop("preprocessing", None)
+    preprocessing, checkpoint = ours.pop("preprocessing", None), ours.pop("checkpoint", None)
     return Contents(
         Description.of(
             map(_without_lines, parse_ini(ours.pop("model", "").encode(), origin)), origin
@@ -106,6 +108,7 @@ def read(source: Path | bytes, origin: Origin) -> Contents:
         complete=True,
         trained=ours.pop("trained", None) == "true",
         preprocessing=Preprocessing.from_json(preprocessing) if preprocessing else None,
+        checkpoint=Path(checkpoint) if checkpoint else None,
         metadata=ours,
         arrays={name[1:]: x for name, x in tensors.items() if name.startswith(_EXTRA_PREFIX)},
     )

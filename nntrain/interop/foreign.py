@@ -47,5 +47,3 @@ class Imported(Contents):
     """An imported model, together with the file that its weights can be written back into."""
 
     original: Original | None = None
-    checkpoint: Path | None = None
-    """The folder of the checkpoint that it was opened from, in place of an `original`."""

@@ -13,6 +13,7 @@ from safetensors.numpy import load_file, save_file
 import nntrain
 from nntrain import FormatError, Model, Notice, import_model
 from nntrain.cli import main
+from nntrain.formats.model_file import read_metadata
 
 from checkpoints import IDS, LLAMA3, PIXELS, assert_close, inputs_of, make, theirs
 from support import ROOT
@@ -235,12 +236,23 @@ def test_a_backbone_alone_is_the_checkpoint_and_another_head_is_not_saved_as_one
     alone.compile()
     extended.compile()
     assert_close(alone.predict(IDS), theirs(peer, IDS))
-    with pytest.raises(FormatError, match="as the template"):
-        alone.save("tuned", "transformers")
     with pytest.raises(FormatError, match="none of its classes has the model's layers"):
-        extended.save("tuned", "transformers", template="checkpoint")
+        extended.save("tuned", "transformers")
     with pytest.raises(FormatError, match="exists, and is no checkpoint"):
-        alone.save(".", "transformers", template="checkpoint")
+        alone.save(".", "transformers")
+    Path("checkpoint").rename("moved")
+    with pytest.raises(FormatError, match=r"no checkpoint at .*checkpoint; name"):
+        alone.save("tuned", "transformers")
+    alone.save("tuned", "transformers", template="moved")
+    assert_close(import_model("tuned", input_shape=7).predict(IDS), theirs(peer, IDS))
+
+
+def test_a_downloaded_checkpoint_is_remembered_by_its_name_and_revision():
+    make("BertModel")
+    snapshots = Path("models--owner--name/snapshots").absolute()
+    snapshots.mkdir(parents=True)
+    Model(Path("checkpoint").rename(snapshots / "abc")).save("m.safetensors")
+    assert read_metadata(Path("m.safetensors"))["checkpoint"] == "hf:owner/name@abc"
 
 
 @pytest.mark.parametrize("suffix", ["safetensors", "ini", "onnx"])
@@ -259,8 +271,7 @@ def test_new_tunes_a_text_classifier_that_transformers_loads(name):
     add_tokenizer()
     assert main(["new", str(ROOT / "models/data/reviews.csv"), "--backbone", "checkpoint"]) == 0
     assert main(["train", "reviews.ini", "--set", "Model.epochs=1", "--save", "m.safetensors"]) == 0
-    saving = ["m.safetensors", "tuned", "--format", "transformers", "--template", "checkpoint"]
-    assert main(["convert", *saving]) == 0
+    assert main(["convert", "m.safetensors", "tuned", "--format", "transformers"]) == 0
     text = "the food was great but the view was dull"
     scores = transformers.pipeline("text-classification", "tuned")(text, top_k=None)
     expected = [score["score"] for score in sorted(scores, key=lambda score: score["label"])]

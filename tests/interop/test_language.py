@@ -121,6 +121,18 @@ def test_training_gives_peft_s_losses(frozen_type):
     assert store.memory("lm_head.weight").itemsize == (4 if frozen_type == "float32" else 2)
 
 
+def test_an_adapter_for_changed_weights_does_not_name_the_checkpoint():
+    make("LlamaForCausalLM")
+    model = import_model("checkpoint", overrides=["Model.lora=q_proj"])
+    model.set_weights({"lm_head.weight": model.weights()["lm_head.weight"] + 0.001})
+    with pytest.raises(FormatError, match=r"lm_head\.weight is not this checkpoint's"):
+        model.save("adapter", "peft", template="checkpoint")
+    with pytest.warns(Notice, match="only nntrain can load this adapter"):
+        model.save("adapter", "peft")
+    with pytest.raises(FormatError, match="names no base model"):
+        Model("adapter")
+
+
 def test_a_head_without_weights_is_not_frozen_silently():
     make("BertModel")
     with pytest.warns(Notice, match="lora freezes it"):
@@ -136,7 +148,7 @@ def test_from_prompts_and_answers_to_a_model_that_answers(capsys):
     Path("tuning.ini").write_text(TUNING)
     assert main(["train", "tuning.ini", "--output", "run"]) == 0
     for format in ("peft", "transformers"):
-        assert main(["convert", "run", format, "--format", format, "--template", "checkpoint"]) == 0
+        assert main(["convert", "run", format, "--format", format]) == 0
     for source in (["run"], ["peft"], ["transformers"], ["checkpoint", "--load", "peft"]):
         capsys.readouterr()
         assert main(["generate", *source, "the staff was"]) == 0

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ from nntrain.graph.spec import show
 from nntrain.interop.hub.architecture import Architecture
 from nntrain.interop.hub.folder import ADAPTER_CONFIG, is_adapter, name_of, read_json, source_of
 from nntrain.interop.hub.preprocessing import with_template, write_template
-from nntrain.interop.hub.reading import LANGUAGE, opened
+from nntrain.interop.hub.reading import LANGUAGE, Checkpoint, opened
 from nntrain.interop.hub.writing import matching_task
 from nntrain.network import Description, Network
 from nntrain.network.lora import adapters_of, without_adapters
@@ -39,8 +39,13 @@ class Adapter(NamedTuple):
     alpha: float
 
 
-def write(path: Path, network: Network, contents: Contents, template: Path | None) -> None:
-    """Write the adapters under the names that their layers have in the checkpoint `template`."""
+def write(
+    path: Path, network: Network, contents: Contents, template: Path | None, *, strict: bool
+) -> None:
+    """Write the adapters under the names that their layers have in the checkpoint `template`.
+
+    If the model is not that checkpoint, they keep their own names, or `strict` makes it an error.
+    """
     adapters, infos = adapters_of(network.layers), network.trace.weights
     with located(Origin(str(path))):
         if path.exists() and not (is_adapter(path) or (path.is_dir() and not any(path.iterdir()))):
@@ -52,7 +57,15 @@ def write(path: Path, network: Network, contents: Contents, template: Path | Non
                 f"the model also trains {abridged(others, 4, ', ')}, which an adapter cannot hold; "
                 "save the whole model"
             )
-    modules, config = _modules(network, adapters, template)
+    try:
+        modules, config = _modules(network, contents.weights, adapters, template)
+    except FormatError as error:
+        if strict:
+            raise
+        warn(f"only nntrain can load this adapter, with --load: {error}")
+        # With a list, PEFT would find modules by their endings, and leave them without weights.
+        modules = {x: x for x in adapters}
+        config = {"target_modules": "|".join(map(re.escape, adapters))}
     tensors = {
         _TENSOR.format(module, part): np.ascontiguousarray(contents.weights[f"{name}.{key}"].T)
         for name, module in modules.items()
@@ -71,16 +84,15 @@ def write(path: Path, network: Network, contents: Contents, template: Path | Non
 
 
 def _modules(
-    network: Network, layers: Collection[str], template: Path | None
+    network: Network, weights: Mapping[str, Array], layers: Collection[str], template: Path | None
 ) -> tuple[dict[str, str], dict[str, Any]]:
     """Each layer's module in PEFT, and the settings that say where those modules are."""
     if not template:
-        warn("only nntrain can load this adapter; for PEFT, name its checkpoint as the template")
-        # With a list, PEFT would find modules by their endings, and leave them without weights.
-        return {x: x for x in layers}, {"target_modules": "|".join(map(re.escape, layers))}
+        raise FormatError("PEFT needs the model's checkpoint; name that as the template")
     with opened(template) as checkpoint:
-        architecture, (task, _, pairs) = checkpoint.architecture, matching_task(checkpoint, network)
-    theirs = {ours: name for name, ours in pairs.items()}
+        task, base, pairs = matching_task(checkpoint, network)
+        _check_unchanged(checkpoint, base, pairs, weights)
+    architecture, theirs = checkpoint.architecture, {ours: name for name, ours in pairs.items()}
     modules = {name: _module(architecture, theirs[name]) for name in layers}
     if not architecture.has_head(task):
         modules = {name: architecture.without_prefix(x) for name, x in modules.items()}
@@ -90,6 +102,20 @@ def _modules(
         "fan_in_fan_out": architecture.family.matrices == "inputs_first",
         "target_modules": list(modules.values()),
     }
+
+
+def _check_unchanged(
+    checkpoint: Checkpoint, base: Network, layers: Mapping[str, str], weights: Mapping[str, Array]
+) -> None:
+    """Adapters suit only the weights that they were trained on, which may be rounded to 16 bits."""
+    tensors = checkpoint.tensor_names(base)
+    for weight in base.trace.weights:
+        layer, _, key = weight.rpartition(".")
+        ours = f"{layers[layer]}.{key}"
+        if weight not in tensors or not np.allclose(
+            weights[ours], np.asarray(checkpoint.weight(weight, tensors[weight], base)), 2**-8, 1e-7
+        ):
+            raise FormatError(f"the model's {ours} is not this checkpoint's; save the whole model")
 
 
 def _module(architecture: Architecture, layer: str) -> str:

@@ -29,6 +29,7 @@ COMPANIONS = (
 SENTENCE_FILES = ("modules.json", "*sentence*.json", "*_Pooling/config.json")
 
 _SCHEME = "hf:"
+_CACHED = re.compile(r"/models--(?P<name>[^/]+)/snapshots/(?P<revision>[^/]+)$")
 
 
 def is_hub_name(source: object) -> bool:
@@ -53,8 +54,14 @@ def is_adapter(source: Path | bytes) -> TypeGuard[Path]:
 
 def name_of(folder: Path) -> str:
     """What `transformers` calls a checkpoint: its name if it was downloaded, or else its path."""
-    cached = re.search(r"/models--([^/]+)/snapshots/[^/]+$", folder.as_posix())
-    return cached[1].replace("--", "/") if cached else str(folder.absolute())
+    cached = _CACHED.search(folder.as_posix())
+    return cached["name"].replace("--", "/") if cached else str(folder.absolute())
+
+
+def pinned_source(folder: Path) -> Path:
+    """What finds the same checkpoint later. A downloaded one is found on any machine."""
+    cached = _CACHED.search(folder.as_posix())
+    return Path(f"{_SCHEME}{name_of(folder)}@{cached['revision']}") if cached else folder.absolute()
 
 
 def source_of(name: str) -> Path:

@@ -17,7 +17,7 @@ from nntrain.graph.spec import show
 from nntrain.graph.traversal import reachable
 from nntrain.interop.foreign import Imported
 from nntrain.interop.hub.architecture import Architecture
-from nntrain.interop.hub.folder import CONFIG, folder_of, is_checkpoint, is_hub_name
+from nntrain.interop.hub.folder import CONFIG, folder_of, is_checkpoint, is_hub_name, pinned_source
 from nntrain.interop.hub.options import options_of
 from nntrain.interop.hub.preprocessing import (
     for_generating,
@@ -123,7 +123,7 @@ def read(source: Path, options: ImportOptions, overrides: Sequence[str] = ()) ->
             complete=not size,
             trained=True,
             preprocessing=for_new_data(learned) if size else learned,
-            checkpoint=checkpoint.folder.absolute(),
+            checkpoint=pinned_source(checkpoint.folder),
         )
 
 
@@ -141,6 +141,7 @@ def read_backbone(source: Path, output_layer: str | None, shapes: Sequence[Shape
             _weights(checkpoint, network, task, list(needed)),
             trained=True,
             preprocessing=preprocessing_of(checkpoint.folder, network.signature),
+            checkpoint=pinned_source(checkpoint.folder),
         )
 
 
