@@ -24,7 +24,7 @@ from nntrain.report.reference import TOPICS
 
 # Users are handed these, and never construct them.
 NOT_CONSTRUCTED = (extend.Scope, extend.Value)
-NOT_CALLED = ("__init__", "__post_init__", "__repr__", "__del__")
+NOT_CALLED = ("__init__", "__post_init__", "__repr__", "__del__", "__new_member__")
 
 
 def parameters(function, skip=0):

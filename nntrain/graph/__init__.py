@@ -30,6 +30,7 @@ from nntrain.graph.core import (
     matmul,
     outer,
     sample_count,
+    spread,
 )
 from nntrain.graph.function import Argument, Function, ancestors
 from nntrain.graph.spec import BATCH, Array, Shape, ShapeError, Spec

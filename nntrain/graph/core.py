@@ -303,13 +303,6 @@ class Value:
     def flip(self, axis: int) -> Value:
         return self.slice(axis, None, None, -1)
 
-    def spread(self, axis: int, taken: range, size: int) -> Value:
-        """The transpose of a slice: `size` zeros along an axis, with these values at `taken`."""
-        x, taken = (self, taken) if taken.step > 0 else (self.flip(axis), taken[::-1])
-        widths, steps = [(0, 0)] * x.ndim, [1] * x.ndim
-        widths[axis], steps[axis] = (taken[0], size - 1 - taken[-1]), taken.step
-        return x if len(taken) == size else Pad(tuple(widths), 0, x.spec.order, tuple(steps))(x)
-
     def pad(self, widths: Sequence[tuple[int, int]], value: float = 0) -> Value:
         """Add cells before and after each of the last axes."""
         widths = [(0, 0)] * (self.ndim - len(widths)) + list(widths)
@@ -462,7 +455,15 @@ class Slice(View):
         return x.viewed(shape, strides, self.taken.start * x.strides[self.axis])
 
     def grad(self, dy: Value, y: Value, x: Value) -> tuple[Value]:
-        return (dy.spread(self.axis, self.taken, x.shape[self.axis]).contiguous(x.spec.order),)
+        return (spread(dy, self.axis, self.taken, x.shape[self.axis]).contiguous(x.spec.order),)
+
+
+def spread(x: Value, axis: int, taken: range, size: int) -> Value:
+    """The transpose of a slice: `size` zeros along an axis, with the values of `x` at `taken`."""
+    x, taken = (x, taken) if taken.step > 0 else (x.flip(axis), taken[::-1])
+    widths, steps = [(0, 0)] * x.ndim, [1] * x.ndim
+    widths[axis], steps[axis] = (taken[0], size - 1 - taken[-1]), taken.step
+    return x if len(taken) == size else Pad(tuple(widths), 0, x.spec.order, tuple(steps))(x)
 
 
 @dataclass(frozen=True)

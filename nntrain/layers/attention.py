@@ -1,31 +1,29 @@
-"""Attention layers and positional encoding."""
+"""Attention layers."""
 
 import functools
-import math
 import operator
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from nntrain.config import Count, Fraction, Positive, PropertyError
-from nntrain.graph import BATCH, Array, ShapeError, Value, constant
+from nntrain.config import Count, Fraction, PropertyError
+from nntrain.graph import BATCH, ShapeError, Value, constant
 from nntrain.graph.spec import broadcast
-from nntrain.layers.axes import require_sequence
-from nntrain.layers.base import Layer, Pointwise, Weighted, layers
+from nntrain.layers.axes import as_4d, require_sequence
+from nntrain.layers.base import Layer, Weighted, layers
 from nntrain.layers.limits import check_constant_size
 from nntrain.layers.masks import BLOCKED, blocking
 from nntrain.layers.scope import Scope
 from nntrain.ops.activation import sigmoid, softmax
 from nntrain.ops.attention import attend
-from nntrain.ops.routing import concat, split
+from nntrain.ops.routing import split
 
 
-def _as_4d(x: Value) -> Value:
-    if x.ndim not in (3, 4):
-        raise ShapeError("needs inputs of 1:steps:features; put a reshape before it")
-    return x if x.ndim == 4 else x.reshape(BATCH, 1, *x.shape[1:])
+def _with_cached(scope: Scope, name: str, x: Value) -> Value:
+    """Keys or values, behind those of the earlier tokens if there is a cache."""
+    cache = scope.trace.cache
+    return cache.extended(f"{scope.layer}.{name}", x) if cache else x
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,8 +76,8 @@ class Attention(DotProduct):
         key, shared = key or value, self.num_key_value_heads or self.num_heads
         q, k, v = (
             self._heads(query, self.num_heads),
-            self._heads(scope.with_earlier("key", key), shared),
-            self._heads(scope.with_earlier("value", value), shared),
+            self._heads(_with_cached(scope, "key", key), shared),
+            self._heads(_with_cached(scope, "value", value), shared),
         )
         if q.shape[-1] != k.shape[-1]:
             raise ShapeError("needs a query and a key of one width in each head")
@@ -99,7 +97,7 @@ class Attention(DotProduct):
     def _heads(self, x: Value, count: int) -> Value:
         """Cut the width into `count` heads, and repeat each until there are `num_heads`."""
         if self.num_heads == 1:
-            return _as_4d(x)
+            return as_4d(x)
         require_sequence(x)
         steps, (width, rest) = x.shape[-2], divmod(x.shape[-1], count)
         if rest:
@@ -176,11 +174,11 @@ class MultiHeadAttention(Weighted, DotProduct):
     def _heads(self, scope: Scope, name: str, x: Value, width: int) -> Value:
         require_sequence(x)
         y = self._project(scope, name, x, self.num_heads * width)
-        y = y if name == "query_fc" else scope.with_earlier(name, y)
+        y = y if name == "query_fc" else _with_cached(scope, name, y)
         return y.reshape(BATCH, y.shape[-2], self.num_heads, width).swapaxes(1, 2)
 
     def _mask(self, scope: Scope, mask: Value, query: Value, key: Value) -> Value:
-        scores, mask = (BATCH, self.num_heads, query.shape[-2], key.shape[-2]), _as_4d(mask)
+        scores, mask = (BATCH, self.num_heads, query.shape[-2], key.shape[-2]), as_4d(mask)
         if broadcast(scores, mask.shape) != scores:
             raise ShapeError("needs a mask of heads:queries:keys, or with size 1 on some of those")
         return scope.verbatim(mask)
@@ -203,7 +201,7 @@ class MixtureAttention(Weighted):
     def lower(
         self, scope: Scope, query: Value, value: Value, state: Value, length: Value | None = None
     ) -> list[Value]:
-        count, steps = self.mol_k, _as_4d(value).shape[2]
+        count, steps = self.mol_k, as_4d(value).shape[2]
         shapes = query.shape[1:-1], value.shape[1:-2], state.shape[1:]
         if shapes != ((1, 1), (1,), (1, 1, count)) or (length and length.spec.size != 1):
             raise ShapeError(f"needs 1:1:D, 1:T:D, 1:1:{count} and, optionally, 1:1:1")
@@ -220,89 +218,3 @@ class MixtureAttention(Weighted):
             limit = scope.verbatim(length).reshape(BATCH, 1, 1, 1)
             scores *= limit.map(np.greater_equal, np.arange(1, steps + 1))
         return [scores @ value, centres]
-
-
-@layers.register("positional_encoding")
-@dataclass(frozen=True, kw_only=True)
-class PositionalEncoding(Pointwise):
-    """Adds sines of each row's position to the even columns, and cosines to the odd ones."""
-
-    sees_rows = True
-
-    max_timestep: Count | None = None
-    """The most rows that the input may have."""
-
-    def lower(self, scope: Scope, x: Value) -> Value:
-        steps, width = _as_4d(x).shape[2:]
-        if steps > (self.max_timestep or math.inf):
-            raise PropertyError("max_timestep", f"the input has {steps} rows; raise max_timestep")
-        check_constant_size(steps, width)
-        columns = np.arange(width)
-
-        def waves(count: int) -> Array:
-            angles = np.arange(count)[:, None] / 10000 ** (columns // 2 * 2 / width)
-            return np.where(columns % 2, np.cos(angles), np.sin(angles))
-
-        return x + scope.by_position(x, waves)
-
-
-@layers.register("rotary_encoding")
-@dataclass(frozen=True, kw_only=True)
-class RotaryEncoding(Layer):
-    """Rotary positions (RoPE) for a query or a key: it turns each head by angles of its row.
-
-    Column i of a head is paired with column i + `head_dim` / 2, as in `transformers`.
-    """
-
-    sees_rows = True
-
-    head_dim: Count
-    """The width of a head, which is even."""
-    theta: Positive = 10000.0
-    """The base of the wavelengths."""
-    scaling: Literal["default", "linear", "llama3"] = "default"
-    """For long texts: `linear` divides all frequencies by `factor`, and `llama3` the low ones."""
-    factor: Positive = 1.0
-    """What the frequencies are divided by."""
-    original_length: Count = 8192
-    """For `llama3`: the length of the texts in pretraining."""
-    low_frequency_turns: Positive = 1.0
-    """For `llama3`: a frequency with fewer turns than this in `original_length` is low."""
-    high_frequency_turns: Positive = 4.0
-    """For `llama3`: a frequency with more turns stays. Those in between are interpolated."""
-
-    def __post_init__(self) -> None:
-        if self.head_dim % 2:
-            raise PropertyError("head_dim", "head_dim must be even")
-        if self.low_frequency_turns >= self.high_frequency_turns:
-            message = "low_frequency_turns must be less than high_frequency_turns"
-            raise PropertyError("low_frequency_turns", message)
-
-    def mixes(self, x: Value) -> Collection[int]:
-        return [x.ndim - 1]
-
-    def frequencies(self) -> Array:
-        """The angle by which each pair of columns turns from one row to the next."""
-        base = self.theta ** -(np.arange(0, self.head_dim, 2) / self.head_dim)
-        if self.scaling != "llama3":
-            return base / self.factor if self.scaling == "linear" else base
-        turns = base * self.original_length / (2 * math.pi)
-        limits = [self.low_frequency_turns, self.high_frequency_turns]
-        return base * np.interp(turns, limits, [1 / self.factor, 1])
-
-    def lower(self, scope: Scope, x: Value) -> Value:
-        require_sequence(x)
-        steps, (count, rest) = x.shape[-2], divmod(x.shape[-1], self.head_dim)
-        if rest:
-            raise PropertyError("head_dim", f"head_dim must divide the width, {x.shape[-1]}")
-        check_constant_size(steps, self.head_dim)
-
-        def waves(function: np.ufunc, sign: int) -> Value | Array:
-            frequencies = np.hstack([sign * self.frequencies(), self.frequencies()])
-            rows = scope.by_position(x, lambda n: function(np.outer(np.arange(n), frequencies)))
-            return rows.reshape(*rows.shape[:-2][:1], steps, 1, self.head_dim)
-
-        heads = x.reshape(BATCH, steps, count, self.head_dim)
-        first, second = split(heads, [self.head_dim // 2] * 2, -1)
-        y = heads * waves(np.cos, 1) + concat([second, first], -1) * waves(np.sin, -1)
-        return y.reshape(*x.shape)

@@ -85,3 +85,9 @@ def require_sequence(x: Value) -> None:
 def require_image(x: Value) -> None:
     if x.ndim != 4:
         raise ShapeError("needs an input of channel:height:width; put a reshape before it")
+
+
+def as_4d(x: Value) -> Value:
+    if x.ndim not in (3, 4):
+        raise ShapeError("needs inputs of 1:steps:features; put a reshape before it")
+    return x if x.ndim == 4 else x.reshape(BATCH, 1, *x.shape[1:])

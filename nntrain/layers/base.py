@@ -119,6 +119,7 @@ _FAMILIES = (
     "embedding",
     "recurrent",
     "attention",
+    "positions",
     "routing",
     "arithmetic",
     "extra_losses",

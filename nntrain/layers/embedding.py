@@ -1,4 +1,4 @@
-"""Tables of trained vectors, for tokens and for positions, and a layer that is only a weight."""
+"""Tables of trained vectors for tokens, and a layer that is only a weight."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -7,9 +7,9 @@ from typing import Annotated
 import numpy as np
 
 from nntrain.config import AtLeast, AtMost, Count, Dimensions, Name, PropertyError
-from nntrain.graph import BATCH, ShapeError, Value
-from nntrain.layers.axes import Sizes, require_sequence
-from nntrain.layers.base import Layer, Pointwise, TensorType, Weighted, layers
+from nntrain.graph import BATCH, Value
+from nntrain.layers.axes import Sizes
+from nntrain.layers.base import Layer, TensorType, Weighted, layers
 from nntrain.layers.scope import Scope
 from nntrain.ops.indexing import lookup
 
@@ -40,27 +40,6 @@ class Embedding(Weighted):
             return y
         mask = indices.map(np.not_equal, self.padding_index).astype(x.dtype).reshape(*x.shape, 1)
         return scope.masked(y * mask, mask)
-
-
-@layers.register("position_embedding")
-@dataclass(frozen=True, kw_only=True)
-class PositionEmbedding(Weighted, Pointwise):
-    """Adds a trained vector for its position to each row of a sequence."""
-
-    sees_rows = True
-
-    in_dim: Count
-    """The number of positions."""
-    first_position: Annotated[int, AtLeast(0)] = 0
-    """The position of the first row."""
-
-    def lower(self, scope: Scope, x: Value) -> Value:
-        require_sequence(x)
-        first, (steps, width) = self.first_position, x.shape[-2:]
-        if first + steps > self.in_dim:
-            raise ShapeError(f"has positions for {self.in_dim - first} rows; shorten the input")
-        table = self.matrix(scope, "embedding", (self.in_dim, width))
-        return x + scope.by_position(x, lambda count: table.slice(0, first, first + count))
 
 
 @layers.register("tied_embedding")

@@ -28,13 +28,23 @@ class Loss(Layer):
 
     gives_logits: ClassVar[bool] = False
     """Whether it is a classification loss that outputs logits instead of probabilities."""
-    task: ClassVar[str] = ""
-    """See `Port.task`."""
-    needed_inputs: ClassVar[int] = 1
-    """How many of its inputs its output depends on. A later one only weights the samples."""
 
     def mixes(self, x: Value) -> Collection[int]:
         return ()
+
+
+class TaskLoss(Loss):
+    """A loss that asks more of the data than a label in the shape of its output.
+
+    These attributes are not on `Loss`, since a plug-in's loss may have keys of the same names.
+    """
+
+    task: ClassVar[str] = ""
+    """See `Port.task`."""
+    quantiles: tuple[float, ...] = ()
+    """See `Port.quantiles`."""
+    needed_inputs: ClassVar[int] = 1
+    """How many of its inputs its output depends on. A later one only weights the samples."""
 
 
 def add_weighted_loss(

@@ -9,7 +9,7 @@ from nntrain.graph import BATCH, Shape, Value
 from nntrain.layers.axes import along, axes_of, axis_of, sizes_on
 from nntrain.layers.base import Layer, Pointwise, layers
 from nntrain.layers.initializers import Initializer
-from nntrain.layers.scope import Scope
+from nntrain.layers.scope import Scope, update_moving_average
 from nntrain.ops.standardization import standardize
 from nntrain.ops.statistics import BatchStandardize, batch_moments
 
@@ -99,10 +99,10 @@ class BatchNormalization(Normalization, Shifted):
         if scope.training and not self.freeze_statistics:
             others = tuple(other for other in range(x.ndim) if other != axis)
             moments = [moment.reshape(*shape) for moment in batch_moments(x, others, mask)]
-            scope.average(mean, moments[0], self.momentum)
+            update_moving_average(scope, mean, moments[0], self.momentum)
             # A variance needs two values, which one sample may not have.
             fewest = 2 if x.spec.size == x.shape[axis] else 1
-            scope.average(variance, moments[1], self.momentum, fewest_samples=fewest)
+            update_moving_average(scope, variance, moments[1], self.momentum, fewest_samples=fewest)
             mean, variance = moments
         deviation = (variance + self.epsilon) ** 0.5
         if scope.trace.saves_in_half:

@@ -7,7 +7,7 @@ from typing import Annotated
 from nntrain.config import AtLeast, AtMost, Positive
 from nntrain.graph import Value, constant
 from nntrain.layers.base import Pointwise, layers
-from nntrain.layers.scope import Scope
+from nntrain.layers.scope import Scope, rounding_of
 from nntrain.ops.activation import clip
 from nntrain.ops.rounding import FakeQuantize
 
@@ -24,7 +24,9 @@ class Quantize(Pointwise):
 
     def lower(self, scope: Scope, x: Value) -> Value:
         low, high = -128 - self.zero_point, 127 - self.zero_point
-        if not scope.rounding.obeys_scales:  # Converters drop a ReLU where the range clips alike.
+        if not rounding_of(
+            scope
+        ).obeys_scales:  # Converters drop a ReLU where the range clips alike.
             is_six = abs(high * self.scale - 6) <= self.scale
             return x if low else clip(x, 0, 6 if is_six else math.inf)
         return FakeQuantize()(x, *(constant(n, x.dtype) for n in (self.scale, low, high)))

@@ -9,7 +9,7 @@ from nntrain.graph import Value, constant
 from nntrain.layers.activations import Activation
 from nntrain.layers.base import Layer, Weighted
 from nntrain.layers.initializers import Initializer
-from nntrain.layers.scope import Scope
+from nntrain.layers.scope import Scope, rounding_of
 from nntrain.ops.rounding import FakeQuantize
 
 CLAMPS = (Activation.NONE, Activation.RELU, Activation.RELU6)
@@ -36,9 +36,9 @@ class Quantizable(Weighted):
 
     def rounded(self, scope: Scope, w: Value, axis: int) -> Value:
         """The weights as the integer model has them. `axis` is that of the outputs."""
-        bits, others = scope.rounding.weight_bits, [n for n in range(w.ndim) if n != axis]
+        bits, others = rounding_of(scope).weight_bits, [n for n in range(w.ndim) if n != axis]
         # Scales for another number of outputs are those of a head that has been replaced.
-        if scope.rounding.obeys_scales and len(self.weight_scale) in (1, w.shape[axis]):
+        if rounding_of(scope).obeys_scales and len(self.weight_scale) in (1, w.shape[axis]):
             scale = constant(np.expand_dims(self.weight_scale, others), w.dtype)
             low, high = self.weight_levels
         elif bits:
@@ -52,14 +52,14 @@ class Quantizable(Weighted):
 
 
 def rounded_input(scope: Scope, x: Value) -> Value:
-    return _within_learned_range(scope, "input_range", x) if scope.rounding.input else x
+    return _within_learned_range(scope, "input_range", x) if rounding_of(scope).input else x
 
 
 def activated(scope: Scope, layer: Layer, y: Value) -> Value:
     """Apply the layer's activation, and round where an integer kernel would."""
-    if scope.rounding.output is None:
+    if rounding_of(scope).output is None:
         return layer.activate(scope, y)
-    if scope.rounding.output == "like_input":
+    if rounding_of(scope).output == "like_input":
         earlier = y
         while not isinstance(earlier.node.op, FakeQuantize):
             earlier = earlier.node.inputs[0]
@@ -80,7 +80,7 @@ def _within_learned_range(scope: Scope, name: str, x: Value) -> Value:
     lowest, highest = (stored.slice(0, n, n + 1).reshape() for n in (0, 1))
     is_known, real = highest > lowest, x * mask if mask else x
     scope.trace.ranges[f"{scope.layer}.{name}"] = real
-    if scope.training and scope.rounding.learns:
+    if scope.training and rounding_of(scope).learns:
         seen = real.min().map(np.minimum, 0) * np.array([1, 0])
         seen += real.max().map(np.maximum, 0) * np.array([0, 1])
         own.update(stored, seen + (stored - seen) * (is_known.astype(x.dtype) * _MOMENTUM))

@@ -1,14 +1,14 @@
 """What a layer can ask for while it is lowered, and the record of what all layers asked for."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from nntrain.config import PropertyError
-from nntrain.graph import BATCH, Array, Copy, Input, Role, Shape, ShapeError, Spec, Value, Weight
+from nntrain.graph import BATCH, Copy, Input, Role, Shape, ShapeError, Spec, Value, Weight
 from nntrain.graph.spec import show
 from nntrain.layers import initializers
 from nntrain.layers.initializers import Initializer
@@ -95,6 +95,8 @@ class Trace:
     """Other inputs that must not be scaled: masks, lengths, the weights of samples."""
     masks: dict[Value, Value] = field(default_factory=dict)
     """For each value that is a padded sequence, its mask."""
+    rounding: Mapping[str, Rounding] = field(default_factory=dict)
+    """For each layer that is quantized, what of it is rounded."""
     ranges: dict[str, Value] = field(default_factory=dict)
     """For each weight that holds the range of a rounded activation, that activation unrounded."""
     random_streams: int = 0
@@ -108,14 +110,16 @@ class Trace:
 
 @dataclass(frozen=True)
 class Scope:
-    """One layer's view of the trace."""
+    """One layer's view of the trace.
+
+    Its members are public, through `nntrain.extend`. What only our own layers need is a function.
+    """
 
     trace: Trace
     layer: str
     owner: str
     """The layer whose weights it uses: itself, unless it has `shared_from`."""
     trainable: bool | Literal["biases"]
-    rounding: Rounding = Rounding()  # noqa: RUF009, as it is a tuple
 
     @property
     def training(self) -> bool:
@@ -160,26 +164,9 @@ class Scope:
         """Give a weight that is not trained a new value after each training step."""
         self.trace.updates[_name_of(weight)] = new.reshape(*weight.shape)
 
-    def average(
-        self, weight: Value, sample: Value, momentum: float, *, fewest_samples: int = 1
-    ) -> None:
-        """Make a weight that is not trained the moving average of a value from each step."""
-        self.update(weight, self.latest(weight) * momentum + sample * (1 - momentum))
-        self.trace.averages[_name_of(weight)] = MovingAverage(momentum, fewest_samples)
-
     def latest(self, weight: Value) -> Value:
         """A weight after this step's updates so far, by layers that share it or by earlier rows."""
         return self.trace.updates.get(_name_of(weight), weight)
-
-    def with_earlier(self, name: str, x: Value) -> Value:
-        """Keys or values, behind those of the earlier tokens if there is a cache."""
-        cache = self.trace.cache
-        return cache.extended(f"{self.layer}.{name}", x) if cache else x
-
-    def by_position(self, x: Value, table: Callable[[int], Value | Array]) -> Value | Array:
-        """A row for each step of `x`, where `table(n)` has those of the first `n` positions."""
-        cache = self.trace.cache
-        return cache.rows(table(cache.capacity), x) if cache else table(x.shape[-2])
 
     def uniform(self, like: Value | Shape) -> Value:
         """Fresh random numbers in [0, 1) for each sample, shaped like a value."""
@@ -250,15 +237,22 @@ class Scope:
         self.trace.labels[self.layer] = Label(value, categorical, binary)
         return value
 
-    def take_tokens(self, count: int, output: Value) -> None:
-        """Say that this layer's label holds token numbers, and what training is to output."""
-        label = self.trace.labels[self.layer]
-        self.trace.labels[self.layer] = label._replace(tokens=count, output=output)
-
     def add_loss(self, terms: Value) -> None:
         """Each sample's loss is the sum of its terms; the batch's is the mean of its samples'."""
         terms = terms.sum(range(1, terms.ndim)) if math.prod(terms.shape[1:]) > 1 else terms
         self.trace.losses[self.layer] = terms.reshape(BATCH)
+
+
+def update_moving_average(
+    scope: Scope, weight: Value, sample: Value, momentum: float, *, fewest_samples: int = 1
+) -> None:
+    """Make a weight that is not trained the moving average of a value from each step."""
+    scope.update(weight, scope.latest(weight) * momentum + sample * (1 - momentum))
+    scope.trace.averages[_name_of(weight)] = MovingAverage(momentum, fewest_samples)
+
+
+def rounding_of(scope: Scope) -> Rounding:
+    return scope.trace.rounding.get(scope.layer, Rounding())
 
 
 def _name_of(weight: Value) -> str:

@@ -10,7 +10,7 @@ from nntrain.graph import BATCH, ShapeError, Value, constant
 from nntrain.layers.base import layers
 from nntrain.layers.initializers import Initializer
 from nntrain.layers.limits import check_constant_size
-from nntrain.layers.losses import CrossEntropy, Loss, add_weighted_loss
+from nntrain.layers.losses import CrossEntropy, TaskLoss, add_weighted_loss
 from nntrain.layers.scope import Scope
 from nntrain.ops.activation import relu, softplus
 from nntrain.ops.loss import softmax_cross_entropy
@@ -51,7 +51,7 @@ class CrossDice(CrossEntropy):
 
 @layers.register("reconstruction")
 @dataclass(frozen=True, kw_only=True)
-class Reconstruction(Loss):
+class Reconstruction(TaskLoss):
     """The mean squared difference from the model's first input, or from a second input.
 
     It outputs the anomaly score: that difference over the weight `threshold`, which a run sets.
@@ -76,7 +76,7 @@ class Reconstruction(Loss):
 
 @layers.register("quantile")
 @dataclass(frozen=True, kw_only=True)
-class Quantile(Loss):
+class Quantile(TaskLoss):
     """The mean pinball loss. From a row of quantiles × N values, it outputs 1:quantiles:N.
 
     The outputs are built outwards from the median, so they never cross.
@@ -107,7 +107,7 @@ class Quantile(Loss):
 
 @layers.register("triplet")
 @dataclass(frozen=True, kw_only=True)
-class Triplet(Loss):
+class Triplet(TaskLoss):
     """The triplet loss of embeddings, which it outputs with length 1. The label is a class number.
 
     Each sample is to be nearer to the batch's others of its class than to the nearest of any other.

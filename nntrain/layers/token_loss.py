@@ -42,7 +42,8 @@ class CrossTokens(Loss):
         counts = counts * mask if (mask := scope.mask(x)) else counts
         rows, axes = rows * counts, range(1, x.ndim)
         scope.add_loss(rows.sum(axes) / counts.sum(axes).map(np.maximum, 1))
-        scope.take_tokens(count, rows.reshape(BATCH, *label.shape[1:]))
+        labels, output = scope.trace.labels, rows.reshape(BATCH, *label.shape[1:])
+        labels[scope.layer] = labels[scope.layer]._replace(tokens=count, output=output)
         return x
 
 

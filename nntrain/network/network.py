@@ -116,7 +116,7 @@ class Network:
     ) -> Trace:
         trace = Trace(training, np.dtype(dtype), self.settings.seed, self.settings.batch_size)
         trace.saves_in_half = training and bool(self.settings.kept_type)
-        trace.cache = cache
+        trace.cache, trace.rounding = cache, self.rounding
         in_loss = find_loss_layers(self.layers, self.settings.loss_name)
         self._lower_all(trace, last_layers(self.layers), in_loss)
         trace.inputs = self._ordered("input_layers", trace.inputs)
@@ -143,8 +143,7 @@ class Network:
 
     def _lower(self, node: Wired, trace: Trace, is_last: bool, in_loss: bool) -> None:
         owner, loss = weight_owner(node, self.layers), self.settings.loss or "none"
-        rounding = self.rounding.get(node.name, Rounding())
-        scope = Scope(trace, node.name, owner.name, owner.layer.trainable, rounding)
+        scope = Scope(trace, node.name, owner.name, owner.layer.trainable)
         with located_in_layer(node):
             inputs = inputs_of(node, trace)
         if trace.cache and not node.sources:

@@ -8,6 +8,7 @@ from nntrain.config import Name, Section
 from nntrain.data import Port
 from nntrain.errors import ConfigError, Problems, suggest
 from nntrain.layers import Connection, Layer, Loss, layers
+from nntrain.layers.losses import TaskLoss
 from nntrain.network.description import check_not_reserved
 
 REFERRING_KEYS = ("input_layers", "shared_from")
@@ -28,7 +29,9 @@ class Wired:
     @property
     def predicts_from(self) -> tuple[Connection, ...]:
         """The sources that its output needs. A loss's second input may only weight the samples."""
-        return self.sources[: self.layer.needed_inputs if isinstance(self.layer, Loss) else None]
+        if isinstance(self.layer, TaskLoss):
+            return self.sources[: self.layer.needed_inputs]
+        return self.sources[:1] if isinstance(self.layer, Loss) else self.sources
 
     def loss(self, model_loss: str | None) -> Loss | None:
         """The layer itself if it is a loss, or else the loss layer that `[Model]` names."""
@@ -42,9 +45,9 @@ class Wired:
 
     def as_label(self, port: Port, model_loss: str | None) -> Port:
         """`port`, with what the loss on this layer asks of the data."""
-        if not (loss := self.loss(model_loss)):
+        if not isinstance(loss := self.loss(model_loss), TaskLoss):
             return port
-        return replace(port, task=loss.task, quantiles=getattr(loss, "quantiles", ()))
+        return replace(port, task=loss.task, quantiles=loss.quantiles)
 
 
 def wire(

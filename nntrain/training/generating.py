@@ -10,11 +10,12 @@ from nntrain.compiler import Graph
 from nntrain.errors import ConfigError, DataError, TrainingError, note
 from nntrain.graph import Array, Key, Role, Value
 from nntrain.layers import Layer
-from nntrain.layers.attention import DotProduct, PositionalEncoding, RotaryEncoding
+from nntrain.layers.attention import DotProduct
 from nntrain.layers.axes import axis_of
 from nntrain.layers.cache import KeyValueCache
-from nntrain.layers.embedding import Embedding, PositionEmbedding
+from nntrain.layers.embedding import Embedding
 from nntrain.layers.inputs import InputLayer
+from nntrain.layers.positions import PositionalEncoding, PositionEmbedding, RotaryEncoding
 from nntrain.layers.routing import Concat, Slice, Split
 from nntrain.metrics.probabilities import softmax
 from nntrain.network import Network

@@ -13,7 +13,7 @@ from nntrain.backends.numpy.kernels.winograd_blocks import BlockedOuter, Blocked
 from nntrain.backends.numpy.registry import SPEEDS, Selection, selects
 from nntrain.backends.winograd import suits
 from nntrain.compiler import Target
-from nntrain.graph import Shape, Value, outer
+from nntrain.graph import Shape, Value, outer, spread
 from nntrain.ops.convolution import (
     Convolution,
     Convolve,
@@ -114,7 +114,7 @@ def _pointwise(op: Convolution, a: Value, b: Value, result: Value, batch: int) -
         matrix = matrix.contiguous()
     dx = (a.transpose(*CHANNELS_LAST) @ matrix).transpose(0, 3, 1, 2)
     for axis, step in ((3, across), (2, down)):
-        dx = dx.spread(axis, range(0, result.shape[axis], step), result.shape[axis])
+        dx = spread(dx, axis, range(0, result.shape[axis], step), result.shape[axis])
     return dx
 
 
