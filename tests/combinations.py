@@ -7,7 +7,8 @@
 | LoRA | A branch of two dense layers |
 | Augmentation | Inputs that were flipped beforehand, and labels computed from those |
 | Padding | Shorter sequences |
-| Half precision, ranks | float32, one process |
+| Half precision, ranks, the native back end | float32, one process, NumPy |
+| Averaged weights | The same key, on the plain model |
 | A virtual batch | A batch of that size |
 | Sample weights of 2 | Twice the learning rate |
 | An export | `predict` |
@@ -29,6 +30,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import nntrain
 from nntrain.data import Port, Preprocessing, Signature
@@ -48,6 +50,8 @@ FEATURES = {
     "virtual": [True],
     "weighted": [True],
     "ranks": [True],
+    "native": [True],
+    "averaged": [True],
     # `constant_derivative` is for tests of gradients, and `cross_tokens` for language models.
     "loss": [
         "cross",
@@ -55,6 +59,10 @@ FEATURES = {
     ],
     "export": ["safetensors", "ini", "onnx", "tflite", "ms", "int8.onnx", "int8.tflite"],
 }
+OF_WHOLE_SAMPLES = ("quantile", "triplet")
+"""These losses take a sample as one row, so the steps are averaged before them."""
+UNWEIGHTED = ("cross_dice", "reconstruction", "triplet")
+"""These losses refuse sample weights."""
 MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.environ.get('PATH')}")
 HAS_MPI = bool(MPIEXEC and find_spec("mpi4py"))
 
@@ -76,8 +84,8 @@ def drawn(count, seed=0):
 
 def _first_weights():
     """By shape, which tells them apart whatever a file calls them."""
-    rng = np.random.default_rng(0)
-    return {shape: rng.normal(0, 0.4, shape) for shape in ((4, 6), (6, 4), (4, 2), (2, 6))}
+    rng, shapes = np.random.default_rng(0), ((4, 6), (6, 4), (4, 2), (2, 6), (6, 3))
+    return {shape: rng.normal(0, 0.4, shape) for shape in shapes}
 
 
 def _open(text, overrides=(), loaded=()):
@@ -91,6 +99,10 @@ def _open(text, overrides=(), loaded=()):
 
 def _labels(x, loss):
     """Each label depends on the inputs at its own place, so it must move with them."""
+    if loss in OF_WHOLE_SAMPLES:
+        return (x.mean((2, 3), keepdims=True) > 0).astype(np.float32)
+    if loss == "reconstruction":
+        return np.zeros((COUNT, 1, 1, 1), np.float32)
     if "sigmoid" in loss:
         return (x > 0).astype(np.float32)
     if loss.startswith(("cross", "kld")):
@@ -103,9 +115,11 @@ def _padded(x, value=0):
 
 
 def _settings(case, rate, **model):
+    model["average_decay"] = "averaged" in case and 0.1
+    model["metrics"] = case.get("loss") not in ("reconstruction", "triplet") and "mae"
     keys = "".join(f"{key} = {value}\n" for key, value in model.items() if value)
     optimizer = f"[Optimizer]\ntype = sgd\nlearning_rate = {rate}\n"
-    return f"[Model]\nepochs = 1\nthreads = 1\nmetrics = mae\n{keys}{optimizer}"
+    return f"[Model]\nepochs = 1\nthreads = 1\n{keys}{optimizer}"
 
 
 def _head(case, weighted):
@@ -113,7 +127,8 @@ def _head(case, weighted):
     norm = "layer" if "virtual" in case else "batch"
     loss = case.get("loss", "mse").replace("cross", "cross_softmax", case.get("loss") == "cross")
     text = f"[norm]\ntype = {norm}_normalization\nactivation = tanh\n"
-    text += f"[out]\ntype = fully_connected\nunit = {WIDTH}\n"
+    text += "[mean]\ntype = reduce_mean\naxis = 2\n" * (loss in OF_WHOLE_SAMPLES)
+    text += f"[out]\ntype = fully_connected\nunit = {3 if loss == 'quantile' else WIDTH}\n"
     if weighted:
         text += "[w]\ntype = input\ninput_shape = 1\n"
         return f"{text}[loss]\ntype = {loss}\ninput_layers = out, w\n", None
@@ -159,7 +174,7 @@ def _hidden(case, first):
 def _combined(case, x):
     y, steps = _labels(x, case.get("loss", "mse")), STEPS
     if "padded" in case:
-        x, y, steps = _padded(x), _padded(y, 1), STEPS + PADDING
+        x, y, steps = _padded(x), _padded(y, 1) if y.shape == x.shape else y, STEPS + PADDING
     head, loss = _head(case, "weighted" in case)
     first = f"[x]\ntype = input\ninput_shape = 1:{steps}:{WIDTH}\n"
     hidden, overrides = _hidden(case, first)
@@ -170,6 +185,7 @@ def _combined(case, x):
         batch_size=4 if "virtual" in case else 8,
         virtual_batch="virtual" in case and 2,
         model_tensor_type=case.get("half"),
+        backend="native" in case and "native",
         input_layers="weighted" in case and "w, x",
     )
     text = settings + first + "[mask]\ntype = masking\n" * ("padded" in case) + hidden + head
@@ -179,7 +195,7 @@ def _combined(case, x):
     return model, x
 
 
-def _exported(model, kind, x):
+def _exported(model, kind, x, shape):
     """The predictions of the file: in its own runtime, where that is at hand."""
     path = Path(f"exported.{kind}")
     nntrain.export_int8(model, path) if kind.startswith("int8") else model.save(path)
@@ -193,18 +209,25 @@ def _exported(model, kind, x):
             opened.compile()
             model.save("exported.bin")
             opened.load("exported.bin")
-        return opened.predict(x).reshape(x.shape)
-    return Runtime(path.read_bytes(), [x.shape[1:]])([x])[0]
+        return opened.predict(x).reshape(shape)
+    return Runtime(path.read_bytes(), [shape[1:]])([x])[0]
 
 
 def check(case):
     """Raise if the features of `case` together do not give what the plain model gives."""
+    if case.get("loss") == "triplet":  # It sees only the real batch, as batch normalization does.
+        case = {name: value for name, value in case.items() if name != "virtual"}
     x = np.random.default_rng(1).standard_normal((COUNT, 1, STEPS, WIDTH), np.float32)
     with (
         tempfile.TemporaryDirectory() as folder,
         contextlib.chdir(folder),
         warnings.catch_warnings(action="error", category=nntrain.Notice),
     ):
+        warnings.filterwarnings("ignore", "the threshold rests on 21")
+        if "weighted" in case and case.get("loss") in UNWEIGHTED:
+            with pytest.raises(nntrain.ConfigError, match=case["loss"]):
+                _combined(case, x)
+            return
         plain, (model, inputs) = _plain(case, x), _combined(case, x)
         before = plain.predict(x)
         wanted, record = plain.run().records[0], model.run(ranks="ranks" in case).records[0]
@@ -218,7 +241,7 @@ def check(case):
         if kind := case.get("export"):
             # A .bin file of an FP16 model holds its weights in 16 bits.
             share = 0.15 if "int8" in kind else 0.002 if kind == "ini" and "half" in case else 1e-5
-            exported = _exported(model, kind, inputs)[:, :, :STEPS]
+            exported = _exported(model, kind, inputs, actual.shape)[:, :, :STEPS]
             _assert_close(exported, actual[:, :, :STEPS], share * np.abs(actual).max(), kind)
 
 

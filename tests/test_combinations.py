@@ -4,7 +4,11 @@ import pytest
 
 import combinations
 
-CASES = list(combinations.drawn(24))
+# Compiling takes seconds, so only the first cases stay on the native back end.
+CASES = [
+    {name: value for name, value in case.items() if name != "native" or index < 2}
+    for index, case in enumerate(combinations.drawn(24))
+]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(map(str, case.values())))

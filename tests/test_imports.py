@@ -51,6 +51,10 @@ def test_no_files_import_each_other():
         module: {n if n in files else n.rpartition(".")[0] for n in imported(path)} & files.keys()
         for module, path in files.items()
     }
+    for module, targets in imports.items():  # Entering another package runs its `__init__`.
+        targets |= {p for x in targets for p in files if x.startswith(f"{p}.")} - {
+            p for p in files if f"{module}.".startswith(f"{p}.")
+        }
     needs = {module: reachable(imports[module], imports.get) for module in files}
     cycles = {tuple(sorted(b for b in needs[a] if a in needs[b])) for a in files if a in needs[a]}
     assert not cycles

@@ -27,14 +27,14 @@ def install(extra: str) -> None:
         return
     print(f"Installing nntrain[{extra}] into {ENVIRONMENT}", file=sys.stderr)
     venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
-    python("-m", "pip", "install", "--quiet", "--editable", f".[{extra}]", cwd=ROOT)
-    python("-m", "compileall", "-q", "nntrain", cwd=ROOT)  # An editable install leaves this out.
+    python("-m", "pip", "install", "--quiet", "--no-compile", "--editable", f".[{extra}]", cwd=ROOT)
     stamp.write_bytes(wanted)
 
 
 def main() -> None:
     if sys.version_info < (3, 11):  # noqa: UP036
         raise SystemExit("nntrain needs Python 3.11 or later")
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Modules are compiled at their first use.
     command, *arguments = sys.argv[1:] or [""]
     if command == "nntrain":
         install("digits")

@@ -11,6 +11,7 @@ from nntrain.layers.base import layers
 from nntrain.layers.initializers import Initializer
 from nntrain.layers.limits import check_constant_size
 from nntrain.layers.losses import CrossEntropy, TaskLoss, add_weighted_loss
+from nntrain.layers.masks import common_mask, masked_reduce
 from nntrain.layers.scope import Scope
 from nntrain.ops.activation import relu, softplus
 from nntrain.ops.loss import softmax_cross_entropy
@@ -32,6 +33,8 @@ class CrossDice(CrossEntropy):
             raise ShapeError("needs height:width:classes, with a unit for the background too")
         pixels, classes = range(1, x.ndim - 1), x.shape[-1]
         label = scope.label(x.shape, categorical=True)
+        if mask := scope.mask(x):
+            x, label = scope.blocked(x, -1), label * mask
         counted = label.sum(-1, keepdims=True)
         target, smoothing = label, self.label_smoothing
         if smoothing:
@@ -69,7 +72,9 @@ class Reconstruction(TaskLoss):
         if x.shape != original.shape and not x.spec.size == x.shape[-1] == size:
             raise ShapeError(f"needs the shape of what it reconstructs, or a row of {size} values")
         squares = (x.reshape(*original.shape) - original) ** 2
-        error = squares.mean(range(1, squares.ndim)).reshape(BATCH, 1, 1, 1)
+        mask, axes = common_mask(map(scope.mask, (x, original)), squares), range(1, squares.ndim)
+        error = masked_reduce(squares * mask if mask else squares, mask, "mean", tuple(axes))
+        error = error.reshape(BATCH, 1, 1, 1)
         scope.add_loss(error * (1 - scope.label(error.shape, categorical=True, binary=True)))
         return error / scope.weight("threshold", (1,), Initializer.ONES, trained=False)
 

@@ -13,7 +13,7 @@ from nntrain.data.tables.samples import TableSamples
 from nntrain.graph import Array
 from nntrain.metrics import Neighbours, UndefinedError
 from nntrain.metrics.probabilities import class_of
-from nntrain.report.plots.canvas import COLORS, Figure
+from nntrain.report.canvas import COLORS, Figure
 from nntrain.report.tables import Block, Table, shortened
 
 _LISTED = 8

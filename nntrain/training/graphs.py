@@ -11,6 +11,7 @@ from nntrain.compiler.autodiff import GradientError
 from nntrain.errors import ConfigError
 from nntrain.graph import Input, Key, Role, Site, Spec, Value, building, sample_count
 from nntrain.layers import Trace
+from nntrain.layers.masks import common_mask
 from nntrain.network import Network
 
 
@@ -42,7 +43,7 @@ def build_graph(network: Network, trace: Trace, mode: Mode) -> Graph:
     for name, label in trace.labels.items():
         if label.output:
             outputs[Key(Role.OUTPUT, name)] = label.output
-        if mask := trace.masks.get(trace.values[name][0]):
+        if mask := common_mask([trace.masks.get(trace.values[name][0])], label.value):
             outputs[Key(Role.MASK, name)] = mask
     with building(Site(next(reversed(trace.losses)))):
         outputs[Key(Role.LOSS)] = _reported_loss(trace)

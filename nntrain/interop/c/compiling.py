@@ -17,7 +17,7 @@ from nntrain.compiler.schedule import schedule
 from nntrain.errors import FormatError
 from nntrain.graph import Array, Map, Node, Op, Spec, Value, Weight, constant
 from nntrain.interop.c.integers import with_routines
-from nntrain.interop.exporting.constants import Constants
+from nntrain.interop.constants import Constants
 from nntrain.ops.in_place import InPlace
 from nntrain.ops.scan import Scan
 

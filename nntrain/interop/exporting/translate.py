@@ -9,8 +9,8 @@ import numpy as np
 
 from nntrain.graph import BATCH, Array, Node, Op, Shape, Value, ancestors, building
 from nntrain.graph.spec import broadcast
+from nntrain.interop.constants import Constants
 from nntrain.interop.exporting.activations import find_activation
-from nntrain.interop.exporting.constants import Constants
 from nntrain.interop.exporting.layout import Builder, Frame, TensorView, framed, sizes
 from nntrain.interop.exporting.operators import Tensor
 from nntrain.ops.window import CHANNELS_LAST

@@ -32,7 +32,7 @@ from nntrain.graph import (
     building,
     constant,
 )
-from nntrain.interop.exporting.constants import Constants
+from nntrain.interop.constants import Constants
 from nntrain.interop.quantization.integers import (
     Clamp,
     Dequantize,

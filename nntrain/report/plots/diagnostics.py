@@ -1,8 +1,8 @@
 """Plots of what a model relies on, and of how far its probabilities hold."""
 
+from nntrain.report.canvas import COLORS, Figure
 from nntrain.report.error_analysis import Classification
 from nntrain.report.importance import Importance
-from nntrain.report.plots.canvas import COLORS, Figure
 from nntrain.report.tables import shortened
 
 _MAX_BARS = 20

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from nntrain.network import Network
+from nntrain.report.canvas import Figure
 from nntrain.report.layers import layer_stats
-from nntrain.report.plots.canvas import Figure
 from nntrain.report.plots.layout import Row, Spot, arrange, columns
 from nntrain.report.tables import shortened
 

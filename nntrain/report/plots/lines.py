@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nntrain.graph import Array
-from nntrain.report.plots.canvas import COLORS, Figure
+from nntrain.report.canvas import COLORS, Figure
 from nntrain.report.tables import shortened
 from nntrain.training.history import NOT_METRICS, Record
 from nntrain.training.rate_search import RateCurve

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from nntrain.compiler import Buffer, Program
 from nntrain.graph import Node
-from nntrain.report.plots.canvas import Figure
+from nntrain.report.canvas import Figure
 from nntrain.report.tables import shortened
 from nntrain.training.footprint import size_text
 
