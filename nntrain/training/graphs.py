@@ -43,7 +43,7 @@ def build_graph(network: Network, trace: Trace, mode: Mode) -> Graph:
     for name, label in trace.labels.items():
         if label.output:
             outputs[Key(Role.OUTPUT, name)] = label.output
-        if mask := common_mask([trace.masks.get(trace.values[name][0])], label.value):
+        if mask := common_mask([trace.masks.get(trace.values[name][0])], trace.outputs[name]):
             outputs[Key(Role.MASK, name)] = mask
     with building(Site(next(reversed(trace.losses)))):
         outputs[Key(Role.LOSS)] = _reported_loss(trace)
