@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -22,6 +23,10 @@ def pytest_addoption(parser):
         metavar="MACHINE",
         help="run every model on the native back end: 'host', or a name in backends/c/machine.py",
     )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each full collection would walk through all of PyTorch and transformers.
 
 
 @pytest.fixture(scope="session", autouse=True)

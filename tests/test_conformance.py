@@ -8,7 +8,7 @@ import pytest
 
 import nntrain
 
-from support import SHARED, needs_shared
+from support import SHARED, needs_shared, one_in
 
 CASES = sorted(path.parent.name for path in SHARED.glob("conformance/*/expected.json"))
 TOLERANCE = {"rtol": 1e-3, "atol": 1e-4}
@@ -18,8 +18,7 @@ TOLERANCE = {"rtol": 1e-3, "atol": 1e-4}
 @pytest.mark.filterwarnings("ignore::nntrain.Notice")
 @pytest.mark.parametrize(
     ("case", "backend"),
-    # With --native, all of them run on it.
-    [*((case, "numpy") for case in CASES), *((case, "native") for case in CASES[::4])],
+    [*((case, "numpy") for case in CASES), *((case, "native") for case in one_in(12, CASES))],
 )
 def test_case(case, backend):
     folder = SHARED / "conformance" / case

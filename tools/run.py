@@ -27,7 +27,9 @@ def install(extra: str) -> None:
         return
     print(f"Installing nntrain[{extra}] into {ENVIRONMENT}", file=sys.stderr)
     venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
-    python("-m", "pip", "install", "--quiet", "--no-compile", "--editable", f".[{extra}]", cwd=ROOT)
+    pip = "-m", "pip", "install", "-qq", "--no-compile"
+    python(*pip, "--upgrade", "pip")  # The pip of Python 3.11 takes half as long again.
+    python(*pip, "--editable", f".[{extra}]", cwd=ROOT)
     stamp.write_bytes(wanted)
 
 
@@ -44,7 +46,9 @@ def main() -> None:
         python("-m", "ruff", "check", cwd=ROOT)
         python("-m", "ruff", "format", "--check", cwd=ROOT)
         python("-m", "mypy", cwd=ROOT)
-        python("-m", "pytest", "-q", "--numprocesses=auto", *arguments, cwd=ROOT)
+        python(
+            "-m", "pytest", "-q", "--numprocesses=auto", "--dist=worksteal", *arguments, cwd=ROOT
+        )
     else:
         raise SystemExit(__doc__)
 

@@ -3,7 +3,6 @@
 Each case takes the next vector width in turn; `tools/check_native.py` runs all of them at each.
 """
 
-import os
 import zlib
 
 import numpy as np
@@ -21,15 +20,15 @@ from nntrain.backends.c.machine import Machine
 from nntrain.backends.numpy import NumpyBackend
 
 from harness import Probe, assert_same, network
+from support import THOROUGH, one_in
 
 HOST = machine.this_machine()
 MACHINES = [HOST, machine.SCALAR, Machine(4, 32), HOST, Machine(16, 32, HOST.flags)]
 """A compiler splits vectors that are wider than the processor's."""
 if CHOSEN:
     MACHINES = [CHOSEN.machine] * len(MACHINES)
-THOROUGH = bool(os.environ.get("NNTRAIN_THOROUGH"))
 
-drawn = settings(max_examples=60 if THOROUGH else 5)
+drawn = settings(max_examples=60 if THOROUGH else 3)
 sizes = st.integers(1, 12)
 channels = sizes | st.integers(13, 70)
 options = st.fixed_dictionaries(
@@ -63,7 +62,7 @@ def check(layers, machine, batch=7, model="", **target):
     return ours.program
 
 
-@pytest.mark.parametrize("kind", sorted(SAMPLES))
+@pytest.mark.parametrize("kind", sorted(SAMPLES) if CHOSEN else one_in(5, sorted(SAMPLES)))
 def test_every_layer(kind):
     for machine_ in machines_for(kind):
         for sample in SAMPLES[kind][: None if THOROUGH else 2]:
@@ -100,7 +99,7 @@ def test_products_with_epilogues(width, unit, batch, options):
     st.lists(st.integers(0, 3), min_size=4, max_size=4),
     options,
 )
-@settings(max_examples=150 if THOROUGH else 10)
+@settings(max_examples=150 if THOROUGH else 6)
 def test_convolutions(image, filters, kind, window, padding, options):
     groups = {"conv2d": 1, "grouped": 2, "depthwise": image[0]}[kind]
     count, filters = (image[0] * 2, filters * 2) if kind == "grouped" else (image[0], filters)

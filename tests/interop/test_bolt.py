@@ -17,7 +17,7 @@ from nntrain import FormatError, import_model
 from nntrain.interop.bolt import container, schema
 from nntrain.interop.bolt.container import BoltFile, Input, Operator, Weights
 
-from support import SHARED, needs_shared
+from support import SHARED, needs_shared, thorough
 
 ESR, FACES = (SHARED / f"models/bolt/{name}_f32.bolt" for name in ("esr_1", "simplified"))
 RNG = np.random.default_rng(0)
@@ -374,6 +374,7 @@ def test_a_count_beyond_the_size_is_refused():
 
 
 @needs_shared
+@thorough
 def test_super_resolution():
     matches_reference(import_model(ESR), ESR)
     model = import_model(ESR, loss="mse", batch_size=2, input_shape=(3, 16, 24))

@@ -13,7 +13,7 @@ import nntrain
 from nntrain.cli import main
 from nntrain.interop.tflite.quantize import quantize
 
-from support import SHARED, needs_shared
+from support import SHARED, needs_shared, thorough
 
 pytestmark = pytest.mark.skipif(not shutil.which("gcc"), reason="gcc is absent")
 needs_cortex_m4 = pytest.mark.skipif(
@@ -27,8 +27,8 @@ needs_cortex_m4 = pytest.mark.skipif(
     [
         *((name, "", "gcc") for name in NETWORKS),
         ("depthwise", "quantize=int4", "gcc"),
-        pytest.param("depthwise", "", "m4", marks=needs_cortex_m4),
-        pytest.param("depthwise", "quantize=int4", "m4", marks=needs_cortex_m4),
+        pytest.param("depthwise", "", "m4", marks=[needs_cortex_m4, thorough]),
+        pytest.param("depthwise", "quantize=int4", "m4", marks=[needs_cortex_m4, thorough]),
     ],
 )
 def test_c_gives_the_integers_of_the_reference_kernels(name, settings, way):

@@ -10,6 +10,8 @@ from torch_models import Bert, MobileNet, ResNet, calibrated, export
 
 import nntrain
 
+from support import thorough
+
 STAGES = [(1, 8, 1, 1, 3), (2, 12, 1, 2, 5)]
 NETWORKS = {
     "resnet": lambda: ResNet((8, 16), depth=1, classes=5),
@@ -36,7 +38,10 @@ def tune(model, path, *inputs):
 
 
 # The newer exporter takes seconds for each network; tools/check_onnx.py runs it on all.
-@pytest.mark.parametrize(("kind", "dynamo"), [*((x, False) for x in NETWORKS), ("resnet", True)])
+@pytest.mark.parametrize(
+    ("kind", "dynamo"),
+    [*((x, False) for x in NETWORKS), pytest.param("resnet", True, marks=thorough)],
+)
 def test_convolutional_classifier(kind, dynamo):
     x = torch.randn(4, 3, 16, 16)
     path = export(calibrated(NETWORKS[kind](), x), {"x": x}, "m.onnx", dynamo)
@@ -46,7 +51,9 @@ def test_convolutional_classifier(kind, dynamo):
     tune(model, path, x.numpy())
 
 
-@pytest.mark.parametrize(("dynamo", "free"), [(False, ()), (False, (0, 1)), (True, (0, 1))])
+@pytest.mark.parametrize(
+    ("dynamo", "free"), [(False, ()), (False, (0, 1)), pytest.param(True, (0, 1), marks=thorough)]
+)
 def test_bert(dynamo, free):
     ids, mask = torch.randint(50, (3, 7)), (torch.arange(7) < torch.tensor([[7], [4], [2]])).long()
     path = export(Bert(), {"ids": ids, "mask": mask}, "m.onnx", dynamo, free)

@@ -6,7 +6,7 @@ import pytest
 
 from nntrain.cli import main
 
-from support import ROOT
+from support import ROOT, thorough
 
 
 @pytest.mark.parametrize(
@@ -14,7 +14,7 @@ from support import ROOT
     [
         ("regression", "valid_r2", 0.9),
         ("residual", "valid_accuracy", 0.97),
-        ("resnet20", "valid_accuracy", 0.95),
+        pytest.param("resnet20", "valid_accuracy", 0.95, marks=thorough),
         ("gpt", "valid_accuracy", 0.8),  # The first letter of most words is a matter of chance.
         ("recurrent", "valid_accuracy", 0.95),
         ("transformer", "valid_accuracy", 0.95),  # Counting words gets about 0.6.

@@ -1,6 +1,5 @@
 """Seeded networks of mixed layers: whatever the compiler picks, the numbers are the plain ones."""
 
-import os
 import random
 from contextlib import suppress
 
@@ -13,6 +12,7 @@ from nntrain.backends.numpy import NumpyBackend
 from nntrain.compiler import BudgetError
 
 from harness import Probe, assert_same, network
+from support import THOROUGH
 
 LAYERS = [
     "fully_connected | unit={n}",
@@ -65,7 +65,7 @@ def test_threads_budgets_and_short_batches_change_nothing(seed):
             assert_same(ours.run(count), plain.run(count))
 
 
-@pytest.mark.parametrize("seed", range(40 if os.environ.get("NNTRAIN_THOROUGH") else 2))
+@pytest.mark.parametrize("seed", range(40 if THOROUGH else 1))
 def test_both_back_ends_agree(seed):
     net, rng = draw(seed)
     batch, threads = rng.randint(2, 15), rng.randint(1, 4)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT
+from support import ROOT, thorough
 
 optuna = pytest.importorskip("optuna")
 
@@ -56,6 +56,7 @@ def objects(text):
     return [json.loads(line) for line in text.splitlines()]
 
 
+@thorough
 def test_a_killed_sweep_repeats_nothing_and_its_best_ini_gives_its_score(spied, cli):
     command = [*spied, "--vary=spy.mark=a,b,c", "--vary=hidden.unit=4,9", "--workers=2"]
     Path("hold-c").touch()

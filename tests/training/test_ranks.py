@@ -15,7 +15,7 @@ from safetensors.numpy import load_file
 
 from nntrain.runtime.ranks import job
 
-from support import ROOT
+from support import ROOT, thorough
 
 MPIEXEC = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}:{os.environ.get('PATH')}")
 needs_mpi = pytest.mark.skipif(not (MPIEXEC and find_spec("mpi4py")), reason="there is no MPI")
@@ -166,6 +166,7 @@ def test_a_job_gives_the_result_of_one_process(launch, cli, same, ranks, options
 
 
 @needs_mpi
+@thorough
 def test_ranks_share_each_fold(launch, cli):
     line = "train model.ini --folds 2 --json --set Model.epochs=1"
     result, alone = launch(2, line), cli(f"{line} --no-save")
@@ -178,6 +179,7 @@ def test_ranks_share_each_fold(launch, cli):
 
 
 @needs_mpi
+@thorough
 def test_native_ranks_agree_on_vectors_and_refuse_a_rank_on_numpy(launch, cli, same):
     line = f"{TRAIN} --set Model.backend=native --save job.safetensors"
     mixed = launch(2, line, "sys.argv += ['--set', 'Model.backend=numpy']", OTHER_CPU)
@@ -195,6 +197,7 @@ def test_python_joins_the_job_when_asked(launch, cli, same):
 
 
 @needs_mpi
+@thorough
 def test_a_killed_rank_ends_the_job_and_other_ranks_go_on(launch, cli, same):
     options = "--set Model.virtual_batch=3"
     line = f"{TRAIN} {options} --set Model.checkpoint_steps=1 --resume --save job.safetensors"

@@ -18,7 +18,7 @@ import nntrain
 from nntrain.cli import main
 from nntrain.sklearn import Classifier, Regressor
 
-from support import ROOT
+from support import ROOT, thorough
 
 EXPECTED_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": (
@@ -152,6 +152,7 @@ def test_a_file_for_other_data_keeps_its_keys_and_writes_nothing(rng):
     assert not list(Path().iterdir())
 
 
+@thorough
 def test_searches_in_other_processes_give_the_same_scores(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     x, y = datasets.load_wine(return_X_y=True)

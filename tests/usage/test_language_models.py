@@ -10,6 +10,8 @@ from nntrain import ConfigError, DataError, FormatError, Model, Notice
 from nntrain.api.model import learner_of
 from nntrain.training.datasets import raw_batches
 
+from support import thorough
+
 INI = """
 [Model]
 loss = cross_tokens | batch_size = 4
@@ -139,7 +141,7 @@ def test_the_adapters_of_any_model_are_saved_alone():
     np.testing.assert_array_equal(base.predict(x), model.predict(x))
 
 
-@pytest.mark.parametrize("backend", ["numpy", "native"])
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("native", marks=thorough)])
 @pytest.mark.parametrize("kind", ["float16", "bfloat16"])
 def test_weights_in_16_bits_give_what_their_rounded_values_do(backend, kind):
     keys = "Model.lora=hidden", "mlp.hidden.unit=603", "Optimizer.type=sgd"
