@@ -56,6 +56,8 @@ def unused_name(name: str, taken: Collection[str]) -> str:
 def draft(task: Task, *, all_columns: bool) -> bytes:
     """The INI file that `nntrain new` would write, with a placeholder for the data's path."""
     text, keys = propose_for_frame(task.table(), list(task.labels), classes=bool(task.classes))
+    if task.weights is not None:
+        keys.pop("mixup", None)  # It cannot blend the weights.
     if all_columns:
         keys.pop("ignore", None)
     elif isinstance(ignored := keys.get("ignore"), list):

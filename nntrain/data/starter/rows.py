@@ -55,13 +55,18 @@ def accurate_model(
         parts.append(f"{name}_vector")
     if categories:
         draft.layer("all", type="concat", input_layers=parts, axis=3)
+    # Noisy classes would be learned by heart. Mixup prevents that best, but cannot blend indices.
+    if classes and categories:
+        draft.layer("dropout", type="dropout", dropout_rate=0.2)
+    elif classes:
+        draft.data["mixup"] = Commented(0.2, "blends rows, against overfitting")
     draft.layer(
         "hidden",
         type="ensemble",
         members=Commented(8, "a prediction runs them all; see new --small"),
         depth=2,
         unit=128 if few else 256,
-        dropout_rate=0.2 if classes else 0.1,
+        dropout_rate=0.1,
     )
     draft.head(classes=classes, dropout=0)
     # Only a large validation set picks a better epoch than the last.
