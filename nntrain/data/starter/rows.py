@@ -55,22 +55,24 @@ def accurate_model(
         parts.append(f"{name}_vector")
     if categories:
         draft.layer("all", type="concat", input_layers=parts, axis=3)
-    # Noisy classes would be learned by heart. Mixup prevents that best, but cannot blend indices.
-    if classes and categories:
-        draft.layer("dropout", type="dropout", dropout_rate=0.2)
-    elif classes:
-        draft.data["mixup"] = Commented(0.2, "blends rows, against overfitting")
+    # Only a large validation set picks a better epoch than the last. Without that choice, noisy
+    # classes would be learned by heart. Mixup prevents it best, but cannot blend indices.
+    large, input_dropout = count >= 10_000, 0.0
+    if classes and not large:
+        input_dropout = 0.2 if categories else 0.1 if count < 2000 else 0
+        draft.data["mixup"] = None if categories else Commented(0.2, "blends rows; 0 turns it off")
+    if input_dropout:
+        draft.layer("dropout", type="dropout", dropout_rate=input_dropout)
     draft.layer(
         "hidden",
         type="ensemble",
         members=Commented(8, "a prediction runs them all; see new --small"),
         depth=2,
         unit=128 if few else 256,
-        dropout_rate=0.1,
+        dropout_rate=None if input_dropout else 0.2 if classes and large else 0.1,
     )
     draft.head(classes=classes, dropout=0)
-    # Only a large validation set picks a better epoch than the last.
-    keep_best = count >= 10_000 and Commented(True, "ends with the epoch that validates best")
+    keep_best = large and Commented(True, "ends with the epoch that validates best")
     draft.plan(
         {
             "loss": loss,
