@@ -50,6 +50,11 @@ def _recur(cell: Cell, x: Value, matrix: Value, sequences: bool) -> Value:
     return Recurrence(cell, sequences)(x, matrix.contiguous((1, 0)))
 
 
+def _by_rows(matrix: Value) -> Value:
+    """The matrix as it was before `_recur` laid it out by columns, which suits only NumPy."""
+    return matrix.node.inputs[0] if isinstance(matrix.node.op, Copy) else matrix
+
+
 @dataclass(frozen=True)
 class RecurrentOp(Op):
     cell: Cell
@@ -74,7 +79,7 @@ class Recurrence(RecurrentOp):
 
     def decompose(self, x: Value, matrix: Value) -> Values:
         (_, _, steps, features), unit, count = x.shape, self.unit(matrix), self.cell.states
-        of_state, of_input, bias = split(matrix, [unit, features, 1], 0)
+        of_state, of_input, bias = split(_by_rows(matrix), [unit, features, 1], 0)
 
         def step(*arguments: Value) -> Values:
             *state, projected, weights = arguments
@@ -88,9 +93,8 @@ class Recurrence(RecurrentOp):
         return out.reshape(BATCH, 1, steps if self.sequences else 1, unit), *saved
 
     def grad(self, dy: Values, y: Values, x: Value, matrix: Value) -> Values:
-        by_rows = matrix.node.inputs[0] if isinstance(matrix.node.op, Copy) else matrix
         op = RecurrenceGradient(self.cell, self.sequences)
-        return op.apply(x, by_rows.contiguous(), dy[0], *y[1:])
+        return op.apply(x, _by_rows(matrix).contiguous(), dy[0], *y[1:])
 
     def flops(self, x: Spec, matrix: Spec) -> int:
         return 2 * x.shape[2] * matrix.size
