@@ -82,7 +82,8 @@ def _packing_pays(nest: Nest, vector: Axis, streamed: int, panel: int) -> bool:
     if vector.strides[streamed] != 1:
         return vector.usual > 1 and _reuse(nest, streamed) > 1
     is_compact = vector.usual <= panel or _points(nest, reduced=True) * vector.usual <= 4096
-    return _reuse(nest, streamed) > 12 and not is_compact
+    # A wide panel has whole cache lines in place too, so it takes more readers to repay a copy.
+    return _reuse(nest, streamed) > max(12, min(panel // 2, 32)) and not is_compact
 
 
 def _vector_cost(nest: Nest, axis: Axis, machine: Machine, scratch: int) -> float:
