@@ -86,6 +86,7 @@ class Separate(CompiledProgram):
         super().__init__(*arguments)
 
     def _build(self, source, machine):
+        source = source.text()
         self._names = re.findall(r"void ((?:phase|merge)_\d+)\(", source)
         functions = ", ".join([*self._names, "0"])
         table = f"void (*const functions[])(char *const *, intptr_t, intptr_t) = {{{functions}}};"
@@ -102,7 +103,7 @@ class Separate(CompiledProgram):
     def _call(self, tasks, count):
         arrays = [np.empty(0)] * hosted.FIRST_EXTERNAL
         arrays[hosted.ARENA], arrays[hosted.FAULTS] = self._memory.arena, self._faults
-        arrays += [self._memory.external[x] for x in self._source.externals]
+        arrays += [self._memory.external[x] for x in self._externals]
         parts = [np.int64([count, len(tasks), len(arrays)]), np.int64(tasks)]
         parts += [part for x in arrays for part in (np.int64(x.nbytes), x)]
         result = subprocess.run(

@@ -15,7 +15,7 @@ from layer_samples import SAMPLES, probe
 from nntrain import ConfigError
 from nntrain.backends.c import machine
 from nntrain.backends.c.backend import NativeBackend
-from nntrain.backends.c.hosted import runs_in_c
+from nntrain.backends.c.hosted import HostedSource, runs_in_c
 from nntrain.backends.c.machine import Machine
 from nntrain.backends.numpy import NumpyBackend
 
@@ -140,3 +140,25 @@ def test_half_precision_rounds_only_what_is_saved(half):
     assert_same((halved[0], {}), (full[0], {}), 1e-6)
     assert_same(halved, full, 5 * 2.0 ** -(11 if half == "float16" else 8))
     assert not np.array_equal(halved[1]["l1.weight"], full[1]["l1.weight"])
+
+
+def test_programs_share_a_fingerprint_only_if_they_share_their_source():
+    def source(keys):
+        net = network({"x": "type=input | input_shape=1:3:4", "y": keys})
+        probe = Probe(net, 2, np.float32, backend=Unloaded())
+        return HostedSource(probe.program, HOST)
+
+    class Unloaded(NativeBackend):
+        def load(self, program, memory):
+            return None
+
+    layers = [
+        *(f"type=pow | exponent={n}" for n in (1.5, 2.5)),
+        *(f"type=lstm | unit=2 | return_sequences={x}" for x in ("true", "false")),
+        *(f"type=activation | activation={name}" for name in ("tanh", "sigmoid")),
+        *(f"type={name}" for name in ("sin", "cos")),
+    ]
+    sources = [source(keys) for keys in layers * 2]
+    fingerprints = [each.fingerprint() for each in sources]
+    assert len(set(fingerprints)) == len(layers)
+    assert len(set(zip(fingerprints, (each.text() for each in sources)))) == len(layers)

@@ -100,12 +100,18 @@ def test_the_floating_point_mode_is_put_back():
 
 
 def test_no_text_of_the_user_reaches_the_source(monkeypatch):
-    sources, load = [], toolchain.load
-    monkeypatch.setattr(toolchain, "load", lambda *args: sources.append(args[0]) or load(*args))
+    sources, compile_c = [], toolchain.compile_c
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").absolute()))
+    monkeypatch.setattr(
+        toolchain, "compile_c", lambda *args: sources.append(args[0]) or compile_c(*args)
+    )
     Path("data.npz").rename("zebra.npz")
     text = MODEL.replace("[x]", "[zebra]").replace("[out]", "[zebra_2]").replace("data.", "zebra.")
     compiled("native", text).run()
     assert len(sources) > 1 and not any("zebra" in source for source in sources)
+    sources.clear()
+    compiled("native", text.replace("[zebra_2]", "[other]")).run()
+    assert not sources
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")

@@ -1,5 +1,6 @@
 """The source of a shared library that runs a program on this machine."""
 
+from nntrain.backends.c.fingerprint import fingerprint
 from nntrain.backends.c.library import Library, has_kernel, pointer_to
 from nntrain.backends.c.machine import Machine
 from nntrain.backends.c.printer import Printer, header
@@ -60,8 +61,16 @@ class HostedSource:
             if runs_in_c(phase)
             for function in self._functions(number, phase)
         ]
-        functions = map(Printer(machine.width).function, (*self._library.functions, *phases))
-        self.text = "\n".join([preamble(machine), *functions])
+        self._printer = Printer(machine.width)
+        self._phases = "\n".join(map(self._printer.function, phases))
+
+    def fingerprint(self) -> bytes:
+        machine, kernels = self._library.machine, self._library.signatures
+        return fingerprint(machine, preamble(machine), kernels, self._phases)
+
+    def text(self) -> str:
+        kernels = map(self._printer.function, self._library.functions())
+        return "\n".join([preamble(self._library.machine), *kernels, self._phases])
 
     @property
     def arena(self) -> Expr:

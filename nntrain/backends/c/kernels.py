@@ -284,7 +284,7 @@ def _scan_needs(machine: Machine, op: Scan, *inputs: Spec) -> Needs:
 
 @writes(Scan, _scan_needs)
 def _scan(k: Kernel, op: Scan, *operands: Operand) -> None:
-    body, carries, library = op.body, op.carries, k.library
+    body, carries, machine = op.body, op.carries, k.library.machine
     count, nodes = len(body.arguments), [node for node in body.nodes if node.computes]
     inputs, results = operands[:count], operands[count : count + len(body.results)]
     scratch, steps = operands[count + len(results) :], inputs[carries].spec.shape[1]
@@ -306,9 +306,9 @@ def _scan(k: Kernel, op: Scan, *operands: Operand) -> None:
             )
 
         for node in nodes:
-            packed = scratch[-1:] if needs_of(node.op, node.specs, library.machine).scratch else ()
+            packed = scratch[-1:] if needs_of(node.op, node.specs, machine).scratch else ()
             reads, writes = [*map(operand, node.inputs)], [*map(operand, node.outputs), *packed]
-            k.code.add(library.call(node.op, reads, writes, SAMPLES, k.tile))
+            k.call(node.op, reads, writes)
         # The sequences come first, as they may hold the carries from before the step.
         for y, out in zip(body.results, results[: op.stacked]):
             row = Operand(out.pointer + t * out.spec.strides[1], out.spec)

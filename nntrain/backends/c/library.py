@@ -1,7 +1,7 @@
 """Kernels as C functions: which writes that of an op, and what it has to write with."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from nntrain.backends.c.formula import Formula, element_of, is_elementwise
 from nntrain.backends.c.fusion import Fused
@@ -35,13 +35,24 @@ def pointer_to(spec: Spec, writable: bool = True) -> Type:
     return Type(element_of(spec.dtype), "pointer" if writable else "const pointer")
 
 
+class Signature(NamedTuple):
+    """All that a kernel's code depends on, besides the machine."""
+
+    op: Op
+    specs: tuple[Spec, ...]
+    inputs: int
+    tile: int
+
+
 class Library:
-    """The kernels of some programs. Equal ones are written once."""
+    """The kernels of some programs. Equal ones are written once, and only when they are needed."""
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
-        self.functions: list[Function] = []
-        self._names: dict[object, str] = {}
+        self.signatures: dict[str, Signature] = {}
+        """Of the kernels that are called, by name."""
+        self._names: dict[Signature, str] = {}
+        self._functions: dict[str, Function] = {}
 
     def call(
         self,
@@ -55,14 +66,24 @@ class Library:
         """`written` are the results and then the scratch. With `adds`, sums over samples go on."""
         operands = [*inputs, *written]
         specs = tuple(x.spec._replace(offset=0) for x in operands)
-        key = op, specs, tile * any(spec.per_sample for spec in specs)
-        if key not in self._names:
-            names = [Name(f"a{n}", pointer_to(x, n >= len(inputs))) for n, x in enumerate(specs)]
+        key = Signature(op, specs, len(inputs), tile * any(spec.per_sample for spec in specs))
+        name = self._names.setdefault(key, f"{_title(op)}_{len(self._names)}")
+        self.signatures[name] = key
+        return Call(name, [samples, adds, *(x.start for x in operands)])
+
+    def functions(self) -> list[Function]:
+        """Write the kernels, each after those that it calls."""
+        for name in list(self.signatures):
+            self.define(name)
+        return list(self._functions.values())
+
+    def define(self, name: str) -> None:
+        if name not in self._functions:
+            op, specs, inputs, tile = self.signatures[name]
+            names = [Name(f"a{n}", pointer_to(x, n >= inputs)) for n, x in enumerate(specs)]
             kernel = Kernel(self, tile)
             _WRITERS[type(op)](kernel, op, *map(Operand, names, specs))
-            self._names[key] = name = f"{_title(op)}_{len(self.functions)}"
-            self.functions.append(Function(name, [SAMPLES, ADDS, *names], kernel.code.body))
-        return Call(self._names[key], [samples, adds, *(x.start for x in operands)])
+            self._functions[name] = Function(name, [SAMPLES, ADDS, *names], kernel.code.body)
 
 
 def _title(op: Op) -> str:
@@ -100,6 +121,12 @@ class Kernel:
             self.axis(size, [each[n] for each in strides], n in reduced)
             for n, size in enumerate(shape)
         ]
+
+    def call(self, op: Op, inputs: Sequence[Operand], written: Sequence[Operand]) -> None:
+        """Run another kernel on the same samples."""
+        call = self.library.call(op, inputs, written, SAMPLES, self.tile)
+        self.library.define(call.function)
+        self.code.add(call)
 
     def write(self, nest: Nest, scratch: Operand | None = None) -> None:
         write_nest(self.code, nest, self.library.machine, scratch)

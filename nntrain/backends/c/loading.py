@@ -74,9 +74,10 @@ class CompiledProgram:
     ) -> None:
         """`fallback` runs the phases that have no C form, on the same memory."""
         self._program, self._memory, self._pool, self._fallback = program, memory, pool, fallback
-        self._source = source = HostedSource(program, machine)
-        self._build(source.text, machine)
-        del source.text
+        source = HostedSource(program, machine)
+        self._build(source, machine)
+        self._checks, self._externals = list(source.checks), list(source.externals)
+        self._columns, self._row = source.columns, source.row
         self.fallbacks: Set[Site] = {
             node.site for phase in program.phases if not runs_in_c(phase) for node in phase.nodes
         }
@@ -87,10 +88,10 @@ class CompiledProgram:
             self._faults.ctypes.data,
         )
         self._table[hosted.FIRST_EXTERNAL :] = [
-            memory.external[x].ctypes.data for x in source.externals
+            memory.external[x].ctypes.data for x in self._externals
         ]
 
-    def _build(self, source: str, machine: Machine) -> None:
+    def _build(self, source: HostedSource, machine: Machine) -> None:
         self._library = toolchain.load(source, machine.flags)
 
     def calls(self, phases: range, count: int) -> list[Call]:
@@ -136,7 +137,7 @@ class CompiledProgram:
     def _check_indices(self) -> None:
         if self._faults.any():
             faults = self._faults.tolist()
-            op, index = next((node.op, x) for node, x in zip(self._source.checks, faults) if x)
+            op, index = next((node.op, x) for node, x in zip(self._checks, faults) if x)
             assert isinstance(op, Indices)
             raise op.error(index)
 
@@ -155,8 +156,7 @@ class CompiledProgram:
         return run
 
     def _timed_in_c(self, phases: range, count: int) -> Callable[[], Mapping[Site, float]]:
-        source = self._source
-        seconds = np.zeros((max(self._program.phases[n].workers for n in phases), source.row))
+        seconds = np.zeros((max(self._program.phases[n].workers for n in phases), self._row))
         stopwatch = np.array([_address(_threads().nntrain_clock), seconds.ctypes.data], np.uintp)
         call = self._foreign_call(phases, count)
 
@@ -168,7 +168,7 @@ class CompiledProgram:
             finally:
                 self._table[hosted.STOPWATCH] = 0
             totals = seconds.sum(0).tolist()
-            return {site: totals[column] for site, column in source.columns.items()}
+            return {site: totals[column] for site, column in self._columns.items()}
 
         return run
 

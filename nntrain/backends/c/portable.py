@@ -119,7 +119,7 @@ class PortableSource:
 
         Of the hand-written files and of these `headers`, only the blocks in use are copied.
         """
-        kernels = "\n".join(map(self._printer.function, self._library.functions))
+        kernels = "\n".join(map(self._printer.function, self._library.functions()))
         constants = (self._array(*each) for each in self._constants.values())
         blocks = _blocks_in_use([*map(header, _HEADERS), *headers], kernels + user)
         return "\n\n".join([*blocks, *constants, kernels])

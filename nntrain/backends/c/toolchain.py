@@ -14,6 +14,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
 import platformdirs
 
@@ -37,6 +38,14 @@ FLAGS = (
     "-w",
 )
 _SUFFIX = ".dll" if os.name == "nt" else ".so"
+
+
+class Source(Protocol):
+    """C that takes time to write, and so is written only if the cache lacks its library."""
+
+    def fingerprint(self) -> bytes: ...
+
+    def text(self) -> str: ...
 
 
 def find_compiler() -> list[str]:
@@ -84,7 +93,7 @@ def _unusable(folder: Path, reason: str | None) -> ConfigError:
     )
 
 
-def load(source: str, flags: Sequence[str] = ()) -> ctypes.CDLL:
+def load(source: str | Source, flags: Sequence[str] = ()) -> ctypes.CDLL:
     path = build(source, flags)
     try:
         return ctypes.CDLL(str(path))
@@ -95,10 +104,11 @@ def load(source: str, flags: Sequence[str] = ()) -> ctypes.CDLL:
         ) from None
 
 
-def build(source: str, flags: Sequence[str] = ()) -> Path:
+def build(source: str | Source, flags: Sequence[str] = ()) -> Path:
     """The shared library of this source. Its name holds a hash of its inputs and of its content."""
     compiler, folder = find_compiler(), cache_folder()
-    inputs = [source, *_identity(compiler), *FLAGS, *flags, *sorted(cpu_features())]
+    content = source if isinstance(source, str) else _digest(source.fingerprint())
+    inputs = [content, *_identity(compiler), *FLAGS, *flags, *sorted(cpu_features())]
     key = _digest(repr(inputs).encode())
     for path in folder.glob(f"{key}-*"):
         with suppress(OSError):  # Another process may remove it at any time.
@@ -106,12 +116,13 @@ def build(source: str, flags: Sequence[str] = ()) -> Path:
                 os.utime(path)
                 return path
             path.unlink()
+    text = source if isinstance(source, str) else source.text()
     try:
         with tempfile.TemporaryDirectory(
             ".build", dir=folder, ignore_cleanup_errors=True
         ) as temporary:
             built = compile_c(
-                source, [*compiler, *FLAGS, *flags], Path(temporary, f"program{_SUFFIX}")
+                text, [*compiler, *FLAGS, *flags], Path(temporary, f"program{_SUFFIX}")
             )
             path = built.replace(folder / f"{key}-{_digest(built.read_bytes())}{_SUFFIX}")
     except OSError as error:
