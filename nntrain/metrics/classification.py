@@ -9,6 +9,8 @@ from nntrain.graph import Array
 from nntrain.metrics.accumulator import Accumulator, Collector, UndefinedError
 from nntrain.metrics.probabilities import class_of, is_positive
 
+_MOST_WAITING = 8192
+
 
 def _fraction(hits: float, rows: float) -> float:
     if not rows:
@@ -48,24 +50,36 @@ class Accuracy(Accumulator):
 
     def __init__(self, units: int) -> None:
         self._counts = np.zeros(4)
+        self._waiting: list[tuple[Array, Array]] = []
 
     @property
     def sums(self) -> Array:
         """The counts that `accuracy` names. A checkpoint may hold only the first two."""
+        self._count_waiting()
         return self._counts
 
     @sums.setter
     def sums(self, counts: Array) -> None:
-        self._counts = np.pad(counts, (0, 4 - len(counts)))
+        self._counts, self._waiting = np.pad(counts, (0, 4 - len(counts))), []
 
     def add_rows(self, outputs: Array, labels: Array) -> None:
+        """Small batches are counted together, as each count costs a tenth of a small step."""
+        self._waiting.append((outputs.copy(), labels.copy()))
+        if len(self._waiting) * labels.size >= _MOST_WAITING:
+            self._count_waiting()
+
+    def _count_waiting(self) -> None:
+        if not self._waiting:
+            return
+        outputs, labels = map(np.concatenate, zip(*self._waiting))
+        self._waiting.clear()
         right_class = np.count_nonzero(class_of(outputs) == class_of(labels))
         wrong_unit = np.count_nonzero((is_positive(outputs) != is_positive(labels)).any(1))
         rows, one_class = len(labels), np.count_nonzero(_is_one_class(labels))
         self._counts += np.array([right_class, rows, rows - wrong_unit, rows - one_class])
 
     def accuracy(self) -> float:
-        right_class, rows, every_unit_right, not_one_class = self._counts
+        right_class, rows, every_unit_right, not_one_class = self.sums
         return _fraction(every_unit_right if not_one_class else right_class, rows)
 
 

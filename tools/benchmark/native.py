@@ -72,7 +72,7 @@ class NativeParts(Bench):
     def native_training(self) -> None:
         """The step time, the speed-up over each peer, the share of the peak, and the memory."""
         peers = self.peers("numpy", "torch", "compile", "jax")
-        speedups, weighed = Speedups(), ["native", *self.peers("numpy")]
+        speedups, weighed = Speedups(), ["native", *self.peers("numpy", "torch")]
         sizes = [f"{PEERS.get(who, 'Native')} MB" for who in weighed]
         header("Workload", "Native ms", *(f"Over {PEERS[x]}" for x in peers), "Of peak", *sizes)
         peak = self.probe("peak")["flops"]
