@@ -43,7 +43,8 @@ def build_graph(network: Network, trace: Trace, mode: Mode) -> Graph:
     for name, label in trace.labels.items():
         if label.output:
             outputs[Key(Role.OUTPUT, name)] = label.output
-        if mask := common_mask([trace.masks.get(trace.values[name][0])], trace.outputs[name]):
+        output = trace.outputs.get(name)  # The label of a loss made of layers has none.
+        if output and (mask := common_mask([trace.masks.get(trace.values[name][0])], output)):
             outputs[Key(Role.MASK, name)] = mask
     with building(Site(next(reversed(trace.losses)))):
         outputs[Key(Role.LOSS)] = _reported_loss(trace)
