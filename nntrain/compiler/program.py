@@ -13,6 +13,8 @@ from nntrain.errors import ConfigError
 from nntrain.graph import Copy, Input, Site, Value, building
 
 _LEAN_COST = FEW_PASSES * 2**4
+_FEW_NODES = 256
+"""The search for a program within a budget takes less than a second for so many."""
 
 
 @dataclass(frozen=True)
@@ -33,9 +35,10 @@ class Program:
 class BudgetError(ConfigError):
     """No program fits the target's budget."""
 
-    def __init__(self, least: int) -> None:
+    def __init__(self, least: int, searched: bool = True) -> None:
+        """`least` bytes would do. Unless they were `searched` for, fewer may do as well."""
         super().__init__(f"the arena needs at least {least:,} bytes")
-        self.least = least
+        self.least, self.searched = least, searched
 
 
 def compile_graph(graph: Graph, target: Target, kernels: Kernels) -> Program:
@@ -43,7 +46,8 @@ def compile_graph(graph: Graph, target: Target, kernels: Kernels) -> Program:
     program = _planned(_optimized(graph, target, kernels, default_cost(graph)), target, kernels)
     if target.budget is None or program.plan.size <= target.budget:
         return program
-    _refuse_if_hopeless(target.budget, graph, program, kernels)
+    if len(graph.nodes) > _FEW_NODES:
+        _refuse_if_hopeless(target.budget, graph, program, kernels)
     return _within(target.budget, graph, program, kernels)
 
 
@@ -68,7 +72,8 @@ def _refuse_if_hopeless(budget: int, graph: Graph, usual: Program, kernels: Kern
     target = replace(usual.target, max_tile=1)
     if budget < sum(spec.nbytes * (target.batch if spec.per_sample else 1) for spec in inputs):
         leaner = _optimized(graph, usual.target, kernels, _LEAN_COST)
-        raise BudgetError(min(usual.plan.size, _planned(leaner, target, kernels).plan.size))
+        least = min(usual.plan.size, _planned(leaner, target, kernels).plan.size)
+        raise BudgetError(least, searched=False)
 
 
 def _within(budget: int, graph: Graph, usual: Program, kernels: Kernels) -> Program:

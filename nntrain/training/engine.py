@@ -240,7 +240,7 @@ class Engine:
             return compile_graph(with_half_weights(graph, self.store.halves), target, self.backend)
         except BudgetError as error:
             parts = self._fixed_parts(self.trains) | {"arena": error.least}
-            raise footprint.over_budget(self.network, parts) from None
+            raise footprint.over_budget(self.network, parts, error.searched) from None
 
     def program(self, mode: Mode, batch: int | None = None) -> Program:
         key = mode, batch or self.target.batch

@@ -54,10 +54,11 @@ def check_room(network: Network, parts: Mapping[str, int]) -> None:
         )
 
 
-def over_budget(network: Network, parts: Mapping[str, int]) -> ConfigError:
-    """`parts` has the smallest arena that the compiler can reach."""
+def over_budget(network: Network, parts: Mapping[str, int], searched: bool) -> ConfigError:
+    """`parts` has the smallest arena that the compiler found, with or without a search."""
+    doubt = "" if searched else " by a quick plan (a closer budget may find a smaller one)"
     return ConfigError(
-        f"the model needs at least {_need(parts)}, but memory_budget is "
+        f"the model needs at least {_need(parts)}{doubt}, but memory_budget is "
         f"{network.settings.memory_budget}; raise it, or {_remedy(network, parts)}",
         network.description.model.origin_of("memory_budget"),
     )

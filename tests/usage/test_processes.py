@@ -65,11 +65,11 @@ def test_the_work_on_records_is_linear_in_the_epochs(cli, line, monkeypatch):
 
 
 def test_a_hopeless_budget_is_refused_without_a_search(cli, line, monkeypatch):
-    blocks = "".join(f"[d{n}]\ntype = fully_connected | unit = 16\n" for n in range(8))
+    blocks = "".join(f"[d{n}]\ntype = fully_connected | unit = 16\n" for n in range(40))
     line(("[out]", blocks + "[out]"), ("batch_size = 1", "batch_size = 64"))
     plans = counted(monkeypatch, program, "_planned")
     status, _, message = cli("train line.ini --no-save --set Model.memory_budget=1KB")
-    assert status == 2
+    assert status == 2 and "by a quick plan" in message
     assert sum(bool(graph.gradients) for graph, *_ in plans) == 2
     least = "".join(re.search(r"at least (\S+) (\w+)", message).groups())
     assert cli(f"train line.ini --no-save --set Model.memory_budget={least}").status == 0
