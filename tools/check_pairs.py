@@ -31,7 +31,8 @@ def main():
             check(case)
         except Exception as error:
             failures += 1
-            print(f"{case}\n    {type(error).__name__}: {' '.join(str(error).split())}")
+            title = case if isinstance(case, dict) else "On ranks, the last case of this output"
+            print(f"{title}\n    {type(error).__name__}: {' '.join(str(error).split())}")
     print(f"{len(cases)} cases, {failures} failures")
     return bool(failures)
 

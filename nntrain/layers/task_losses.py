@@ -137,7 +137,7 @@ class Triplet(TaskLoss):
         same = label.map(np.equal, (own * label).sum(0)).astype(x.dtype) * filled
         positives, negatives = same - own, filled - same
         far = 3 + self.margin  # Below any cosine by more than the margin.
-        nearest = ((similarities + far) * negatives).max(1, keepdims=True) - far
+        nearest = (similarities - far * (1 - negatives)).max(1, keepdims=True)
         terms = relu(nearest - similarities + self.margin) * positives
         scope.add_loss(terms.sum(1) / positives.sum(1).map(np.maximum, 1))
         return x.reshape(BATCH, 1, 1, size)
