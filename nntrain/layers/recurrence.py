@@ -10,6 +10,7 @@ from nntrain.layers.activations import Activation
 from nntrain.layers.base import Weighted
 from nntrain.layers.scope import Scope
 from nntrain.ops import recurrent
+from nntrain.ops.cells import LstmCell, TanhCell
 from nntrain.ops.routing import split
 
 State = tuple[Value, ...]
@@ -84,7 +85,7 @@ class RnnRecurrence(Recurrence):
     def fused(self, x: Value, weights: Weights, sequences: bool) -> Value | None:
         if self.hidden_state_activation != Activation.TANH:
             return None
-        return recurrent.rnn(x, *weights[:2], weights.bias, sequences=sequences)
+        return recurrent.recur(TanhCell(), x, *weights[:2], weights.bias, sequences=sequences)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,7 +114,7 @@ class LstmRecurrence(GatedRecurrence):
     def fused(self, x: Value, weights: Weights, sequences: bool) -> Value | None:
         if not self.has_default_activations:
             return None
-        return recurrent.lstm(x, *weights[:2], weights.bias, sequences=sequences)
+        return recurrent.recur(LstmCell(), x, *weights[:2], weights.bias, sequences=sequences)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ import numpy as np
 
 from nntrain.graph import Value
 from nntrain.ops.activation import sigmoid
+from nntrain.ops.routing import split
 
 Values = Sequence[Value]
 
@@ -19,6 +20,9 @@ Values = Sequence[Value]
 class Cell:
     gates: ClassVar[int]
     states: ClassVar[int] = 1
+
+    def by_gate(self, x: Value) -> Values:
+        return split(x, [x.shape[-1] // self.gates] * self.gates, -1)
 
     def forward(self, z: Values, state: Values) -> tuple[Values, Values]:
         """The gates after their activations, and the new state."""
@@ -41,21 +45,21 @@ class TanhCell(Cell):
 
 
 class LstmCell(Cell):
-    """The gates are input, forget, output and candidate."""
+    """The gates are input, forget, candidate and output."""
 
     gates, states = 4, 2
 
     def forward(self, z: Values, state: Values) -> tuple[Values, Values]:
-        i, f, o, g = (*map(sigmoid, z[:3]), z[3].map(np.tanh))
+        i, f, g, o = sigmoid(z[0]), sigmoid(z[1]), z[2].map(np.tanh), sigmoid(z[3])
         c = f * state[1] + i * g
-        return (i, f, o, g), (o * c.map(np.tanh), c)
+        return (i, f, g, o), (o * c.map(np.tanh), c)
 
     def backward(self, gates: Values, state: Values, dnew: Values) -> tuple[Values, Values]:
-        (i, f, o, g), (h, c), (dh, dc) = gates, state, dnew
+        (i, f, g, o), (h, c), (dh, dc) = gates, state, dnew
         squashed = (f * c + i * g).map(np.tanh)
         dc += dh * o * (1 - squashed**2)
-        dz = [d * (y - y**2) for d, y in ((dc * g, i), (dc * c, f), (dh * squashed, o))]
-        return [*dz, dc * i * (1 - g**2)], (h.full(0), dc * f)
+        di, df, do = (d * (y - y**2) for d, y in ((dc * g, i), (dc * c, f), (dh * squashed, o)))
+        return (di, df, dc * i * (1 - g**2), do), (h.full(0), dc * f)
 
 
 class GruCell(Cell):

@@ -25,7 +25,7 @@ otherwise. An operator has one output, and its kind is one of these:
 | gather                          | x, indices       | axes: one; as NumPy's `take`               |
 | gather_elements                 | rows, indices    | as NumPy's `take_along_axis` on axis 1     |
 | standardize                     | x                | numbers: epsilon; over the last axis       |
-| rnn, gru, lstm                  | x, matrix        | as `Recur`; the last step if of rank 2     |
+| rnn, gru, lstm                  | x, three weights | as `Recurrence`; of rank 2, the last step  |
 
 Filters are (outputs, height, width, inputs of a group), and a matrix is (outputs, inputs). The two
 operands of an element-wise operator have the same rank and type, and broadcast.

@@ -192,11 +192,11 @@ def _standardize(t: Translator, op: Standardize, y: Value, x: Value) -> Result:
 
 
 @rule(Recurrence)
-def _recur(t: Translator, op: Recurrence, y: Value, x: Value, matrix: Value) -> Result:
+def _recur(t: Translator, op: Recurrence, y: Value, x: Value, *weights: Value) -> Result:
     kind = {LstmCell: "lstm", GruCell: "gru", TanhCell: "rnn"}[type(op.cell)]
     if kind not in t.kinds:
         return None
-    inputs = [t.fetch(t.view_of(x), (0, 2, 3)), Tensor.of(t.constants[matrix])]
+    inputs = [t.fetch(t.view_of(x), (0, 2, 3)), *(Tensor.of(t.constants[w]) for w in weights)]
     return t.make(kind, inputs, y.shape, (0, 2, 3) if op.sequences else (0, 3))
 
 

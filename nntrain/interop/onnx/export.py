@@ -213,22 +213,23 @@ def _standardize(w: _Writer, operator: Operator, x: Tensor) -> str:
 _GATES = {
     "rnn": ([0], [0]),
     "gru": ([0, 1, 2], [0, 1, 3]),
-    "lstm": ([0, 2, 1, 3], [0, 2, 1, 3]),
+    "lstm": ([0, 3, 1, 2], [0, 3, 1, 2]),
 }
-"""Our matrix's column blocks in ONNX's gate order: first for the input, then for the state."""
+"""Our weights' column blocks in ONNX's gate order: first for the input, then for the state."""
 
 
-def _recurrent(w: _Writer, operator: Operator, x: Tensor, matrix: Tensor) -> str:
+def _recurrent(w: _Writer, operator: Operator, x: Tensor, *ours: Tensor) -> str:
     kind, unit = operator.kind, operator.output.shape[-1]
-    blocks = matrix.values.T.reshape(-1, unit, len(matrix.values))
-    of_input, of_state = (
-        blocks[gates].reshape(1, -1, len(matrix.values)) for gates in _GATES[kind]
-    )
-    biases = np.concatenate([of_input[..., -1], of_state[..., -1]], 1)
+    of_state, of_input, bias = (each.values for each in ours)
+
+    def picked(matrix: Array, gates: list[int]) -> Array:
+        return matrix.T.reshape(-1, unit, len(matrix))[gates].reshape(1, -1, len(matrix))
+
+    biases = np.concatenate([picked(bias, gates)[..., 0] for gates in _GATES[kind]], 1)
     # ONNX adds both biases, so a block that serves input and state must give its bias only once.
     biases.reshape(2, -1, unit)[1, np.equal(*_GATES[kind])] = 0
     steps = w.node("Transpose", [x], perm=(1, 0, 2))  # ONNX Runtime takes no other layout.
-    weights = of_input[..., unit:-1], of_state[..., :unit], biases
+    weights = *map(picked, (of_input, of_state), _GATES[kind]), biases
     options = {"linear_before_reset": 1} if kind == "gru" else {}
     y = w.node(kind.upper(), [steps, *weights], hidden_size=unit, **options)
     if len(operator.output.shape) == 2:

@@ -1,6 +1,6 @@
 """One step of each cell of `ops/cells.py`, forward and back, on arrays of (unit, sample)."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -24,6 +24,9 @@ class StepArrays(NamedTuple):
 
 
 class CellKernel:
+    order: Sequence[int] | None = None
+    """The cell's gates as this kernel takes them, if it swaps any."""
+
     def forward(self, step: StepArrays) -> Iterator[Call]:
         raise NotImplementedError
 
@@ -55,6 +58,8 @@ class TanhKernel(CellKernel):
 
 class LstmKernel(CellKernel):
     """Gates i, f, o, g: c = σ(f)·c + σ(i)·tanh g, and h = σ(o)·tanh c."""
+
+    order = 0, 1, 3, 2  # One call serves the three sigmoids.
 
     def forward(self, step: StepArrays) -> Iterator[Call]:
         (i, f, o, g), t = step.gates, step.work[0]

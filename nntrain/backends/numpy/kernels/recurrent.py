@@ -17,7 +17,9 @@ from nntrain.backends.numpy.kernels.cells import CELL_KERNELS, StepArrays
 from nntrain.backends.numpy.registry import Selection, kernel, selects
 from nntrain.compiler import Needs
 from nntrain.graph import BATCH, Array, Spec, Value
+from nntrain.ops.cells import Cell
 from nntrain.ops.recurrent import Recurrence, RecurrenceGradient, RecurrentOp
+from nntrain.ops.routing import concat
 
 _SPAN = 8
 """So many steps share one product for the weights' gradient."""
@@ -47,12 +49,23 @@ def _steps(
         yield stacks[t], StepArrays(gates[t % len(gates)], *states, *memories, work)
 
 
+def _swapped(cell: Cell, matrix: Value) -> Value:
+    """From the cell's order of gates to its kernel's, or back."""
+    gates, order = cell.by_gate(matrix), CELL_KERNELS[cell].order
+    return concat([gates[n] for n in order], 1) if order else matrix
+
+
+def _stack(cell: Cell, *weights: Value) -> Value:
+    return _swapped(cell, concat(weights, 0)).contiguous()
+
+
 @selects(Recurrence)
 def _select(
-    selection: Selection, op: Recurrence, results: Sequence[Value], *inputs: Value
+    selection: Selection, op: Recurrence, results: Sequence[Value], x: Value, *weights: Value
 ) -> Sequence[Value]:
     saves = any(selection.graph.readers[y] for y in results[1:])
-    return StackedRecurrence(op.cell, op.sequences, saves).apply(*inputs)
+    matrix = selection.once(_stack, op.cell, *weights).contiguous((1, 0))
+    return StackedRecurrence(op.cell, op.sequences, saves).apply(x, matrix)
 
 
 @dataclass(frozen=True)
@@ -61,7 +74,7 @@ class StackedRecurrence(Recurrence):
 
     saves: bool
 
-    def results(self, x: Spec, matrix: Spec) -> tuple[Spec, ...]:
+    def results(self, x: Spec, matrix: Spec, *_: Spec) -> tuple[Spec, ...]:
         steps, (depth, width) = x.shape[2], matrix.shape
         kept = steps if self.saves else 1
         sizes = kept * width, (steps + 1) * depth, (kept + 1) * self.unit(matrix)
@@ -90,10 +103,12 @@ def _recurrence(
 
 @selects(RecurrenceGradient)
 def _select_gradient(
-    selection: Selection, op: RecurrenceGradient, results: Sequence[Value], *inputs: Value
+    selection: Selection, op: RecurrenceGradient, results: Sequence[Value], x: Value, *rest: Value
 ) -> Sequence[Value]:
     wanted = (bool(selection.graph.readers[y]) for y in results)
-    return StackedRecurrenceGradient(op.cell, op.sequences, *wanted).apply(*inputs)
+    stacked = StackedRecurrenceGradient(op.cell, op.sequences, *wanted)
+    dx, dmatrix = stacked.apply(x, selection.once(_stack, op.cell, *rest[:3]), *rest[3:])
+    return dx, _swapped(op.cell, dmatrix)
 
 
 @dataclass(frozen=True)
