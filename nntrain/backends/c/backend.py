@@ -13,6 +13,8 @@ from nntrain.backends.numpy import NumpyBackend
 from nntrain.compiler import Graph, Needs, Program, Speeds, Target
 from nntrain.graph import Node, Op, Spec
 
+_NO_SETTINGS = nullcontext()
+
 
 class NativeBackend:
     speeds = Speeds(call=0.03e-6, contended_call=0.03e-6, barrier=1.5e-6)
@@ -40,7 +42,7 @@ class NativeBackend:
 
     def running(self, only: LoadedProgram | None = None) -> AbstractContextManager[None]:
         """NumPy's settings cost as much as a small prediction, so one in C alone skips them."""
-        return nullcontext() if only and not only.fallbacks else self._numpy.running()
+        return _NO_SETTINGS if only and not only.fallbacks else self._numpy.running()
 
     def close(self) -> None:
         self._pool.close()

@@ -19,17 +19,14 @@ from nntrain.backends.c.program import merge_tasks
 from nntrain.backends.interface import Call, LoadedProgram
 from nntrain.backends.memory import Memory
 from nntrain.compiler import Program
-from nntrain.graph import Array, Site
+from nntrain.graph import Site
 from nntrain.ops.indexing import Indices
 
 
 @functools.cache
 def _threads() -> ctypes.CDLL:
     library = toolchain.load(header("threads.c"))
-    address, count = ctypes.c_void_p, ctypes.c_ssize_t
-    library.nntrain_open.restype = address
-    library.nntrain_close.argtypes = [address]
-    library.nntrain_run.argtypes = [address, address, count, address, count]
+    library.nntrain_open.restype = ctypes.c_void_p
     library.nntrain_close.restype = library.nntrain_run.restype = None
     return library
 
@@ -38,16 +35,16 @@ class ThreadPool:
     """The threads of threads.c. They start when needed, and anew after a fork or `close`."""
 
     def __init__(self) -> None:
-        self._process, self._pool = 0, 0
+        self._process, self._pool = 0, ctypes.c_void_p()
         self._finalizer: Callable[[], object] = lambda: None
 
-    def run(self, phases: int, length: int, memory: int, count: int) -> None:
+    def handle(self) -> ctypes.c_void_p:
         if self._process != os.getpid():
             self._open()
-        _threads().nntrain_run(self._pool, phases, length, memory, count)
+        return self._pool
 
     def _open(self) -> None:
-        if not (pool := _threads().nntrain_open()):
+        if not (pool := ctypes.c_void_p(_threads().nntrain_open())):
             raise MemoryError
         self._finalizer = finalizer = weakref.finalize(self, _close, pool, os.getpid())
         finalizer.atexit = False  # A daemon thread may still be in a step.
@@ -58,7 +55,7 @@ class ThreadPool:
         self._finalizer()
 
 
-def _close(pool: int, process: int) -> None:
+def _close(pool: ctypes.c_void_p, process: int) -> None:
     if process == os.getpid():
         _threads().nntrain_close(pool)
 
@@ -111,11 +108,14 @@ class CompiledProgram:
 
     def _foreign_call(self, phases: range, count: int) -> Call:
         pairs = [(_address(self._library[name]), n) for name, n in self._tasks(phases, count)]
-        tasks = np.array(pairs, np.uintp)
-        return partial(self._run, tasks, tasks.ctypes.data, self._table.ctypes.data, count)
+        # The arguments are converted once, here. Each pointer keeps its array alive.
+        arrays = np.array(pairs, np.uintp), self._table
+        tasks, table = (x.ctypes.data_as(ctypes.c_void_p) for x in arrays)
+        length, samples = map(ctypes.c_ssize_t, (len(pairs), count))
+        return partial(self._run, _threads().nntrain_run, tasks, length, table, samples)
 
-    def _run(self, tasks: Array, address: int, table: int, count: int) -> None:
-        self._pool.run(address, len(tasks), table, count)
+    def _run(self, function: Callable[..., None], *arguments: object) -> None:
+        function(self._pool.handle(), *arguments)
 
     def _tasks(self, phases: range, count: int) -> Iterator[tuple[str, int]]:
         """Each function to run, and on how many workers."""
