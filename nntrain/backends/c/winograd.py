@@ -50,7 +50,9 @@ def convolution(
     # In cycles, for a processor that makes two products of vectors in each.
     vectors, others = (-(-size // machine.width) for size in (count, a.shape[1]))
     direct = math.prod(positions) * window.cells * a.shape[1] * vectors / 2
-    fast = math.prod(patches) * (0.65 * _BOTH * a.shape[1] * vectors + 200 * (vectors + others))
+    # All threads share a sample's products, but only one transforms it.
+    transforms = 200 * (vectors + others) * max(1, target.threads / target.batch)
+    fast = math.prod(patches) * (0.65 * _BOTH * a.shape[1] * vectors + transforms)
     if not target.eager and target.batch * (direct - fast) < 220 * a.shape[1] * vectors:
         return None
     ragged = [(0, n * step - size) for n, step, size in zip(patches, steps, positions)]
