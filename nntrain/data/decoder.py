@@ -21,8 +21,17 @@ _CLASSES = {
 """The class of each kind of decoder, which is imported only when a model needs it."""
 
 
+class _Defaults:
+    """What may be asked of any decoder. Only those that make it a field store it."""
+
+    tokenizer: str = ""
+    tag_separator: str = ""
+    mask_values: tuple[int, ...] = ()
+    bgr: bool = False
+
+
 @dataclass(frozen=True, kw_only=True)
-class Decoder:
+class Decoder(_Defaults):
     """The fields are stored in model files, so a new field's default must suit older files."""
 
     kind: ClassVar[str]
@@ -37,6 +46,10 @@ class Decoder:
 
     def with_labels_of(self, other: "Decoder | None") -> Self:
         """A copy that reads inputs as this decoder does, and labels as `other` does."""
+        return self
+
+    def of_inputs(self, kept: Sequence[int]) -> Self:
+        """A copy for a model that has only the inputs with these indices."""
         return self
 
     def store(self) -> dict[str, Any]:

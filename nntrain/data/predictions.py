@@ -55,9 +55,9 @@ class PredictionWriter:
             return [("anomaly_score", _format_floats(values[:, 0])), ("is_anomaly", verdicts)]
         if port.task == "similarity":
             return _named_columns("embedding", map(str, range(count)), values)
-        if classes and getattr(decoder, "mask_values", ()):
+        if classes and decoder and decoder.mask_values:
             return _named_columns("share", classes, _shares(output, len(classes)))
-        if classes and (separator := getattr(decoder, "tag_separator", "")):
+        if classes and decoder and (separator := decoder.tag_separator):
             tags = (separator.join(compress(classes, row >= 0.5)) for row in values)
             answers: Columns = [("prediction", list(map(_escape_formula, tags)))]
             return answers + _named_columns("probability", classes, values)

@@ -42,8 +42,8 @@ def kind_of(path: Path) -> str | None:
 def open_inputs(path: Path, signature: Signature, learned: Preprocessing, **keys: str) -> Feed:
     """A feed of the samples in `path`, which need no labels. `keys` are those of a table."""
     trained = learned.decoder.kind if learned.decoder else None
-    if trained == "text":
-        if not getattr(learned.decoder, "tokenizer", "") and kind_of(path) in NOUNS:
+    if learned.decoder and trained == "text":
+        if not learned.decoder.tokenizer and kind_of(path) in NOUNS:
             raise DataError("the model reads bytes; use generate, or give them in a .npy file")
         trained = "csv"
     kind = kind_of(path) or trained

@@ -3,25 +3,18 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TypeVar
 
 from nntrain.data.ports import Signature
 from nntrain.data.preprocessing import Preprocessing
 from nntrain.errors import DataError
-
-if TYPE_CHECKING:
-    from nntrain.data.tables.layout import Layout
 
 T = TypeVar("T")
 
 
 def of_inputs(learned: Preprocessing, kept: Sequence[int]) -> Preprocessing:
     """The preprocessing of a model that has only the inputs with these indices."""
-    decoder = learned.decoder
-    if decoder and decoder.kind == "csv":
-        layout = cast("Layout", decoder)
-        columns = (layout.inputs[index] for index in kept if index < len(layout.inputs))
-        decoder = replace(layout, inputs=tuple(columns))
+    decoder = learned.decoder and learned.decoder.of_inputs(kept)
     return replace(learned, input_codings=tuple(map(learned.input_coding, kept)), decoder=decoder)
 
 

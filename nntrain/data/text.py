@@ -69,7 +69,7 @@ class TextSource(Source):
         return TextSamples(x, y, decoder)
 
     def _decoder(self, known: Decoder | None, steps: int) -> TextDecoder:
-        inherited = getattr(known, "tokenizer", "")
+        inherited = known.tokenizer if known else ""
         tokenizer = _text_of(self.tokenizer) if self.tokenizer else inherited
         decoder = TextDecoder(tokenizer=tokenizer, ends=() if tokenizer else (0,))
         if isinstance(known, TextDecoder) and tokenizer == inherited:

@@ -84,7 +84,7 @@ class Augmented(Movable):
             if self.rotate:
                 transforms.append(partial(scene.rotate, self.rotate))
             if any(ranges := (self.brightness, self.contrast, self.saturation)):
-                bgr = getattr(subject.learned.decoder, "bgr", False)
+                bgr = bool(subject.learned.decoder and subject.learned.decoder.bgr)
                 transforms.append(partial(scene.jitter, ranges, bgr))
             if self.erase:
                 transforms.append(partial(scene.erase, self.erase))

@@ -48,6 +48,12 @@ def _matching(pattern: str, description: Description) -> list[str]:
     raise ConfigError(message, description.model.origin_of("lora"))
 
 
+def adapter_scale(node: Wired) -> float:
+    """The factor of a layer's adapter, or 0 if it has none."""
+    layer = node.layer
+    return layer.lora_scale if isinstance(layer, FullyConnected) else 0
+
+
 def adapters_of(layers: Mapping[str, Wired]) -> dict[str, FullyConnected]:
     """The layers that own an adapter."""
     return {
@@ -81,7 +87,7 @@ def merged(
     adapters = adapters_of(layers)
     for name, node in layers.items():
         owner = node.layer.shared_from
-        scales = {getattr(layers[x].layer, "lora_scale", 0) for x in (name, owner or name)}
+        scales = {adapter_scale(layers[x]) for x in (name, owner or name)}
         if len(scales) > 1:
             message = f"it shares the weight of {owner!r} but not its adapter, so none can merge"
             raise ConfigError(message, node.section.origin_of("shared_from"))

@@ -10,6 +10,7 @@ from collections.abc import Container, Mapping
 from nntrain.layers import Activation
 from nntrain.layers.rounding import CLAMPS, Quantizable
 from nntrain.layers.scope import Rounding
+from nntrain.network.lora import adapter_scale
 from nntrain.network.wiring import Wired
 
 _PRODUCTS = ("fully_connected", "conv1d", "conv2d", "depthwiseconv2d")
@@ -55,7 +56,7 @@ def _mode(node: Wired, default: Mode) -> Mode:
 def _role(node: Wired) -> str:
     """Its kind, or its kind of pooling. A layer that cannot run in integers may have none."""
     by_rows = node.layer.distribute and node.kind != "fully_connected"
-    if by_rows or getattr(node.layer, "lora_rank", None):
+    if by_rows or adapter_scale(node):
         return ""
     return str(getattr(node.layer, "pooling", "")) if node.kind == "pooling2d" else node.kind
 

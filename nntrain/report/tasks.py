@@ -48,7 +48,7 @@ def task_analysis(feed: Feed, index: int) -> TaskAnalysis | None:
     port, decoder = feed.signature.labels[index], feed.learned.decoder
     if port.task:
         return {"anomaly": Anomalies, "similarity": Embeddings}[port.task](feed, port)
-    if getattr(decoder, "mask_values", ()):
+    if decoder and decoder.mask_values:
         return Masks(feed, port)
     samples = feed.samples if isinstance(feed, SampleFeed) else None
     if isinstance(decoder, Layout) and decoder.horizon and isinstance(samples, TableSamples):

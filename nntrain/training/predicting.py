@@ -22,8 +22,8 @@ def predict_files(
     learner: Learner, inputs: Sequence[Path], output: Path | TextIO, **table_keys: str
 ) -> int:
     """Write the predictions to a file, or as CSV to a stream, and return their number."""
-    engine = learner.engine
-    as_masks = getattr(learner.preprocessing.decoder, "mask_values", ())
+    engine, decoder = learner.engine, learner.preprocessing.decoder
+    as_masks = decoder and decoder.mask_values
     if as_masks and isinstance(output, Path) and (output.is_dir() or not output.suffix):
         return _write_masks(learner, inputs, output)
     if isinstance(output, Path):

@@ -127,6 +127,9 @@ class Layout(Decoder):
         other = other if isinstance(other, Layout) else Layout()
         return replace(self, labels=other.labels, tag_separator=other.tag_separator)
 
+    def of_inputs(self, kept: Sequence[int]) -> Self:
+        return replace(self, inputs=tuple(self.inputs[n] for n in kept if n < len(self.inputs)))
+
     def tokenizer_of(self, column: Column) -> Tokenizer:
         return self.file_tokenizer or WordTokenizer(column.values)
 

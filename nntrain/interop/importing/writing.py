@@ -29,7 +29,7 @@ from nntrain.interop.scaling import PortScaling
 from nntrain.layers.convolution import Conv2D, Conv2DTranspose
 from nntrain.layers.dense import FullyConnected
 from nntrain.network import Network
-from nntrain.network.lora import merged_weight
+from nntrain.network.lora import adapter_scale, merged_weight
 from nntrain.network.wiring import Wired
 
 
@@ -146,7 +146,7 @@ def _unrounded(b: Builder, drafts: Drafts, network: Network) -> set[str]:
     """A model lacks the rounding behind a new head, and one of an older release lacks all."""
     rounding = {name for name, draft in drafts.items() if draft.kind == "quantize"}
     obeyed = () if network.settings.quantize is False else network.layers
-    adapted = (name for name, x in network.layers.items() if getattr(x.layer, "lora_rank", None))
+    adapted = (name for name, x in network.layers.items() if adapter_scale(x))
     return {*rounding.difference(obeyed), *b.after_head, *adapted}
 
 
