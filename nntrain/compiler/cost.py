@@ -77,6 +77,12 @@ class Costs:
             )
         return self._known[work]
 
+    def evicted(self, work: Work, all_shared_bytes: int) -> float:
+        """What a loop's first tile costs more, as other nodes' weights have taken the cache."""
+        slower = self._byte(4 * all_shared_bytes) - self._byte(4 * work.shared_bytes)
+        # Workers that fetch the same bytes at the same time get them about half as fast.
+        return float(work.shared_bytes * slower * min(2, self.workers.max()))
+
     def partitioned(self, work: Work, per_sample: bool, most: int) -> tuple[float, int]:
         """The seconds and the workers for a node that takes the whole batch at once."""
         batch, speeds = self.target.batch if per_sample else 1, self.speeds

@@ -71,6 +71,7 @@ class _Scheduler:
         self.nodes, self.target, self.costs = nodes, target, Costs(target, kernels)
         self.needs = {node: kernels.needs(node.op, node.specs) for node in nodes}
         self.work = {node: Work.of(node, self.needs[node]) for node in nodes if node.per_sample}
+        self.shared_bytes = sum(work.shared_bytes for work in self.work.values())
         self.last_reader = {x.base: node for node in nodes for x in node.inputs}
         # Tiled values must be read as they were written, so all their nodes get one tiling.
         self.pinned = {node for node in self.work if self.has_tiled_buffers(node)}
@@ -129,7 +130,8 @@ class _Scheduler:
         if node.per_sample:
             # A per-sample result splits the loop that it would have been in.
             splitting = self.costs.speeds.barrier * node.outputs[0].spec.per_sample
-            pays = seconds + splitting < self.costs.in_loop(work).min()
+            looped = self.costs.in_loop(work).min() + self.costs.evicted(work, self.shared_bytes)
+            pays = seconds + splitting < looped
         return Phase([node], workers, None, partition, seconds) if pays else None
 
     def loops(self, segment: list[Node]) -> list[Phase]:
