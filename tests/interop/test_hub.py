@@ -255,6 +255,20 @@ def test_a_downloaded_checkpoint_is_remembered_by_its_name_and_revision():
     assert read_metadata(Path("m.safetensors"))["checkpoint"] == "hf:owner/name@abc"
 
 
+def test_a_name_opens_offline_from_the_cache(monkeypatch):
+    peer, commit, cached = make("BertModel"), "a" * 40, Path("cache/models--owner--name")
+    for part in ("snapshots", "refs"):
+        (cached / part).mkdir(parents=True)
+    Path("checkpoint").rename(cached / "snapshots" / commit)
+    (cached / "refs/main").write_text(commit)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(cached.parent.absolute()))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    for name in ("hf:owner/name", f"hf:owner/name@{commit}"):
+        assert_close(import_model(name, input_shape=7).predict(IDS), theirs(peer, IDS))
+    with pytest.raises(FormatError, match="hf:owner/other: cannot download it"):
+        import_model("hf:owner/other")
+
+
 @pytest.mark.parametrize("suffix", ["safetensors", "ini", "onnx"])
 def test_a_checkpoint_is_converted_like_any_model(suffix):
     peer = make("LlamaForCausalLM", tie_word_embeddings=True)

@@ -75,15 +75,12 @@ def folder_of(source: Path) -> Path:
         return source
     hub = require("huggingface_hub", "hub", "a checkpoint's name")
     name, _, revision = source.as_posix()[len(_SCHEME) :].partition("@")
-    wanted = [CONFIG, WEIGHTS, "model-*.safetensors", f"{WEIGHTS}.index.json"]
+    weights = WEIGHTS, "model-*.safetensors", f"{WEIGHTS}.index.json"
+    wanted = [CONFIG, *weights, *COMPANIONS, *SENTENCE_FILES]
     try:
-        return Path(
-            hub.snapshot_download(
-                name,
-                revision=revision or None,
-                allow_patterns=[*wanted, *COMPANIONS, *SENTENCE_FILES],
-            )
-        )
+        # The commit is that of the config, as in `transformers`. Some mirrors' APIs name another.
+        commit = Path(hub.hf_hub_download(name, CONFIG, revision=revision or None)).parent.name
+        return Path(hub.snapshot_download(name, revision=commit, allow_patterns=wanted))
     except Exception as error:  # Its HTTP client's errors have no common base with its own.
         cause = " ".join(str(error).split())[:300]
         raise FormatError(f"cannot download it ({cause}); check the name and the network") from None
