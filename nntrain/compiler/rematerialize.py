@@ -19,11 +19,17 @@ from nntrain.ops.statistics import BatchStandardize, Moments
 
 FEW_PASSES = 8
 """The cost of three element-wise passes, which take about as long as fetching their result."""
+_LARGE_SAMPLE = 32 << 20
+"""What one sample saves for the backward pass leaves every cache if it has more bytes than this."""
 
 
 def default_cost(graph: Graph) -> float:
-    """Batch statistics make saved values as large as the batch; without them, most stay a tile."""
-    return FEW_PASSES if any(isinstance(node.op, Moments) for node in graph.nodes) else 0
+    """Recomputing pays where the saved values would come from main memory.
+
+    Batch statistics make them as large as the batch; without those, most are as large as a tile.
+    """
+    has_statistics = any(isinstance(node.op, Moments) for node in graph.nodes)
+    return FEW_PASSES if has_statistics or saved_bytes(graph, 1) > _LARGE_SAMPLE else 0
 
 
 def rematerialize(graph: Graph, target: Target, kernels: Kernels, max_cost: float) -> Graph:

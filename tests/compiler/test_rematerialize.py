@@ -6,6 +6,7 @@ import pytest
 from nntrain.backends.numpy import NumpyBackend
 from nntrain.compiler import BudgetError, Graph, Target, compile_graph, saved_bytes
 from nntrain.graph import BATCH, Input, Spec
+from nntrain.training.graphs import Mode, build_graph
 
 from harness import Probe, assert_same, network
 
@@ -33,6 +34,17 @@ def test_any_budget_from_the_least_up_is_kept_with_the_same_results():
         tight = Probe(residual(), 32, threads=2, budget=budget)
         assert tight.program.plan.size <= budget
         assert_same(tight.run(), free.run())
+
+
+def test_cheap_values_of_a_very_large_sample_are_recomputed():
+    def saved_for_each_row(rows):
+        dense = "type=fully_connected | unit=64 | activation=swish"
+        layers = {"x": f"type=input | input_shape=1:{rows}:64", "a": dense, "b": dense}
+        net = network(layers, "loss=mse")
+        graph = build_graph(net, net.lower(training=True), Mode.TRAIN)
+        return saved_bytes(compile_graph(graph, Target(1), NumpyBackend()).graph, 1) / rows
+
+    assert saved_for_each_row(100_000) < 0.8 * saved_for_each_row(100)
 
 
 def test_a_relu_whose_output_nothing_else_needs_keeps_only_a_mask():
