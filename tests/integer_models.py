@@ -33,6 +33,12 @@ NETWORKS = {
         "norm": "type=batch_normalization | activation=relu",
         "b": "type=depthwiseconv2d | filters=12 | kernel_size=2",
     },
+    "wide": {
+        "in": "type=input | input_shape=1:9:10",
+        "a": f"{CONV} | filters=3 | kernel_size=3,4 | activation=relu",
+        "whole": "type=conv2d | filters=7 | kernel_size=9,10 | activation=relu6 | flatten=true",
+        "out": OUT,
+    },
     "sequence": {
         "in": "type=input | input_shape=3:1:12",
         "a": "type=conv1d | filters=5 | kernel_size=3 | padding=causal | activation=relu",

@@ -8,6 +8,7 @@ off, or if a multiply-add takes more than 2.5 instructions.
 
 import argparse
 import contextlib
+import math
 import sys
 import tempfile
 from pathlib import Path
@@ -23,14 +24,16 @@ from devices import CortexM4
 from integer_models import in_c, in_reference_kernels
 
 SAMPLES, ON_THE_CHIP = 100, 2
+MOST_BYTES = 8_000_000
+"""Of all inputs together, which the program that calls the model holds at once."""
 
 
 def noise(shape):
     """From white to smooth, since white noise alone gets the same answer every time."""
     rng, samples = np.random.default_rng(0), []
-    for n in range(SAMPLES):
+    for n in range(min(SAMPLES, MOST_BYTES // math.prod(shape))):
         x = gaussian_filter(rng.standard_normal(shape), (0, n % 4, n % 4))
-        samples.append(x / x.std() * rng.uniform(5, 70) + rng.uniform(-60, 90))
+        samples.append(x / (x.std() or 1) * rng.uniform(5, 70) + rng.uniform(-60, 90))
     return np.clip(samples, -128, 127).astype(np.int8)
 
 

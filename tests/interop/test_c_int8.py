@@ -26,9 +26,12 @@ needs_cortex_m4 = pytest.mark.skipif(
     ("name", "settings", "way"),
     [
         *((name, "", "gcc") for name in NETWORKS),
-        ("depthwise", "quantize=int4", "gcc"),
-        pytest.param("depthwise", "", "m4", marks=[needs_cortex_m4, thorough]),
-        pytest.param("depthwise", "quantize=int4", "m4", marks=[needs_cortex_m4, thorough]),
+        *((name, "quantize=int4", "gcc") for name in ("depthwise", "wide")),
+        *(
+            pytest.param(name, settings, "m4", marks=[needs_cortex_m4, thorough])
+            for name in ("depthwise", "wide")
+            for settings in ("", "quantize=int4")
+        ),
     ],
 )
 def test_c_gives_the_integers_of_the_reference_kernels(name, settings, way):
@@ -39,6 +42,11 @@ def test_c_gives_the_integers_of_the_reference_kernels(name, settings, way):
     expected = in_reference_kernels(Path("m.tflite").read_bytes(), levels)
     assert len(np.unique(expected)) > 20
     np.testing.assert_array_equal(in_c(report, levels, expected.shape[1], way), expected)
+
+
+def test_a_dense_layer_needs_no_copy_of_its_input():
+    model, _ = calibrated("wide")
+    assert nntrain.export_c(model, "m.c", int8=True).ram < 4 * 3 * 9 * 10 / 2
 
 
 def test_a_file_of_another_quantizer_needs_no_data():

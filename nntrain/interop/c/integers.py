@@ -119,11 +119,14 @@ def _product(op: Product, x: Value, image: Shape, window: Window, groups: int, n
     # A pixel is written once no later window reads that place. The kernel takes two at a time.
     in_place = result.shape == x.shape and window.stride == (1, 1) and x.spec.size > filters
     slots = (top * image[2] + left + 2) * in_place
-    if groups == filters == image[0] and filters % 4 == 0:
+    if groups == 1 and window.size == image[1:] and window == Window(window.size, window.stride):
+        function, packed = "dense_levels", _by_two_filters(rows, 1, is_packed, (0, 1, 2, 3))
+        columns = 0
+    elif groups == filters == image[0] and filters % 4 == 0:
         function, packed = "depthwise_levels", _by_four_channels(rows, is_packed)
         columns = filters + 8 * window.cells
     else:
-        function, packed = "convolve_levels", _by_two_filters(rows, groups, is_packed)
+        function, packed = "convolve_levels", _by_two_filters(rows, groups, is_packed, (0, 2, 1, 3))
         columns = 4 * (rows.shape[1] + -rows.shape[1] % 4)
     factors = op.source.scale * scales.astype(np.float64) / op.target.scale
     once = isinstance(op, IntegerDense)  # LiteRT rounds all other ops twice.
@@ -147,11 +150,11 @@ def _nibbles(upper: Array, lower: Array) -> Array:
     return upper << 4 | lower & 15
 
 
-def _by_two_filters(rows: Array, groups: int, is_packed: bool) -> Array:
+def _by_two_filters(rows: Array, groups: int, is_packed: bool, order: Shape) -> Array:
     """The layout of `apply_filters`, in which zeros fill up each group and each filter."""
     grouped = rows.view(LEVEL).reshape(groups, -1, rows.shape[1])
     grouped = np.pad(grouped, [(0, 0), (0, grouped.shape[1] % 2), (0, -rows.shape[1] % 4)])
-    pairs = grouped.reshape(-1, 2, grouped.shape[2] // 4, 4)[..., [0, 2, 1, 3]]
+    pairs = grouped.reshape(-1, 2, grouped.shape[2] // 4, 4)[..., order]
     return _nibbles(pairs[:, 0], pairs[:, 1]) if is_packed else pairs.swapaxes(1, 2)
 
 

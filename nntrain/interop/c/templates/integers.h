@@ -112,13 +112,17 @@ INLINE const uint8_t *cell_of(const layer *l, const uint8_t *x, int32_t pixel, i
 KERNEL void take_column(const layer *shared, const uint8_t *x, int32_t pixel, uint8_t *column) {
     const layer l = *shared;
     const int32_t channels = l.channels / l.groups;
+    const int32_t left = pixel % l.columns * l.stride_x - l.left;
+    /* A row of cells is one run of levels, unless it has gaps or reaches into the padding. */
+    const int is_run = l.groups == 1 && l.dilation_x == 1 && left >= 0 && left + l.size_x <= l.width;
+    const int32_t cells = is_run ? l.size_x : 1, run = cells * channels;
     int32_t i, j, n = 0;
     for (i = 0; i < l.size_y; i++) {
-        for (j = 0; j < l.size_x; j++) {
+        for (j = 0; j < l.size_x; j += cells) {
             const uint8_t *cell = cell_of(&l, x, pixel, i, j);
-            const int32_t end = n + channels;
+            const int32_t end = n + run;
 #if HAS_DSP
-            if (channels % 4 == 0) {
+            if (run % 4 == 0) {
                 for (; cell && n != end; n += 4, cell += 4) {
                     const uint32_t even = (uint32_t)plus_even_levels(twice(-l.zero), word_at(cell));
                     const uint32_t odd = (uint32_t)plus_odd_levels(twice(-l.zero), word_at(cell));
@@ -153,10 +157,10 @@ KERNEL void take_column(const layer *shared, const uint8_t *x, int32_t pixel, ui
 /* What `apply_filters` goes through: the weights, the table, and the results of two pixels. */
 typedef struct { const uint8_t *weights; const int32_t *row; uint8_t *first, *second; } cursor;
 
-/* Some filters times the columns of one or two pixels, whose length is a multiple of four.
+/* Some filters times the columns of two pixels, whose length is a multiple of four.
  * Each two filters alternate, four weights at a time, in the order 0, 2, 1, 3. Packed, a byte has a
  * weight of either, which counts 16 times. */
-INLINE ALWAYS void apply_filters(cursor *c, const uint8_t *columns, int32_t length, int32_t filters, int32_t zero, int pixels, int packed) {
+INLINE ALWAYS void apply_filters(cursor *c, const uint8_t *columns, int32_t length, int32_t filters, int32_t zero, int packed) {
     const uint8_t *w = c->weights, *const end = columns + 4 * length;
     const int32_t *row = c->row;
     uint8_t *first = c->first, *second = c->second;
@@ -165,19 +169,11 @@ INLINE ALWAYS void apply_filters(cursor *c, const uint8_t *columns, int32_t leng
         int32_t a0 = 0, a1 = 0, b0 = 0, b1 = 0, multiplier, shift, bias, n;
 #if HAS_DSP
         int32_t w0, w1, x0, x1, f;
-        if (pixels == 2 && packed) {
+        if (packed) {
             TWO_BY_TWO("ldr %[w0], [%[w]], #4\n lsl %[w1], %[w0], #4\n"
                        "and %[w0], %[w0], #0xf0f0f0f0\n and %[w1], %[w1], #0xf0f0f0f0\n");
-        } else if (pixels == 2) {
-            TWO_BY_TWO("ldr %[w0], [%[w]], #4\n ldr %[w1], [%[w]], #4\n");
         } else {
-            for (; x != end; x += 16, w += packed ? 4 : 8) {
-                w0 = packed ? word_at(w) & ~0x0f0f0f0f : word_at(w);
-                w1 = packed ? (int32_t)((uint32_t)word_at(w) << 4) & ~0x0f0f0f0f : word_at(w + 4);
-                x0 = word_at(x), x1 = word_at(x + 8);
-                a0 = add_both(add_both(a0, even_bytes(w0), x0), odd_bytes(w0), x1);
-                a1 = add_both(add_both(a1, even_bytes(w1), x0), odd_bytes(w1), x1);
-            }
+            TWO_BY_TWO("ldr %[w0], [%[w]], #4\n ldr %[w1], [%[w]], #4\n");
         }
 #else
         for (; x != end; x += 16, w += packed ? 4 : 8) {
@@ -187,26 +183,22 @@ INLINE ALWAYS void apply_filters(cursor *c, const uint8_t *columns, int32_t leng
                 const int32_t f1 = (int8_t)(packed ? w[at] << 4 : w[at + 4]);
                 int16_t level;
                 COPY(&level, x + IN_COLUMN(n), 2), a0 += f0 * level, a1 += f1 * level;
-                if (pixels == 2) COPY(&level, x + IN_COLUMN(n) + 4, 2), b0 += f0 * level, b1 += f1 * level;
+                COPY(&level, x + IN_COLUMN(n) + 4, 2), b0 += f0 * level, b1 += f1 * level;
             }
         }
 #endif
         for (n = 0; n < 2 && n < filters; n++, row += TABLE_ROW, a0 = a1, b0 = b1) {
             bias = row[BIAS], multiplier = row[MULTIPLIER], shift = row[SHIFT];
+            *second++ = clamped(rescale((b0 >> 4 * packed) + bias, multiplier, shift, zero), 0, 255);
             *first++ = clamped(rescale((a0 >> 4 * packed) + bias, multiplier, shift, zero), 0, 255);
-            if (pixels == 2) *second++ = clamped(rescale((b0 >> 4 * packed) + bias, multiplier, shift, zero), 0, 255);
         }
     }
     c->weights = w, c->row = row, c->first = first, c->second = second;
 }
 
-KERNEL void apply_to_pixels(cursor *c, const uint8_t *columns, int32_t length, int32_t filters, int32_t zero, int kind) {
-    switch (kind) {
-    case 0: apply_filters(c, columns, length, filters, zero, 1, 0); break;
-    case 1: apply_filters(c, columns, length, filters, zero, 2, 0); break;
-    case 2: apply_filters(c, columns, length, filters, zero, 1, 1); break;
-    default: apply_filters(c, columns, length, filters, zero, 2, 1);
-    }
+KERNEL void apply_to_pixels(cursor *c, const uint8_t *columns, int32_t length, int32_t filters, int32_t zero, int packed) {
+    if (packed) apply_filters(c, columns, length, filters, zero, 1);
+    else apply_filters(c, columns, length, filters, zero, 0);
 }
 
 /* Scratch holds two columns, and then the ring. */
@@ -221,14 +213,50 @@ KERNEL void convolve_levels(const uint8_t *x, const int32_t *numbers, const uint
         const int is_pair = pixel + 1 < pixels;
         cursor c;
         c.weights = weights, c.row = table, c.first = place_of(&l, pixel, y, ring);
-        c.second = is_pair ? place_of(&l, pixel + 1, y, ring) : NULL;
+        /* A last pixel without a partner overwrites the results of the stale second column. */
+        c.second = is_pair ? place_of(&l, pixel + 1, y, ring) : c.first;
         for (group = 0; group < l.groups; group++) {
             take_column(&l, x + group * channels, pixel, scratch);
             if (is_pair) take_column(&l, x + group * channels, pixel + 1, scratch + 4);
-            apply_to_pixels(&c, scratch, length, l.filters / l.groups, l.result_zero, is_pair + 2 * l.packed);
+            apply_to_pixels(&c, scratch, length, l.filters / l.groups, l.result_zero, l.packed);
         }
     }
     finish_layer(&l, y, ring);
+}
+
+/* Two units of a dense layer. The weights lie as for `apply_filters`, but in their own order. */
+INLINE ALWAYS const uint8_t *add_products(int32_t *sums, const uint8_t *x, int32_t length, const uint8_t *w, int32_t zero, int packed) {
+    int32_t a0 = 0, a1 = 0, n;
+#if HAS_DSP
+    const uint8_t *const end = x + length / 4 * 4;
+    for (; x != end; x += 4, w += packed ? 4 : 8) {
+        const int32_t even = plus_even_levels(twice(-zero), word_at(x)), odd = plus_odd_levels(twice(-zero), word_at(x));
+        const int32_t w0 = packed ? word_at(w) & ~0x0f0f0f0f : word_at(w);
+        const int32_t w1 = packed ? (int32_t)((uint32_t)word_at(w) << 4) & ~0x0f0f0f0f : word_at(w + 4);
+        a0 = add_both(add_both(a0, even_bytes(w0), even), odd_bytes(w0), odd);
+        a1 = add_both(add_both(a1, even_bytes(w1), even), odd_bytes(w1), odd);
+    }
+    length %= 4;
+#endif
+    for (; length > 0; length -= 4, x += 4, w += packed ? 4 : 8) {
+        for (n = 0; n < 4 && n < length; n++) {
+            a0 += (int8_t)(packed ? w[n] & 0xf0 : w[n]) * (x[n] - zero);
+            a1 += (int8_t)(packed ? w[n] << 4 : w[n + 4]) * (x[n] - zero);
+        }
+    }
+    sums[0] = a0 >> 4 * packed, sums[1] = a1 >> 4 * packed;
+    return w;
+}
+
+/* A window that is the whole image is its own column, so it needs no scratch. */
+KERNEL void dense_levels(const uint8_t *x, const int32_t *numbers, const uint8_t *w, const int32_t *row, uint8_t *y) {
+    const layer l = layer_of(numbers);
+    const int32_t length = l.height * l.width * l.channels;
+    int32_t unit, sums[2] = {0, 0};
+    for (unit = 0; unit < l.filters; unit++, row += TABLE_ROW) {
+        if (unit % 2 == 0) w = l.packed ? add_products(sums, x, length, w, l.zero, 1) : add_products(sums, x, length, w, l.zero, 0);
+        y[unit] = clamped(rescale(sums[unit % 2] + row[BIAS], row[MULTIPLIER], row[SHIFT], l.result_zero), l.low, l.high);
+    }
 }
 
 /* One pixel of a depthwise convolution. `cells` holds a pointer to each cell's channels.
