@@ -69,7 +69,10 @@ def in_reference_kernels(content, levels):
     (x,), (y,) = runtime.get_input_details(), runtime.get_output_details()
     results = []
     for sample in levels:
-        sample = sample.transpose(1, 2, 0).reshape(x["shape"])
+        is_channels_first = (
+            sample.shape == tuple(x["shape"][1:]) != (*sample.shape[1:], len(sample))
+        )
+        sample = (sample if is_channels_first else sample.transpose(1, 2, 0)).reshape(x["shape"])
         runtime.set_tensor(x["index"], sample if x["dtype"] == np.int8 else real(sample, "INPUT"))
         runtime.invoke()
         result = runtime.get_tensor(y["index"])
