@@ -145,8 +145,8 @@ def test_half_precision_rounds_only_what_is_saved(half):
 def test_programs_share_a_fingerprint_only_if_they_share_their_source():
     def source(keys):
         net = network({"x": "type=input | input_shape=1:3:4", "y": keys})
-        probe = Probe(net, 2, np.float32, backend=Unloaded())
-        return HostedSource(probe.program, HOST)
+        backend = Unloaded()
+        return HostedSource(Probe(net, 2, np.float32, backend=backend).program, backend.machine)
 
     class Unloaded(NativeBackend):
         def load(self, program, memory):
