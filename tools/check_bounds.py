@@ -4,7 +4,9 @@ python tools/check_bounds.py FOLDER [PYTEST ARGUMENTS]
 
 The old releases are installed into FOLDER, once for each set of bounds, and come first on the path.
 The tools of the extra `dev` are those of the environment that runs this. `transformers` needs newer
-releases than the product does, so leave out the tests that compare with it.
+releases than the product does, so leave out the tests that compare with it. ONNX Runtime 1.23
+itself fails on one `Einsum` case, for which it is the reference. To use all cores, add
+`-p xdist.plugin -n auto`.
 """
 
 import configparser

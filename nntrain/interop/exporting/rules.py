@@ -185,7 +185,8 @@ def _softmax(t: Translator, op: Softmax, y: Value, x: Value) -> Result:
 
 @rule(Standardize)
 def _standardize(t: Translator, op: Standardize, y: Value, x: Value) -> Result:
-    if not op.centred or "standardize" not in t.kinds:
+    # ONNX Runtime 1.23 refuses to normalize a single value.
+    if not op.centred or "standardize" not in t.kinds or x.shape[-1] == 1:
         return None
     tensor, frame = t.innermost(x, [x.ndim - 1])
     return t.make("standardize", [tensor], y.shape, frame, numbers=(op.epsilon,))
