@@ -10,6 +10,7 @@ from nntrain.api import estimating
 from nntrain.api.arguments import Source, as_list, as_source
 from nntrain.api.history import History
 from nntrain.api.model import Model, learner_of
+from nntrain.api.properties import state_of
 from nntrain.data.ports import is_frame
 from nntrain.data.tables import cells
 from nntrain.data.tables.typed import ArrayReader
@@ -106,7 +107,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         validation.check_is_fitted(self)
         table, learner = self._columns(X, reset=False), learner_of(self.model_)
         is_table = learner.preprocessing.decoder is not None
-        y = np.asarray(self.model_.predict(table if is_table else np.column_stack(table.arrays)))
+        inputs = learner.inputs(table if is_table else np.column_stack(table.arrays))
+        # A product's last bit depends on a row's place in the batch, so the rows are sorted first.
+        rows = np.ascontiguousarray(np.hstack([x.reshape(len(x), -1) for x in inputs]))
+        order = rows.view(f"V{rows[0].nbytes}").ravel().argsort()
+        with state_of(self.model_).using():
+            outputs = learner.engine.predict([x[order] for x in inputs])
+        y = learner.preprocessing.outputs(outputs)[0][order.argsort()]
         link = link_function(learner.network, learner.network.signature.labels[0])
         return link(y.astype(np.float64)).reshape(len(y), -1)
 

@@ -61,6 +61,13 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+def test_predictions_do_not_depend_on_the_order_of_rows(rng):
+    x = rng.normal(size=(21, 3))
+    fitted = Regressor(REGRESSION, epochs=3).fit(x, x[:, 0])
+    for order in (rng.permutation(len(x)) for _ in range(10)):
+        np.testing.assert_array_equal(fitted.predict(x[order]), fitted.predict(x)[order])
+
+
 @pytest.fixture
 def mixed(rng):
     size, town = rng.normal(50, 10, 200).round(2), rng.integers(3, size=200)
