@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from typing import Any, Self
 
 import numpy as np
@@ -108,14 +109,13 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
         table, learner = self._columns(X, reset=False), learner_of(self.model_)
         is_table = learner.preprocessing.decoder is not None
         inputs = learner.inputs(table if is_table else np.column_stack(table.arrays))
-        # A product's last bit depends on a row's place in the batch, so the rows are sorted first.
-        rows = np.ascontiguousarray(np.hstack([x.reshape(len(x), -1) for x in inputs]))
-        order = rows.view(f"V{rows[0].nbytes}").ravel().argsort()
+        # In float32 a row's last bits depend on its batch, more than scikit-learn allows.
         with state_of(self.model_).using():
-            outputs = learner.engine.predict([x[order] for x in inputs])
-        y = learner.preprocessing.outputs(outputs)[0][order.argsort()]
+            engine = learner.engine.in_float64()
+        with closing(engine.backend):
+            y = learner.preprocessing.outputs(engine.predict(inputs))[0]
         link = link_function(learner.network, learner.network.signature.labels[0])
-        return link(y.astype(np.float64)).reshape(len(y), -1)
+        return link(y).reshape(len(y), -1)
 
 
 class Classifier(ClassifierMixin, _Estimator):  # type: ignore[misc]

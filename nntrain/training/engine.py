@@ -1,5 +1,6 @@
 """A network with its weights, its threads, and the programs that share them."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -118,6 +119,14 @@ class Engine:
             self._arena = allocate(0)
             self._programs.clear()
             self._runners.clear()
+
+    def in_float64(self) -> "Engine":
+        """A copy with today's weights. The memory budget was for float32, so it has none."""
+        network = copy.copy(self.network)
+        network.settings = replace(network.settings, memory_budget=None, frozen_type="float32")
+        wide = Engine(network, np.float64)
+        wide.assign(self.weights)
+        return wide
 
     def join(self, ranks: Ranks | None) -> None:
         """Take a share of each batch from now on; with None, all of it again."""

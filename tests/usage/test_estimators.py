@@ -61,11 +61,12 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
-def test_predictions_do_not_depend_on_the_order_of_rows(rng):
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_a_prediction_does_not_depend_on_the_other_rows(rng, backend):
     x = rng.normal(size=(21, 3))
-    fitted = Regressor(REGRESSION, epochs=3).fit(x, x[:, 0])
-    for order in (rng.permutation(len(x)) for _ in range(10)):
-        np.testing.assert_array_equal(fitted.predict(x[order]), fitted.predict(x)[order])
+    fitted = Regressor(REGRESSION, epochs=3, overrides=[f"Model.backend={backend}"]).fit(x, x[:, 0])
+    for rows in (rng.permutation(len(x))[:count] for count in (21, 21, 17)):
+        np.testing.assert_allclose(fitted.predict(x[rows]), fitted.predict(x)[rows], 0, 1e-12)
 
 
 @pytest.fixture
