@@ -37,6 +37,8 @@ def compile_for_device(
     try:
         return within(budget)
     except BudgetError as error:
+        if error.searched:
+            raise
         least = error.least  # The compiler gives up early on a budget that is far too small.
     with suppress(BudgetError):
         while True:
