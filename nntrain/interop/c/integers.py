@@ -151,7 +151,7 @@ def _nibbles(upper: Array, lower: Array) -> Array:
 
 
 def _by_two_filters(rows: Array, groups: int, is_packed: bool, order: Shape) -> Array:
-    """The layout of `apply_filters`, in which zeros fill up each group and each filter."""
+    """Two filters alternate, four weights at a time in `order`. Zeros fill up groups and rows."""
     grouped = rows.view(LEVEL).reshape(groups, -1, rows.shape[1])
     grouped = np.pad(grouped, [(0, 0), (0, grouped.shape[1] % 2), (0, -rows.shape[1] % 4)])
     pairs = grouped.reshape(-1, 2, grouped.shape[2] // 4, 4)[..., order]
